@@ -1,0 +1,1 @@
+"""Questions asked of the tables. No analysis knows a file format."""

@@ -1,0 +1,75 @@
+"""How a device's time splits into compute, exposed communication, exposed copies and idle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from opscope_engine.intervals import Intervals, Span
+from opscope_engine.store.database import Queries
+from opscope_engine.store.summary import TimeSplit, UnitSplit
+
+CORE_UNITS = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV")
+
+
+@dataclass(frozen=True, eq=False)
+class Activity:
+    """When a device was doing each kind of work."""
+
+    compute: Intervals
+    communication: Intervals
+    copy: Intervals
+    core: Intervals
+    aicpu: Intervals
+
+    @cached_property
+    def exposed_communication(self) -> Intervals:
+        return self.communication - self.compute
+
+    @cached_property
+    def exposed_copy(self) -> Intervals:
+        return self.copy - self.communication - self.compute
+
+    @cached_property
+    def busy(self) -> Intervals:
+        return self.compute | self.communication | self.copy
+
+    def idle(self, window: Span) -> Intervals:
+        return self.busy.gaps(window)
+
+    def splits(self, windows: Sequence[Span]) -> list[TimeSplit]:
+        """The split of all work inside each window, clipped to it."""
+        starts, ends = np.array(windows, np.int64).reshape(-1, 2).T
+        compute, communication, exposed, copy = (
+            lane.covered_within(starts, ends)
+            for lane in (self.compute, self.communication, self.exposed_communication, self.exposed_copy)
+        )
+        idle = ends - starts - compute - exposed - copy
+        parts = np.column_stack([ends - starts, compute, communication, exposed, copy, idle])
+        return [TimeSplit(*row) for row in parts.tolist()]
+
+    def units(self, window: Span) -> UnitSplit | None:
+        """AI Core against AI CPU, or None where no task is known to have run on either."""
+        if not self.core and not self.aicpu:
+            return None
+        core, aicpu = self.core.clip(window), self.aicpu.clip(window)
+        both_ns = (core & aicpu).length_ns
+        return UnitSplit(core.length_ns - both_ns, aicpu.length_ns - both_ns, both_ns)
+
+
+_CORE, _AICPU, _OTHER_COMPUTE, _COMMUNICATION, _COPY = range(5)
+
+
+def read_activity(db: Queries, where: str = "true") -> Activity:
+    tasks = db.arrays(f"""
+        SELECT start_ns, start_ns + dur_ns AS end_ns, CASE
+            WHEN kind = 'communication' THEN {_COMMUNICATION} WHEN kind = 'copy' THEN {_COPY}
+            WHEN unit IN {CORE_UNITS} THEN {_CORE} WHEN unit = 'AI_CPU' THEN {_AICPU}
+            ELSE {_OTHER_COMPUTE} END::TINYINT AS lane
+        FROM tasks WHERE {where}""")
+    core, aicpu, other, communication, copy = (
+        Intervals.union(tasks["start_ns"][chosen], tasks["end_ns"][chosen])
+        for chosen in (tasks["lane"] == lane for lane in range(5))
+    )
+    return Activity(core | (aicpu | other), communication, copy, core, aicpu)

@@ -1,0 +1,1 @@
+"""Ascend hardware counters: names, events and formulas."""

@@ -1,0 +1,106 @@
+"""Exact arithmetic on sets of half-open time intervals, in integer nanoseconds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.int64]
+
+
+class Span(NamedTuple):
+    start_ns: int
+    end_ns: int
+
+    @property
+    def length_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """Sorted, disjoint, non-empty intervals. Build one with `union`; combine with `|`, `&` and `-`."""
+
+    starts: Ints
+    ends: Ints
+
+    @staticmethod
+    def union(starts: ArrayLike = (), ends: ArrayLike = ()) -> Intervals:
+        """The time covered by intervals in any order. O(n log n), and O(n) when nearly sorted."""
+        first, last = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
+        real = last > first
+        # Which start goes with which end does not change the cover, so each side sorts alone.
+        first, last = np.sort(first[real], kind="stable"), np.sort(last[real], kind="stable")
+        if not len(first):
+            return Intervals(first, last)
+        gap = first[1:] > last[:-1]
+        return Intervals(first[np.append(True, gap)], last[np.append(gap, True)])
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def lengths(self) -> Ints:
+        return self.ends - self.starts
+
+    @property
+    def length_ns(self) -> int:
+        return int(self.lengths.sum())
+
+    def __or__(self, other: Intervals) -> Intervals:
+        if not self or not other:
+            return self or other
+        return Intervals.union(np.append(self.starts, other.starts), np.append(self.ends, other.ends))
+
+    def __and__(self, other: Intervals) -> Intervals:
+        if len(self) > len(other):
+            return other & self
+        first = np.searchsorted(other.ends, self.starts, side="right")
+        counts = np.searchsorted(other.starts, self.ends, side="left") - first
+        mine = np.repeat(np.arange(len(self)), counts)
+        theirs = np.arange(len(mine)) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+        return Intervals(
+            np.maximum(self.starts[mine], other.starts[theirs]), np.minimum(self.ends[mine], other.ends[theirs])
+        )
+
+    def __sub__(self, other: Intervals) -> Intervals:
+        if not self or not other:
+            return self
+        return self & other.gaps(Span(int(self.starts[0]), int(self.ends[-1])))
+
+    def clip(self, span: Span) -> Intervals:
+        if span.length_ns <= 0:
+            return Intervals.union()
+        inside = slice(
+            np.searchsorted(self.ends, span.start_ns, side="right"),
+            np.searchsorted(self.starts, span.end_ns, side="left"),
+        )
+        return Intervals(np.maximum(self.starts[inside], span.start_ns), np.minimum(self.ends[inside], span.end_ns))
+
+    def gaps(self, span: Span) -> Intervals:
+        """The parts of `span` that are not covered."""
+        inside = self.clip(span)
+        starts, ends = np.append(span.start_ns, inside.ends), np.append(inside.starts, span.end_ns)
+        return Intervals(starts[ends > starts], ends[ends > starts])
+
+    def covered_before(self, times: ArrayLike) -> Ints:
+        """Covered time up to each instant. O(log n) an instant, so a frame costs what it draws."""
+        instants = np.asarray(times, np.int64)
+        if not self:
+            return np.zeros_like(instants)
+        begun = np.searchsorted(self.starts, instants, side="right")
+        overhang = np.where(begun > 0, np.maximum(self.ends[begun - 1] - instants, 0), 0)
+        covered: Ints = self._running_total[begun] - overhang
+        return covered
+
+    def covered_within(self, starts: ArrayLike, ends: ArrayLike) -> Ints:
+        """Covered time inside each of the given intervals, which may overlap one another."""
+        return self.covered_before(ends) - self.covered_before(starts)
+
+    @cached_property
+    def _running_total(self) -> Ints:
+        return np.append(0, np.cumsum(self.lengths))

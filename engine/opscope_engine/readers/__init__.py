@@ -1,0 +1,20 @@
+"""One module or folder for each family of formats. `contract.py` says what each must do."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from typing import cast
+
+from opscope_engine.readers.contract import Reader
+
+# Several of these write Chrome traces of their own, so the general reader is asked last.
+_IN_ORDER = ("mindspore", "ascend", "onert", "chrome")
+
+
+def reader_named(module: str) -> Reader:
+    return cast(Reader, import_module(module))
+
+
+def readers() -> Iterator[Reader]:
+    """Imported one by one, since start-up time counts and most folders need only the first few."""
+    return (reader_named(f"{__name__}.{name}") for name in _IN_ORDER if find_spec(f"{__name__}.{name}"))

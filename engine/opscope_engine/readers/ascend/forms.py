@@ -1,0 +1,13 @@
+"""One run can lie in a folder as CSV, database, trace and raw data. Each form's reader answers in this shape."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Form:
+    """Queries that are valid in the staging session. Nothing is staged until the forms are merged."""
+
+    tasks: str | None = None
+    """Compute, communication and copy tasks, as `Staging.add_tasks` takes them."""
+    tables: dict[str, str] = field(default_factory=dict)
+    """By table name, as `Staging.add` takes them. Collectives have no `task_id`: name and start find it."""

@@ -1,0 +1,81 @@
+"""What a reader is given, and what it must provide."""
+
+import gzip
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from io import BufferedIOBase
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from opscope_engine.store.staging import Staging
+
+HEAD_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class ProfileFile:
+    path: Path
+    size_bytes: int
+    modified_ns: int
+
+    @staticmethod
+    def at(path: Path) -> "ProfileFile":
+        status = path.stat()
+        return ProfileFile(path, status.st_size, status.st_mtime_ns)
+
+    @property
+    def gzipped(self) -> bool:
+        with self.path.open("rb") as file:
+            return file.read(2) == b"\x1f\x8b"
+
+    def open(self) -> BufferedIOBase:
+        """The content, unpacked if it is gzipped."""
+        return gzip.open(self.path) if self.gzipped else self.path.open("rb")
+
+    def head(self, size_bytes: int = HEAD_BYTES) -> str:
+        """The start of the content, for recognising it. Empty if the file cannot be read."""
+        try:
+            with self.open() as file:
+                return file.read(size_bytes).decode("utf-8-sig", errors="replace")
+        except (OSError, EOFError, zlib.error):
+            return ""
+
+
+@dataclass(frozen=True)
+class Capture:
+    """The files that one process recorded in one go."""
+
+    reader: str
+    """The module that reads it: a `Reader`'s `__name__`."""
+    path: Path
+    """The folder or file that names it to the user."""
+    files: tuple[tuple[str, ProfileFile], ...]
+    """Each file with its role, in the reader's own words. They key the cache: list all that `read` opens."""
+    rank: int | None = None
+    started_ns: int | None = None
+    """Unix time, where a glance tells. It only orders runs, so it may be rough."""
+
+    def having(self, role: str) -> list[ProfileFile]:
+        return [file for its_role, file in self.files if its_role == role]
+
+    @property
+    def recency_ns(self) -> int:
+        return self.started_ns or max(file.modified_ns for _, file in self.files)
+
+
+class Reader(Protocol):
+    """A module that knows a family of formats."""
+
+    __name__: str
+
+    def find(self, files: Sequence[ProfileFile], root: Path) -> Iterable[Capture]:
+        """The captures among `files`, which lie under `root` or are `root` itself.
+
+        Go by a bounded look at the content, and never raise for a foreign or broken file. A file that is in
+        a capture is not offered to later readers.
+        """
+
+    def read(self, capture: Capture, out: "Staging") -> None:
+        """Fill the tables, or raise `ProfileError`."""

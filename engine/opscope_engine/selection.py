@@ -1,0 +1,172 @@
+"""The part of a profile that an analysis looks at: one device, and all of its time, a step or a range."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+
+import duckdb
+
+from opscope_engine.analysis.overlap import Activity, read_activity
+from opscope_engine.errors import ProfileError
+from opscope_engine.intervals import Span
+from opscope_engine.missing import Need, Unavailable, capture_setting
+from opscope_engine.store.database import Arrays, Params, Queries, literal
+from opscope_engine.store.parquet import IDS_PER_CAPTURE, table_sql, task_details_sql
+from opscope_engine.store.schema import TABLES
+from opscope_engine.store.summary import Device, Facts, Summary, TimeSplit, UnitSplit
+from opscope_engine.table import Column, Table
+
+if TYPE_CHECKING:
+    from opscope_engine.profile import Profile
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_TABLE_NAME = re.compile(rf"\b(?:FROM|JOIN)\s+({'|'.join(TABLES)}|selected)\b", re.IGNORECASE)
+_LEADING_WITH = re.compile(r"\s*WITH\s", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Selection(Queries):
+    """In its queries every table holds this device's rows alone, and `selected` the chosen tasks.
+
+    `tasks` and `selected` also carry the columns of `launches` and `counters`, so neither needs a join.
+    In a range, `selected` is clipped to it. Name a table right after FROM or JOIN.
+    """
+
+    profile: Profile
+    place: int
+    """The capture's index in `profile.entries`."""
+    device_index: int
+    step: int | None = None
+    span: Span | None = None
+
+    @property
+    def summary(self) -> Summary:
+        return self.profile.entries[self.place].summary
+
+    @property
+    def facts(self) -> Facts:
+        return self.summary.facts
+
+    @property
+    def device(self) -> Device:
+        return self.summary.devices[self.device_index]
+
+    @property
+    def first_id(self) -> int:
+        """Task and span ids count up from here with no gaps, so `id - first_id` can index an array."""
+        return self.place * IDS_PER_CAPTURE
+
+    @property
+    def whole(self) -> Selection:
+        return replace(self, step=None, span=None)
+
+    def in_step(self, step: int | None) -> Selection:
+        known = [recorded.step for recorded in self.device.steps]
+        if step is not None and step not in known:
+            have = f"Its steps are {listed(known)}." if known else "It has no steps."
+            raise ProfileError(f"{self.profile.name}: {self.device.label} has no step {step}. {have}")
+        return replace(self, step=step, span=None)
+
+    def in_span(self, span: Span) -> Selection:
+        return replace(self, step=None, span=span)
+
+    @property
+    def window(self) -> Span | None:
+        """None where there are no tasks to set it."""
+        if self.step is None:
+            return self.span or self.device.window
+        return next(step.window for step in self.device.steps if step.step == self.step)
+
+    @property
+    def time(self) -> TimeSplit | None:
+        if self.span:
+            return self.activity.splits([self.span])[0]
+        if self.step is None:
+            return self.device.time
+        return next(step.time for step in self.device.steps if step.step == self.step)
+
+    @property
+    def units(self) -> UnitSplit | None:
+        if self == self.whole:
+            return self.device.units
+        return self.activity.units(self.window) if self.window else None
+
+    @property
+    def activity(self) -> Activity:
+        """Of the whole device: clip it to `window`."""
+        return _activity(self.whole)
+
+    def has(self, table: str) -> bool:
+        """Whether the capture has any row of `table`."""
+        return bool(self.device.tasks) if table == "tasks" else table in self.summary.row_counts
+
+    def lacks(self, need: Need, reason: str) -> Unavailable:
+        return Unavailable(reason, capture_setting(self.facts, need))
+
+    def table(
+        self, columns: Iterable[Column], sql: str, params: Params = (), using: Mapping[str, Arrays] | None = None
+    ) -> Table:
+        return self.profile.table(columns, self.resolve(sql), params, using)
+
+    def _cursor(self) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
+        return self.profile.db.connection.cursor()
+
+    def resolve(self, sql: str) -> str:
+        names = dict.fromkeys(name.lower() for name in _TABLE_NAME.findall(sql))
+        if not names:
+            return sql
+        tables = ", ".join(f"{name} AS NOT MATERIALIZED ({self._source(name)})" for name in names)
+        if own := _LEADING_WITH.match(sql):
+            return f"WITH {tables}, {sql[own.end() :]}"
+        return f"WITH {tables} {sql}"
+
+    def _source(self, table: str) -> str:
+        entry = self.profile.entries[self.place]
+        of_tasks = table in ("tasks", "selected")
+        source = task_details_sql(self.place, entry) if of_tasks else table_sql(table, {self.place: entry})
+        if len(entry.summary.devices) > 1 and (of_tasks or "device" in TABLES[table].names):
+            shared = "" if of_tasks else " OR device IS NULL"
+            source = f"FROM ({source}) WHERE device IS NOT DISTINCT FROM {literal(self.device.device)}{shared}"
+        if table == "selected" and self.step is not None:
+            return f"FROM ({source}) WHERE step = {self.step}"
+        if table == "selected" and self.span:
+            start, end = self.span
+            return f"""
+                SELECT * REPLACE (greatest(start_ns, {start}) AS start_ns,
+                    least(start_ns + dur_ns, {end}) - greatest(start_ns, {start}) AS dur_ns)
+                FROM ({source}) WHERE start_ns < {end} AND (start_ns + dur_ns > {start} OR start_ns = {start})"""
+        return source
+
+
+def remembered(analysis: Callable[Concatenate[Selection, P], T]) -> Callable[Concatenate[Selection, P], T]:
+    """Keep an analysis's latest answers with the profile, for the other tabs and rules that ask the same."""
+
+    @wraps(analysis)
+    def recall(selection: Selection, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        key: Hashable = (analysis, selection, args, tuple(kwargs.items()))
+        return selection.profile.memo.recall(key, lambda: analysis(selection, *args, **kwargs))
+
+    return recall
+
+
+@remembered
+def _activity(selection: Selection) -> Activity:
+    return read_activity(selection)
+
+
+def listed(numbers: Iterable[int]) -> str:
+    """`0-3, 7`."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

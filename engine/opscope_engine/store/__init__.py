@@ -1,0 +1,1 @@
+"""The tables, the DuckDB connection and the cache."""

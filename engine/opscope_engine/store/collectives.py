@@ -1,0 +1,42 @@
+"""One vocabulary for communication ops, whichever library named them."""
+
+from opscope_engine.store.staging import Staging
+
+# First match wins, so a name that contains another comes before it.
+_OPS = {
+    "sendrecv|sendreceive": "send_receive",
+    "reducescatter": "reduce_scatter",
+    "allreduce": "all_reduce",
+    "allgather": "all_gather",
+    "alltoall|all2all": "all_to_all",
+    "broadcast": "broadcast",
+    "barrier": "barrier",
+    "send": "send",
+    "recv|receive": "receive",
+    "reduce": "reduce",
+    "gather": "gather",
+    "scatter": "scatter",
+}
+
+
+def collective_op_sql(name_sql: str) -> str:
+    """SQL for the `op` that a name such as `hcom_allReduce_` or `_reduce_scatter_base` stands for."""
+    letters = f"replace(lower({name_sql}), '_', '')"
+    cases = " ".join(f"WHEN regexp_matches({letters}, '{words}') THEN '{op}'" for words, op in _OPS.items())
+    return f"CASE {cases} END"
+
+
+def complete_collectives(out: Staging) -> None:
+    """Give every communication task a row, and every row its `op` and `p2p`."""
+    out.ensure("collectives")
+    if "tasks" in out.row_counts:
+        out.add(
+            "collectives",
+            """SELECT device, task_id, step, name, op_type AS op, start_ns, dur_ns, bytes
+            FROM tasks ANTI JOIN collectives USING (task_id) WHERE kind = 'communication'""",
+        )
+    op = f"coalesce({collective_op_sql('coalesce(op, name)')}, {collective_op_sql('name')}, 'other')"
+    out.execute(f"""
+        CREATE OR REPLACE TABLE collectives AS
+        SELECT * REPLACE (op IN ('send', 'receive', 'send_receive') AS p2p)
+        FROM (SELECT * REPLACE ({op} AS op) FROM collectives) ORDER BY start_ns, task_id, name""")

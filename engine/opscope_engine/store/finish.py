@@ -1,0 +1,145 @@
+"""Completes what a reader staged: derives the totals, writes the tables and sums the capture up."""
+
+from dataclasses import asdict, fields
+
+from opscope_engine.analysis.overlap import read_activity
+from opscope_engine.counters.pipes import BOUNDS, CORE_TIME_COUNTERS
+from opscope_engine.intervals import Span
+from opscope_engine.store.collectives import complete_collectives
+from opscope_engine.store.database import literal
+from opscope_engine.store.parquet import parquet_path, stored_columns, write_parquet
+from opscope_engine.store.staging import Staging
+from opscope_engine.store.summary import ASCEND, Chip, Device, Step, Summary, TimeSplit
+
+_SPLIT_COLUMNS = ", ".join(field.name for field in fields(TimeSplit))
+
+# Real core times run a little past the task's duration; a garbage counter is off by orders of magnitude.
+_GARBAGE_FACTOR = 100
+
+
+def finish(out: Staging) -> Summary:
+    out.store_host_spans()
+    complete_collectives(out)
+    out.ensure("op_totals")
+    out.ensure("step_totals")
+    devices = _devices_with_tasks(out) if out.row_counts.get("tasks") else []
+    devices += _devices_with_totals(out, [device.device for device in devices])
+    for table in out.staged - {"host_spans"}:
+        if out.value(f"SELECT count(*) FROM {table}"):
+            query = f"SELECT {stored_columns(table)} FROM {table}"
+            out.row_counts[table] = write_parquet(out, query, parquet_path(out.folder, table))
+    return Summary(
+        out.facts,
+        tuple(sorted(devices, key=lambda device: (device.device is None, device.device))),
+        _recorded_span(out),
+        {table: count for table, count in out.row_counts.items() if count},
+        out.counters,
+        tuple(out.notes),
+    )
+
+
+def _chip(out: Staging, device: int | None) -> Chip:
+    return out.chips.get(device) or out.chips.get(None) or Chip()
+
+
+def _devices_with_tasks(out: Staging) -> list[Device]:
+    """Totals are derived from tasks wherever there are tasks, in place of any that a file gave."""
+    out.execute("DELETE FROM op_totals WHERE device IS NULL OR device IN (SELECT device FROM tasks)")
+    out.execute("DELETE FROM step_totals WHERE device IS NULL OR device IN (SELECT device FROM tasks)")
+    out.add(
+        "op_totals",
+        """SELECT device, kind, op_type, name, unit, scope, count(*) AS calls, sum(dur_ns) AS total_ns,
+            avg(dur_ns) AS mean_ns, min(dur_ns) AS min_ns, max(dur_ns) AS max_ns
+        FROM tasks GROUP BY ALL ORDER BY total_ns DESC, name""",
+    )
+    core_times = [f"{name} * 1000" for name in CORE_TIME_COUNTERS if name in out.counters]
+    garbage = f"greatest({', '.join([*core_times, '0'])}) > {_GARBAGE_FACTOR} * greatest(dur_ns, 1000)"
+    [(out.row_counts["counters"], out.row_counts["launches"], distrusted)] = out.rows(
+        f"SELECT count_if(has_counters), count(launch_ns), count_if({garbage}) FROM tasks"
+    )
+    if distrusted:
+        out.note(f"Tasks with garbage counters (a core time far above their duration): {distrusted:,}.")
+    return [
+        _device_with_tasks(out, device)
+        for (device,) in out.rows(
+            "SELECT DISTINCT device FROM op_totals WHERE device IS NULL OR device IN (SELECT device FROM tasks)"
+        )
+    ]
+
+
+def _device_with_tasks(out: Staging, device: int | None) -> Device:
+    here = f"device IS NOT DISTINCT FROM {literal(device)}"
+    counts = dict(out.rows(f"SELECT kind, sum(calls) FROM op_totals WHERE {here} GROUP BY kind"))
+    bound_ns = dict(out.rows(f"SELECT bound, sum(dur_ns) FROM tasks WHERE {here} AND kind = 'compute' GROUP BY 1"))
+
+    # Only some forms of an Ascend run record copies, and every form must give the same window.
+    bounding = "kind != 'copy'" if out.facts.accelerator == ASCEND and counts.keys() != {"copy"} else "true"
+    extents = out.rows(f"""
+        SELECT step, min(start_ns), max(start_ns + dur_ns) FROM tasks WHERE {here} AND {bounding}
+        GROUP BY step ORDER BY 2, 1""")
+    window = out.facts.window or Span(extents[0][1], max(end for _, _, end in extents))
+    stepped = [extent for extent in extents if extent[0] is not None]
+    ends = [start for _, start, _ in stepped[1:]] + [end for _, _, end in stepped[-1:]]
+    windows = [Span(start, end) for (_, start, _), end in zip(stepped, ends, strict=True)]
+
+    activity = read_activity(out, here)
+    whole, *splits = activity.splits([window, *windows])
+    steps = [Step(step, start, split) for (step, start, _), split in zip(stepped, splits, strict=True)]
+    out.add_rows(
+        "step_totals",
+        (
+            {"device": device, "step": step, "start_ns": start, **asdict(split)}
+            for (step, start, _), split in zip(stepped, splits, strict=True)
+        ),
+    )
+    return Device(
+        out.facts.rank,
+        device,
+        _chip(out, device),
+        counts.get("compute", 0),
+        counts.get("communication", 0),
+        counts.get("copy", 0),
+        window,
+        whole,
+        activity.units(window),
+        {bound: bound_ns.get(bound, 0) for bound in BOUNDS} | {"unclassified": bound_ns.get(None, 0)},
+        _with_empty_steps(out, here, steps),
+    )
+
+
+def _with_empty_steps(out: Staging, here: str, steps: list[Step]) -> tuple[Step, ...]:
+    """Add the steps that the host or a step trace recorded, and that have no time of their own."""
+    sources = {"host_spans": "step_spans", "step_phases": f"step_phases WHERE device IS NULL OR {here}"}
+    by_number = {
+        step: Step(step, None, None)
+        for table in out.staged & sources.keys()
+        for (step,) in out.rows(f"SELECT DISTINCT step FROM {sources[table]}")
+        if step is not None
+    } | {step.step: step for step in steps}
+    return tuple(by_number[number] for number in sorted(by_number))
+
+
+def _devices_with_totals(out: Staging, with_tasks: list[int | None]) -> list[Device]:
+    tables = sorted(out.staged & {"op_totals", "step_totals", "step_phases", "core_counters"})
+    recorded = out.rows(" UNION ".join(f"SELECT DISTINCT device FROM {table}" for table in tables))
+    ids: list[int | None] = [device for (device,) in recorded if device not in (None, *with_tasks)]
+    if not ids and not with_tasks:
+        ids = [next(iter(out.chips)) if len(out.chips) == 1 else None]
+    devices = []
+    for device in ids:
+        here = f"(device IS NULL OR device = {literal(device)})"
+        rows = out.rows(f"""
+            SELECT step, start_ns, {_SPLIT_COLUMNS} FROM step_totals
+            WHERE {here} AND ({_SPLIT_COLUMNS.replace(",", " +")}) IS NOT NULL""")
+        steps = [Step(step, start, TimeSplit(*split)) for step, start, *split in rows if step is not None]
+        whole = TimeSplit(*map(sum, zip(*(row[2:] for row in rows), strict=True))) if rows else None
+        chip, all_steps = _chip(out, device), _with_empty_steps(out, here, steps)
+        devices.append(Device(out.facts.rank, device, chip, None, None, None, None, whole, None, None, all_steps))
+    return devices
+
+
+def _recorded_span(out: Staging) -> Span | None:
+    timed = [table for table in ("tasks", "host_spans", "collectives") if table in out.row_counts]
+    extents = " UNION ALL ".join(f"SELECT min(start_ns) a, max(start_ns + dur_ns) b FROM {t}" for t in timed)
+    first, last = out.rows(f"SELECT min(a), max(b) FROM ({extents})")[0] if timed else (None, None)
+    return None if first is None or last is None else Span(first, last)

@@ -1,0 +1,88 @@
+"""How tables are laid out in a cache entry, and the queries that read them back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opscope_engine.store.database import Arrays, Queries, file_literal, identifier, literal
+from opscope_engine.store.schema import ID_COLUMNS, TABLES
+from opscope_engine.store.summary import Summary
+
+IDS_PER_CAPTURE = 10**10
+
+# One file holds all three, so a wide table is parsed and written in a single pass.
+TASK_TABLES = ("tasks", "counters", "launches")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One capture, indexed."""
+
+    folder: Path
+    summary: Summary
+
+
+def parquet_path(folder: Path, table: str) -> Path:
+    return folder / f"{'tasks' if table in TASK_TABLES else table}.parquet"
+
+
+def stored_columns(table: str) -> str:
+    """The rank is in the summary, since a reader may learn it last."""
+    return ", ".join(f'"{field.name}"::{field.type} AS "{field.name}"' for field in TABLES[table].fields[1:])
+
+
+def write_parquet(db: Queries, query: str, path: Path, using: Mapping[str, Arrays] | None = None) -> int:
+    # Small row groups bound the writer's memory, and let a look-up by id skip most of the file.
+    options = "FORMAT parquet, ROW_GROUP_SIZE 32768, WRITE_BLOOM_FILTER false"
+    return int(db.value(f"COPY ({query}) TO {literal(path)} ({options})", using=using))
+
+
+def table_sql(table: str, entries: Mapping[int, Entry]) -> str:
+    """A query of `table` over entries, each keyed by its place in the run."""
+    fields = TABLES[table].fields
+    if table == "devices":
+        return _devices_sql(list(entries.values()))
+    holders = {place: entry for place, entry in entries.items() if table in entry.summary.row_counts}
+    if not holders:
+        return f"SELECT {', '.join(f'NULL::{f.type} AS {identifier(f.name)}' for f in fields)} WHERE false"
+
+    first_id = _per_file([place * IDS_PER_CAPTURE for place in holders])
+    columns = [f"{_per_file([entry.summary.facts.rank for entry in holders.values()])}::INTEGER AS rank"]
+    for field in fields[1:]:
+        stored = "file_row_number" if table in TASK_TABLES and field.name == "task_id" else f'"{field.name}"'
+        columns.append(f"{stored} + {first_id} AS {field.name}" if field.name in ID_COLUMNS else stored)
+    files = ", ".join(file_literal(parquet_path(entry.folder, table)) for entry in holders.values())
+    source = f"read_parquet([{files}], hive_partitioning = false, union_by_name = {table == 'counters'})"
+    if table == "counters":
+        counters = dict.fromkeys(identifier(n) for entry in holders.values() for n in entry.summary.counters)
+        return f"SELECT {', '.join([*columns, *counters])} FROM {source} WHERE has_counters"
+    where = " WHERE launch_ns IS NOT NULL" if table == "launches" else ""
+    return f"SELECT {', '.join(columns)} FROM {source}{where}"
+
+
+def task_details_sql(place: int, entry: Entry) -> str:
+    """One capture's tasks with their launch and counter columns beside them, which saves two joins."""
+    if "tasks" not in entry.summary.row_counts:
+        return f"FROM ({table_sql('tasks', {})}) NATURAL JOIN ({table_sql('launches', {})})"
+    first_id = place * IDS_PER_CAPTURE
+    return f"""
+        SELECT {literal(entry.summary.facts.rank)}::INTEGER AS rank, file_row_number + {first_id} AS task_id,
+            * EXCLUDE (key, has_counters) REPLACE (
+                call_span_id + {first_id} AS call_span_id, op_span_id + {first_id} AS op_span_id)
+        FROM read_parquet({file_literal(parquet_path(entry.folder, "tasks"))}, hive_partitioning = false)"""
+
+
+def _per_file(values: Sequence[int | None]) -> str:
+    if len(values) == 1:
+        return literal(values[0])
+    return f"[{', '.join(map(literal, values))}][file_index::BIGINT + 1]"
+
+
+def _devices_sql(entries: Sequence[Entry]) -> str:
+    rows = ", ".join(
+        f"({', '.join(map(literal, (device.rank, device.device, *vars(device.chip).values())))})"
+        for entry in entries
+        for device in entry.summary.devices
+    )
+    names = ", ".join(TABLES["devices"].names)
+    return f"SELECT rank::INTEGER AS rank, {stored_columns('devices')} FROM (VALUES {rows}) devices({names})"

@@ -1,0 +1,117 @@
+"""Where a reader puts what it finds. One `Staging` becomes one cache entry."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from opscope_engine.counters.pipes import with_bounds
+from opscope_engine.options import Options
+from opscope_engine.store.database import Arrays, Params, Session, connect, file_literal, identifier
+from opscope_engine.store.host import with_launches, write_host_spans
+from opscope_engine.store.parquet import parquet_path, write_parquet
+from opscope_engine.store.schema import TABLES
+from opscope_engine.store.summary import Chip, Facts
+
+_DERIVED = {"rank", "task_id", "bound", "bound_pipe", "bound_ratio"}
+_KEYS = {"key": "BIGINT", "call_key": "BIGINT", "op_key": "BIGINT"}
+_LAUNCH_COLUMNS = ("call_span_id", "op_span_id", "launch_ns")
+TASK_INPUT = {field.name: field.type for field in TABLES["tasks"].fields if field.name not in _DERIVED} | _KEYS
+"""What `add_tasks` takes. Any other column is a counter."""
+
+
+class Staging(Session):
+    """A private DuckDB session. Readers run what SQL they like in it, and hand over rows by column name.
+
+    Ids, nesting, launches, steps by launch, bounds and totals are derived here, for every format alike.
+    """
+
+    def __init__(self, folder: Path, options: Options) -> None:
+        self.folder = folder
+        self.scratch = folder / "scratch"
+        """For a reader's working files. Removed with the session."""
+        self.scratch.mkdir()
+        super().__init__(connect(options.threads, options.memory_limit_bytes, self.scratch / "spill"))
+        self.options = options
+        self.facts = Facts()
+        self.chips: dict[int | None, Chip] = {}
+        """By device id. The chip under None stands for any device that has none of its own."""
+        self.notes: list[str] = []
+        self.counters: tuple[str, ...] = ()
+        self.staged: set[str] = set()
+        self.row_counts: dict[str, int] = {}
+
+    def note(self, text: str) -> None:
+        """Tell the user what was missing, skipped or repaired, with a count and the file's name."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def add(self, table: str, query: str, params: Params = (), using: Mapping[str, Arrays] | None = None) -> int:
+        """Append a query's rows to any table but `tasks`, and return how many. Leave out `rank`.
+
+        A row of `host_spans` needs `thread`, `category`, `name`, `start_ns` and `dur_ns`. It may have a `key`
+        of the reader's choosing, by which a task's `call_key` or `op_key`, or a span's `forward_key`, names it.
+        """
+        self.ensure(table)
+        return int(self.value(f"INSERT INTO {table} BY NAME ({query})", params, using))
+
+    def add_rows(self, table: str, rows: Iterable[Mapping[str, object]]) -> None:
+        """`add` for the few rows of a small side file."""
+        self.ensure(table)
+        names = list(self.columns(table))
+        with self.connection.appender(table) as appender:
+            for row in rows:
+                assert row.keys() <= set(names), f"{table} has no column {row.keys() - set(names)}"
+                appender.append_row(*map(row.get, names))
+
+    def add_tasks(self, query: str, using: Mapping[str, Arrays] | None = None) -> int:
+        """Store all tasks in one streaming pass, and return how many. Call it once, after the host spans.
+
+        `name`, `kind`, `start_ns` and `dur_ns` are needed; the rest of `TASK_INPUT` is optional. Counter
+        columns are named by `counter_name`. Afterwards `tasks` is a view that has `task_id` and the query's
+        `key`, from which to add `collectives`.
+        """
+        for name, arrays in (using or {}).items():
+            self.connection.register(name, arrays)
+        given = self.columns(query)
+        self.counters = tuple(name for name in given if name not in TASK_INPUT)
+        counters = [identifier(name) for name in self.counters]
+        typed = [f"{f'{name}' if name in given else 'NULL'}::{kind} AS {name}" for name, kind in TASK_INPUT.items()]
+        query = f"SELECT {', '.join(typed + [f'{name}::DOUBLE AS {name}' for name in counters])} FROM ({query})"
+
+        linked = self.store_host_spans() and bool({"call_key", "op_key"} & given.keys())
+        unlinked = ", ".join(f"NULL::BIGINT AS {name}" for name in _LAUNCH_COLUMNS)
+        query = with_launches(query) if linked else f"SELECT *, {unlinked} FROM ({query})"
+
+        stored = {name: name for name in (*TABLES["tasks"].names, "key", *_LAUNCH_COLUMNS)}
+        del stored["rank"], stored["task_id"]
+        stored["op_type"] = "coalesce(op_type, name)"
+        stored["has_counters"] = f"coalesce({', '.join([*counters, 'NULL'])}) IS NOT NULL"
+        in_time = "start_ns, dur_ns, stream, name"
+        if "wait_ns" not in given:
+            previous_end = f"lag(start_ns + dur_ns) OVER (PARTITION BY device ORDER BY {in_time})"
+            stored["wait_ns"] = f"greatest(start_ns - {previous_end}, 0)"
+        # Joins and windows shuffle rows, and ids must not depend on the number of threads.
+        order = f"ORDER BY {in_time}, device" if linked or "wait_ns" not in given else ""
+        columns = ", ".join([f"{sql} AS {name}" for name, sql in stored.items()] + counters)
+
+        path = parquet_path(self.folder, "tasks")
+        count = write_parquet(self, f"SELECT {columns} FROM ({with_bounds(query, self.counters)}) {order}", path)
+        self.execute(f"""
+            CREATE OR REPLACE VIEW tasks AS
+            SELECT file_row_number AS task_id, * FROM read_parquet({file_literal(path)})""")
+        self.row_counts["tasks"] = count
+        return count
+
+    def ensure(self, table: str) -> None:
+        """Create a table if nothing was added to it yet, so that it can be queried."""
+        if table not in self.staged:
+            self.staged.add(table)
+            columns = [f'"{field.name}" {field.type}' for field in TABLES[table].fields[1:]]
+            if table == "host_spans":
+                columns += ["key BIGINT", "forward_key BIGINT"]
+            self.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
+
+    def store_host_spans(self) -> bool:
+        """Close `host_spans` to further rows, and say whether there is such a table."""
+        if "host_spans" in self.staged and "host_spans" not in self.row_counts:
+            self.row_counts["host_spans"] = write_host_spans(self, parquet_path(self.folder, "host_spans"))
+        return "host_spans" in self.staged

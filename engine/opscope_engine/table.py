@@ -1,0 +1,176 @@
+"""Tabular answers: immutable, sortable, filterable, and read a page at a time."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Self
+
+import duckdb
+
+from opscope_engine.intervals import Ints
+from opscope_engine.store.database import Database, Row, identifier
+
+
+class Unit(Enum):
+    """What a column's values mean, from which a screen knows how to write them."""
+
+    TEXT = auto()
+    ID = auto()
+    """An exact number that is a label: a rank, a step, a raw timestamp."""
+    COUNT = auto()
+    NS = auto()
+    NS_CHANGE = auto()
+    SHARE = auto()
+    """A fraction, shown as a percentage."""
+    SHARE_CHANGE = auto()
+    NUMBER = auto()
+    BYTES = auto()
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    """The name in rows, CSV and JSON. It carries the unit: `total_ns`."""
+    title: str
+    unit: Unit = Unit.TEXT
+    shown: bool = True
+    """Whether it is on screen by default. Later columns give way first on a narrow one."""
+    meaning: str = ""
+
+
+@dataclass(frozen=True)
+class Ordering:
+    key: str
+    descending: bool = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Table(ABC):
+    """Rows are dicts by column key. They may hold further keys, for drilling in."""
+
+    columns: tuple[Column, ...]
+    ordering: Ordering | None = None
+    """None is the order in which the analysis gave the rows."""
+    search: str = ""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def page(self, start: int, stop: int) -> list[Row]: ...
+
+    def __iter__(self) -> Iterator[Row]:
+        for start in range(0, len(self), _BATCH_ROWS):
+            yield from self.page(start, start + _BATCH_ROWS)
+
+    def sorted(self, key: str, descending: bool = True) -> Self:
+        """Unknown values come last either way."""
+        return replace(self, ordering=Ordering(key, descending))
+
+    def filtered(self, search: str) -> Self:
+        """The rows that have every word of `search` in some text column, in any letter case."""
+        return replace(self, search=search)
+
+    @property
+    def _words(self) -> list[str]:
+        return self.search.lower().split()
+
+    @property
+    def _text_keys(self) -> list[str]:
+        return [column.key for column in self.columns if column.unit in (Unit.TEXT, Unit.ID)]
+
+
+_BATCH_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ListTable(Table):
+    """For answers whose size does not grow with the number of tasks."""
+
+    rows: Sequence[Row]
+
+    @cached_property
+    def _arranged(self) -> Sequence[Row]:
+        rows = [row for row in self.rows if self._matches(row)] if self._words else self.rows
+        if not self.ordering:
+            return rows
+        key = self.ordering.key
+        known = [row for row in rows if row[key] is not None]
+        known.sort(key=lambda row: row[key], reverse=self.ordering.descending)
+        return known + [row for row in rows if row[key] is None]
+
+    def _matches(self, row: Row) -> bool:
+        text = " ".join(str(row[key]) for key in self._text_keys if row[key] is not None).lower()
+        return all(word in text for word in self._words)
+
+    def __len__(self) -> int:
+        return len(self._arranged)
+
+    def page(self, start: int, stop: int) -> list[Row]:
+        return list(self._arranged[start:stop])
+
+
+def list_table(columns: Iterable[Column], rows: Iterable[Row]) -> Table:
+    return ListTable(columns=tuple(columns), rows=list(rows))
+
+
+class StoredResult:
+    """A query's result, held by DuckDB for as long as a table uses it."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        self.name = f"results.r{next(self._numbers)}"
+        weakref.finalize(self, self._drop, db, self.name).atexit = False
+
+    @staticmethod
+    def _drop(db: Database, name: str) -> None:
+        # The collector may run this in the middle of any job, so it stays clear of the job's lock.
+        with suppress(duckdb.Error), db.connection.cursor() as cursor:
+            cursor.execute(f"DROP TABLE IF EXISTS {name}")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QueryTable(Table):
+    """For answers of any size. Sorting and filtering move row ids, never rows."""
+
+    result: StoredResult
+    size: int
+
+    @cached_property
+    def _row_ids(self) -> Ints | None:
+        if not self.ordering and not self._words:
+            return None
+        texts = [f"lower({identifier(key)}::VARCHAR)" for key in self._text_keys] or ["''"]
+        matches = [
+            "(" + " OR ".join(f"contains({text}, ${number + 1})" for text in texts) + ")"
+            for number in range(len(self._words))
+        ]
+        order = ""
+        if self.ordering:
+            direction = "DESC" if self.ordering.descending else "ASC"
+            order = f"ORDER BY {identifier(self.ordering.key)} {direction} NULLS LAST, rowid"
+        query = f"SELECT rowid AS id FROM {self.result.name} WHERE {' AND '.join(matches) or 'true'} {order}"
+        return self.result.db.arrays(query, self._words)["id"]
+
+    def __len__(self) -> int:
+        return self.size if self._row_ids is None else len(self._row_ids)
+
+    def page(self, start: int, stop: int) -> list[Row]:
+        db, name = self.result.db, self.result.name
+        if self._row_ids is None:
+            return db.records(f"FROM {name} WHERE rowid >= {start} AND rowid < {stop}")
+        ids = self._row_ids[start:stop].tolist()
+        if not ids:
+            return []
+        found = db.records(f"FROM {name} WHERE rowid IN ({', '.join(map(str, ids))}) ORDER BY rowid")
+        by_id = dict(zip(sorted(ids), found, strict=True))
+        return [by_id[row_id] for row_id in ids]
