@@ -1,0 +1,21 @@
+"""Decodes the binary streams of a `PROF_*` folder, with no CANN installed."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from opscope_engine.readers.ascend.forms import Form
+from opscope_engine.readers.contract import ProfileFile
+
+if TYPE_CHECKING:
+    from opscope_engine.store.staging import Staging
+
+
+def is_raw(file: ProfileFile) -> bool:
+    """Whether the file lies where the profiler writes its streams and their markers."""
+    folder = file.path.parent
+    return folder.name == "data" and (folder.parent.name == "host" or folder.parent.name.startswith("device_"))
+
+
+def read_raw(files: Sequence[ProfileFile], out: "Staging") -> Form:
+    """Decode one `PROF_*` folder, given its streams and the small metadata files beside them."""
+    return Form()
