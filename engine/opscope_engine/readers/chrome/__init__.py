@@ -1,0 +1,5 @@
+"""Chrome trace JSON."""
+
+
+def find(files: object, root: object) -> list[object]:
+    return []

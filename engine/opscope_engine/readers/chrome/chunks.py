@@ -1,0 +1,99 @@
+"""Cuts the event array of a trace into pieces that can be parsed side by side."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.jobs import current_job
+from opscope_engine.options import MIB
+from opscope_engine.readers.contract import ProfileFile
+
+CHUNK_BYTES = 8 * MIB
+MAX_EVENT_BYTES = 64 * MIB
+"""Also the limit for the header on either side of the events."""
+MAX_GZIP_RATIO = 300
+"""Real traces unpack to 13 to 30 times their size."""
+
+ARRAY_START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
+
+_OBJECT = rb"\{[^{}]*+\}"
+for _ in range(3):
+    _OBJECT = rb"\{(?:[^{}]++|%b)*+\}" % _OBJECT
+EVENT_START = rb'\{\s*(?="\w)(?:[^{}"]++|"(?!ph")|%b)*+"ph"\s*:' % _OBJECT
+"""An object with a `ph` key of its own. No JSON string can hold a bare quote before a letter, so none matches."""
+BETWEEN_EVENTS = re.compile(rb"(?<=\})\s*+,?\s*+(?=%b)" % EVENT_START)
+
+
+class Chunks:
+    """Iterates over runs of whole events, with no brackets around them. Then `head` and `tail` hold the rest."""
+
+    def __init__(self, file: ProfileFile) -> None:
+        self.file = file
+        self.head = b""
+        """Up to and with the bracket that opens the array."""
+        self.tail = b""
+        """From the last event on."""
+        self.damaged = False
+        """Whether a gzip stream broke off."""
+
+    def __iter__(self) -> Iterator[memoryview]:
+        for block in self._blocks():
+            if len(self.tail) > MAX_EVENT_BYTES:
+                limit = f"{MAX_EVENT_BYTES // MIB} MiB"
+                raise ProfileError(f"{self.file.path}: an event or the header is larger than the limit of {limit}.")
+            data = self.tail + block
+            if not self.head and (start := ARRAY_START.search(data)):
+                self.head, data = data[: start.end()], data[start.end() :]
+            if self.head and (cut := _last_cut(data)):
+                yield memoryview(data)[: cut.start()]
+                data = data[cut.end() :]
+            self.tail = data
+        if not self.head:
+            raise ProfileError(f"{self.file.path}: ends before its first trace event. Is it still being written?")
+
+    def _blocks(self) -> Iterator[bytes]:
+        room_bytes = max(self.file.size_bytes * MAX_GZIP_RATIO, MAX_EVENT_BYTES)
+        with self.file.open() as stream:
+            while not self.damaged:
+                current_job().check()
+                parts, wanted_bytes = [], CHUNK_BYTES
+                try:
+                    # One long `read` would lose all that it had unpacked when the stream breaks off.
+                    while wanted_bytes and (part := stream.read1(wanted_bytes)):
+                        parts.append(part)
+                        wanted_bytes -= len(part)
+                except (EOFError, zlib.error, gzip.BadGzipFile):
+                    self.damaged = True
+                if not parts:
+                    return
+                if (room_bytes := room_bytes - CHUNK_BYTES + wanted_bytes) < 0:
+                    limit = f"{MAX_GZIP_RATIO} times its size"
+                    raise ProfileError(f"{self.file.path}: unpacks to more than {limit}. Unpack it yourself first.")
+                yield b"".join(parts)
+
+
+def _last_cut(data: bytes) -> re.Match[bytes] | None:
+    for look_back_bytes in (4096, MIB, CHUNK_BYTES + MIB):
+        if cuts := list(BETWEEN_EVENTS.finditer(data, max(len(data) - look_back_bytes, 0))):
+            return cuts[-1]
+    return None
+
+
+class Header:
+    """The text around the events. Keys are picked out one by one, since user metadata beside them is often broken."""
+
+    def __init__(self, *parts: bytes) -> None:
+        self._text = b"\0".join(parts).decode(errors="replace")
+
+    def get(self, key: str) -> Any:
+        """The key's value, or None if it is absent, broken or cut short."""
+        if found := re.search(rf'"{re.escape(key)}"\s*:\s*', self._text):
+            with suppress(ValueError, RecursionError):
+                value, end = json.JSONDecoder(strict=False).raw_decode(self._text, found.end())
+                return value if end < len(self._text) or not isinstance(value, int | float) else None
+        return None

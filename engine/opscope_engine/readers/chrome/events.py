@@ -1,0 +1,180 @@
+"""The one parser under every trace format: a Chrome trace becomes views in a `Staging`.
+
+    header = read_events(out, file, {"task_type": Arg("Task Type"), "count": Arg("count", "BIGINT")})
+    out.rows("SELECT name, start_ns, dur_ns, task_type FROM events JOIN lanes USING (pid, tid) WHERE ph = 'X'")
+
+`events` has a row for each event but metadata and counters:
+
+    event_id          BIGINT, rising in file order whatever the number of threads
+    ph                X for a span, which a B with its E becomes too; b for an async pair; i, s, t, f...
+    cat, name, id     VARCHAR or NULL
+    pid, tid          VARCHAR, empty if absent
+    start_ns, dur_ns  exact, with any `baseTimeNanoseconds` added; only spans have a duration
+    and a column for each `Arg`
+
+`lanes` has `pid, tid, process, labels, thread` for each pair that `events` has, with NULL for a missing name.
+`counter_events` has `pid, tid, name, start_ns, series, value` for each number in the args of a C event.
+
+Events with lost times are left out. That and every repair is noted in `out`. A second call replaces the views.
+"""
+
+import os
+import tempfile
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import duckdb
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.jobs import current_job
+from opscope_engine.readers.chrome.chunks import Chunks, Header
+from opscope_engine.readers.chrome.repair import Salvage, TooDeep, salvage
+from opscope_engine.readers.chrome.views import create_views
+from opscope_engine.readers.contract import ProfileFile
+from opscope_engine.store.database import Database, file_literal, identifier, literal
+from opscope_engine.store.staging import Staging
+
+# A DOUBLE would round epoch microseconds to a quarter of one.
+_FIELDS = dict.fromkeys(("ph", "cat", "name", "id", "pid", "tid"), "VARCHAR") | {
+    "ts": "DECIMAL(21,3)",
+    "dur": "DECIMAL(18,3)",
+}
+_PARQUET = "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false"
+
+
+@dataclass(frozen=True)
+class Arg:
+    """A key of `args`, matched by case. A value that does not fit the type is NULL; VARCHAR takes any, as JSON."""
+
+    key: str
+    type: str = "VARCHAR"
+
+
+ALL_ARGS = Arg("", "JSON")
+"""The whole of `args`, for keys that cannot be listed. It makes every other `Arg` slower."""
+
+
+def read_events(
+    out: Staging, files: ProfileFile | Sequence[ProfileFile], args: Mapping[str, Arg] | None = None, keep: str = "true"
+) -> Header:
+    """Parse one trace, or several as one. `args` is by column name.
+
+    `keep` is a condition on `ph`, `cat`, `name` and the args. Dropping unwanted events here saves storing them.
+    """
+    files = [files] if isinstance(files, ProfileFile) else files
+    parser = _Parser(out, args or {}, keep)
+    around_events: list[bytes] = []
+    with ThreadPoolExecutor(out.options.threads) as pool:
+        for file in files:
+            try:
+                around_events += parser.parse_file(file, pool)
+            except TooDeep:
+                raise ProfileError(f"{file.path}: an event nests brackets too deeply to be read.") from None
+    header = Header(*around_events)
+    base_ns = header.get("baseTimeNanoseconds")
+    source = files[0].path.name if len(files) == 1 else files[0].path.parent.name
+    create_views(out, parser.folder, list(args or {}), base_ns if type(base_ns) is int else 0, source)
+    return header
+
+
+class _Parser:
+    """Turns each chunk into a Parquet file, so that memory does not follow the size of the trace."""
+
+    def __init__(self, out: Staging, args: Mapping[str, Arg], keep: str) -> None:
+        self.out = out
+        self.db = Database(out.connection)
+        self.folder = Path(tempfile.mkdtemp(dir=out.scratch))
+        self.chunk_count = 0
+        self.args_type, columns = _args_sql({"row_name": Arg("name"), "row_labels": Arg("labels"), **args})
+        self.columns = f"""
+            ph, cat, name, id, coalesce(pid, '') AS pid, coalesce(tid, '') AS tid,
+            {_ns_sql("ts")} AS start_ns, {_ns_sql("dur")} AS dur_ns, {columns}"""
+        self.keep = f"ph IN ('M', 'C', 'E') OR ph IS NOT NULL AND ({keep})"
+        out.execute("SET GLOBAL enable_external_file_cache = false")
+
+    def parse_file(self, file: ProfileFile, pool: ThreadPoolExecutor) -> list[bytes]:
+        """Returns the text before and after the events."""
+        chunks, job = Chunks(file), current_job()
+        running: deque[Future[Salvage]] = deque()
+        results: list[Salvage] = []
+        for chunk in chunks:
+            running.append(pool.submit(job.run, partial(self._parse, chunk, self._next_path())))
+            if len(running) > self.out.options.threads:
+                results.append(running.popleft().result())
+        last = self._salvage(chunks.tail, self._next_path())
+        results += [*(future.result() for future in running), last]
+
+        after = [result.after_array.encode(errors="replace") for result in results if result.after_array is not None]
+        if repaired := sum(result.repaired for result in results):
+            self.out.note(f"{file.path.name}: events that were not valid JSON, repaired: {repaired:,}.")
+        if left_out := sum(result.left_out for result in results):
+            self.out.note(f"{file.path.name}: events that were broken or incomplete, left out: {left_out:,}.")
+        if chunks.damaged or not after or (b"{" in chunks.head and b"}" not in after[-1]):
+            self.out.note(f"{file.path.name} ends early: it was cut short or is still being written.")
+        return [chunks.head, *after]
+
+    def _next_path(self) -> Path:
+        self.chunk_count += 1
+        return self.folder / f"{self.chunk_count:09}.events"
+
+    def _parse(self, chunk: memoryview, path: Path) -> Salvage:
+        try:
+            self._store(chunk, path)
+        except duckdb.InvalidInputException:
+            return self._salvage(bytes(chunk), path)
+        return Salvage()
+
+    def _salvage(self, chunk: bytes, path: Path) -> Salvage:
+        found = salvage(chunk)
+        self._store(",".join(found.events).encode(), path)
+        found.events.clear()
+        return found
+
+    def _store(self, chunk: bytes | memoryview, path: Path) -> None:
+        with self._as_array_file(chunk) as array:
+            events = f"SELECT {self.columns} FROM {_read_json(array, self.args_type, len(chunk))}"
+            self.db.execute(f"COPY (FROM ({events}) WHERE {self.keep}) TO {literal(path)} ({_PARQUET})")
+            # The keys of a counter's args cannot be listed beforehand, and few chunks hold any.
+            if self.db.value(f"SELECT 1 FROM read_parquet({file_literal(path)}) WHERE ph = 'C' LIMIT 1"):
+                counters = f"""
+                    SELECT coalesce(pid, '') AS pid, coalesce(tid, '') AS tid, name, {_ns_sql("ts")} AS start_ns,
+                        unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
+                    FROM {_read_json(array, "MAP(VARCHAR, DOUBLE)", len(chunk))} WHERE ph = 'C'"""
+                self.db.execute(f"COPY ({counters}) TO {literal(path.with_suffix('.counters'))} ({_PARQUET})")
+
+    @contextmanager
+    def _as_array_file(self, chunk: bytes | memoryview) -> Iterator[str]:
+        """In memory where the system allows: the cache, and so the scratch folder, is often on a network disk."""
+        in_memory = hasattr(os, "memfd_create")
+        with open(os.memfd_create("events"), "wb") if in_memory else tempfile.TemporaryFile(dir=self.folder) as file:
+            file.writelines((b"[", chunk, b"]"))
+            file.seek(0)
+            yield f"/dev/fd/{file.fileno()}"
+
+
+def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:
+    """The type to read `args` as, and the columns to take from it."""
+    if ALL_ARGS in args.values():
+        pointers = {name: literal("/" + arg.key.replace("~", "~0").replace("/", "~1")) for name, arg in args.items()}
+        values = {name: f"TRY_CAST(args ->> {pointers[name]} AS {arg.type})" for name, arg in args.items()}
+        values |= {name: "args" for name, arg in args.items() if arg == ALL_ARGS}
+        return "JSON", ", ".join(f"{value} AS {identifier(name)}" for name, value in values.items())
+    fields = ", ".join(f"{identifier(key)} {kind}" for key, kind in {a.key: a.type for a in args.values()}.items())
+    columns = ", ".join(f"args.{identifier(arg.key)} AS {identifier(name)}" for name, arg in args.items())
+    return f"STRUCT({fields})", columns
+
+
+def _read_json(path: str, args_type: str, size_bytes: int) -> str:
+    # With an array, `ignore_errors` forgives a value of the wrong type and still raises for bad syntax.
+    columns = ", ".join(f"{name}: {literal(kind)}" for name, kind in (_FIELDS | {"args": args_type}).items())
+    return f"""read_json('{path}', format = 'array', records = true, columns = {{{columns}}}, ignore_errors = true,
+        compression = 'uncompressed', hive_partitioning = false, maximum_object_size = {size_bytes + 1024})"""
+
+
+def _ns_sql(microseconds: str) -> str:
+    return f"TRY_CAST({microseconds}::DECIMAL(30,3) * 1000 AS BIGINT)"
