@@ -1,0 +1,124 @@
+"""A recording's CSV files."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opscope_engine.intervals import Intervals, Ints
+from opscope_engine.synthetic.kernels import Kernel, Shape
+from opscope_engine.synthetic.simulation import Recording
+from opscope_engine.synthetic.spec import CUBE_CORES, TASK_IDS, VECTOR_CORES
+
+_CUBE_PIPES = ("mac", "scalar", "mte1", "mte2", "fixpipe")
+_VECTOR_PIPES = ("vec", "scalar", "mte2", "mte3")
+_COUNTERS = (
+    *("aicore_time(us)", "aic_total_cycles"),
+    *(f"aic_{pipe}_{measure}" for pipe in _CUBE_PIPES for measure in ("time(us)", "ratio")),
+    *("aic_icache_miss_rate", "aiv_time(us)", "aiv_total_cycles"),
+    *(f"aiv_{pipe}_{measure}" for pipe in _VECTOR_PIPES for measure in ("time(us)", "ratio")),
+    *("aiv_icache_miss_rate", "cube_utilization(%)"),
+)
+_NO_COUNTERS = ",N/A" * len(_COUNTERS)
+_TIMES = "%d.%03d\t,%.3f,%.3f"
+_CORE_SHARE = 0.96
+_BATCH_ROWS = 50_000
+
+
+def microseconds(time_ns: int) -> str:
+    return f"{time_ns // 1000}.{time_ns % 1000:03d}"
+
+
+def kernel_details(run: Recording) -> Iterator[str]:
+    yield (
+        "Step Id,Device_id,Model ID,Task ID,Stream ID,Name,Type,OP State,Accelerator Core,Start Time(us),Duration(us),"
+        "Wait Time(us),Block Dim,Mix Block Dim,HF32 Eligible,Input Shapes,Input Data Types,Input Formats,"
+        f"Output Shapes,Output Data Types,Output Formats,Context ID,{','.join(_COUNTERS)}"
+    )
+    listed = np.array(sorted(run.kernels | run.collectives))
+    order = run.start[:, listed].argsort(axis=None, kind="stable")
+    steps, places = order // len(listed), listed[order % len(listed)]
+    start, end = run.start[steps, places], run.end[steps, places]
+    waits = np.maximum(start - np.append(start[0], end[:-1]), 0)
+    times = np.column_stack([*divmod(start, 1000), (end - start) / 1000, waits / 1000])
+    task_ids = (steps * len(run.program) + places) % TASK_IDS
+    kinds = {kernel: kind for kind, kernel in enumerate(dict.fromkeys(run.kernels.values()))}
+    kind_at = np.array([kinds[run.kernels[p]] if p in run.kernels else -1 for p in range(len(run.program))])
+
+    for first in range(0, len(order), _BATCH_ROWS):
+        batch = kind_at[places[first : first + _BATCH_ROWS]]
+        lines = np.empty(len(batch), object)
+        for kernel, kind in kinds.items():
+            rows = first + np.flatnonzero(batch == kind)
+            template, counters = _kernel_row(run, kernel, end[rows] - start[rows])
+            values = np.column_stack([steps[rows] + 1, task_ids[rows], times[rows], *counters])
+            lines[rows - first] = [template % tuple(row) for row in values.tolist()]
+        for row in first + np.flatnonzero(batch < 0):
+            step, place = int(steps[row]), int(places[row])
+            lines[row - first] = (
+                f"{step + 1},{run.device},4294967295,N/A,N/A,{run.collective_name(step, place)},"
+                f"hcom_{run.collectives[place].op}_,N/A,COMMUNICATION,{_TIMES % tuple(times[row])},0"
+                f"{',N/A' * 9}{_NO_COUNTERS}"
+            )
+        yield "\n".join(lines)
+
+
+def _kernel_row(run: Recording, kernel: Kernel, dur_ns: Ints) -> tuple[str, list[NDArray[np.float64]]]:
+    """A %-template of the kernel's rows, and the columns that fill its counters."""
+    cube = CUBE_CORES if kernel.cube_ratios else 0
+    vector = (1 if kernel.dur_ns < 4000 else VECTOR_CORES) if kernel.vector_ratios else 0
+    template = (
+        f"%d,{run.device},4294967295,%d,2,{kernel.name},{kernel.op_type},dynamic,{kernel.unit},{_TIMES},"
+        f"{cube or vector},{cube and vector},NO,{_tensors(kernel, kernel.inputs)},"
+        f"{_tensors(kernel, (kernel.output,))},N/A"
+    )
+    if not cube and not vector:
+        return template + _NO_COUNTERS, []
+    core_us, wobble = dur_ns * (_CORE_SHARE / 1000), 1 - dur_ns % 31 / 1000
+    columns = []
+    for blocks, ratios, pipes in (
+        (cube, kernel.cube_ratios, _CUBE_PIPES),
+        (vector, kernel.vector_ratios, _VECTOR_PIPES),
+    ):
+        if blocks:
+            template += ",%.3f,%d" + ",%.3f,%.3f" * len(pipes) + ",0.002"
+            columns += [core_us, core_us * (blocks * run.spec.mhz(run.rank))]
+            columns += [column for ratio in ratios for column in (core_us * wobble * ratio, wobble * ratio)]
+        else:
+            template += ",0.0,0" + ",0.0,0.0" * len(pipes) + ",0.0"
+    return f"{template},{100 * _CORE_SHARE if cube else 0:.3f}", columns
+
+
+def _tensors(kernel: Kernel, shapes: tuple[Shape, ...]) -> str:
+    sizes = ";".join(",".join(map(str, shape)) for shape in shapes)
+    return f'"""{sizes}""",{";".join([kernel.dtype] * len(shapes))},{";".join(["ND"] * len(shapes))}'
+
+
+def step_trace_time(run: Recording) -> Iterator[str]:
+    yield (
+        "Device_id,Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,Bubble,"
+        "Communication(Not Overlapped and Exclude Receive),Preparing"
+    )
+    compute, network = (
+        Intervals.union(run.start[:, places].ravel(), run.end[:, places].ravel())
+        for places in (list(run.kernels), list(run.collectives))
+    )
+    starts = run.start[:, list(run.kernels | run.collectives)].min(axis=1)
+    ends = np.append(starts[1:], compute.ends[-1])
+    computing, exposed, total = (lane.covered_within(starts, ends) for lane in (compute, network - compute, network))
+    window, preparing = ends - starts, starts - run.host_start[:, 0]
+    columns = [computing, exposed, total - exposed, total, window - computing - exposed, window, 0 * window, exposed]
+    for step, row in enumerate(np.column_stack([*columns, preparing]).tolist(), 1):
+        yield f"{run.device},{step},{','.join(map(microseconds, row))}"
+
+
+def api_statistic(calls: Iterator[tuple[str, str, int]]) -> Iterator[str]:
+    """From each call's level, name and duration."""
+    yield "Device_id,Level,API Name,Time(us),Count,Avg(us),Min(us),Max(us),Variance"
+    durations_us = defaultdict(list)
+    for level, name, dur_ns in calls:
+        durations_us[level, name].append(dur_ns / 1000)
+    for (level, name), us in durations_us.items():
+        spread = f"{np.mean(us):.3f},{min(us):.3f},{max(us):.3f},{np.var(us):.3f}"
+        yield f"host,{level},{name},{sum(us):.3f},{len(us)},{spread}"
