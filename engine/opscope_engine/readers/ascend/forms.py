@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from opscope_engine.readers.delimited import DelimitedFile
+
 
 @dataclass(frozen=True)
 class Form:
@@ -11,3 +13,7 @@ class Form:
     """Compute, communication and copy tasks, as `Staging.add_tasks` takes them."""
     tables: dict[str, str] = field(default_factory=dict)
     """By table name, as `Staging.add` takes them. Collectives have no `task_id`: name and start find it."""
+    streamed: tuple[DelimitedFile, ...] = ()
+    """Files that the queries read as they run. Each query runs once, and then the files' faults are noted."""
+    has_units: bool = True
+    """False at level 0, where a kernel table does not say what ran a task."""

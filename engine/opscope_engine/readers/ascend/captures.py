@@ -1,0 +1,162 @@
+"""Sorts the files of Ascend profiles into captures, and picks the newest export of each kind."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from opscope_engine.jobs import current_job
+from opscope_engine.readers.ascend.identity import identify
+from opscope_engine.readers.ascend.roles import EXPORT_FOLDERS, SETTINGS, SIDE_FOLDER, UNUSED, role_of, settings_role
+from opscope_engine.readers.contract import Capture, ProfileFile
+
+READER = "opscope_engine.readers.ascend"
+
+Member = tuple[str, ProfileFile]
+
+# Each of these is a whole run by itself, so two loose files of one role are two runs.
+_RUN_ROLES = frozenset({"kernels", "database", "trace", "device_summary", "operator_info"})
+_EVERY_FILE_COUNTS = SETTINGS | {"raw", "block_counters", "model_info", UNUSED}
+
+_SLICE = re.compile(r"_slice_(\d+)")
+_STAMP = re.compile(r"_(\d{14})(?!\d)")
+# The framework's files know the steps and the Python side, which those of msprof beside them do not.
+_FRAMEWORK_NAME = re.compile(r"kernel_details\.|trace_view\.|ascend_(?:pytorch|mindspore)_profiler(?:_\d+)?\.")
+
+
+def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
+    by_folder: dict[Path, list[Member]] = defaultdict(list)
+    job = current_job()
+    for file in files:
+        job.check()
+        by_folder[file.path.parent].append((role_of(file) or UNUSED, file))
+    # Only the framework's folder has exactly one such file: a heap of ranks has several.
+    framework_folders = {
+        folder for folder, members in by_folder.items() if [role for role, _ in members].count("profiler_info") == 1
+    } | {folder.parent for folder in by_folder if folder.name == "ASCEND_PROFILER_OUTPUT"}
+
+    by_home: dict[Path, list[Member]] = defaultdict(list)
+    for folder, members in by_folder.items():
+        home = _written_folder(folder, framework_folders)
+        if home and home != folder:
+            by_home[home] += members
+        elif ours := [member for member in members if member[0] != UNUSED]:
+            if home:
+                by_home[home] += ours
+            else:
+                yield from _loose_captures(folder, ours, root)
+    for home, members in by_home.items():
+        inside = home.is_relative_to(root)
+        if any(role not in (UNUSED, "sample", "clock") for role, _ in members):
+            yield _capture(home if inside else root, members if inside else _with_settings(members, home))
+
+
+def _written_folder(folder: Path, framework_folders: set[Path]) -> Path | None:
+    """The folder that the profiler made for one process, if `folder` is it or a part of it."""
+    if folder in framework_folders:
+        return folder
+    if SIDE_FOLDER.fullmatch(folder.parent.name) and folder.name in ("data", "sqlite", "summary", "timeline"):
+        folder = folder.parent
+    if folder.name in EXPORT_FOLDERS or SIDE_FOLDER.fullmatch(folder.name):
+        folder = folder.parent
+    elif not _has_side_folders(folder):
+        return folder.parent if folder.parent in framework_folders else None
+    inner = folder not in framework_folders and folder.parent in framework_folders
+    return folder.parent if inner else folder
+
+
+def _has_side_folders(folder: Path) -> bool:
+    return folder.name.startswith("PROF_") or (folder / "host" / "start_info").exists()
+
+
+def _loose_captures(folder: Path, members: list[Member], root: Path) -> Iterator[Capture]:
+    settings = [member for member in members if member[0] in SETTINGS]
+    if not folder.is_relative_to(root):
+        settings = _with_settings([], folder.parent if _has_side_folders(folder.parent) else folder)
+    if [role for role, _ in settings].count("profiler_info") > 1:
+        settings = []
+    groups: dict[tuple[str, str], list[Member]] = defaultdict(list)
+    for role, file in members:
+        if role not in SETTINGS:
+            name = file.path.name
+            groups[role, _series(name) if _SLICE.search(name) else name].append((role, file))
+    runs = [role for role, _ in groups if role in _RUN_ROLES]
+    if len(runs) > len(set(runs)):
+        yield from (
+            _capture(group[0][1].path, group + settings) for (role, _), group in groups.items() if role in _RUN_ROLES
+        )
+    elif groups:
+        together = [member for group in groups.values() for member in group]
+        yield _capture(folder if folder.is_relative_to(root) else root, together + settings)
+
+
+def _with_settings(members: list[Member], home: Path) -> list[Member]:
+    """Add the settings that lie outside the path that was given."""
+    folders = [home, *_entries(home, SIDE_FOLDER)]
+    if home.name.startswith("PROF_") and home.parent.name.endswith(("_ascend_pt", "_ascend_ms")):
+        folders.append(home.parent)
+    for inner in _entries(home, re.compile("PROF_.*")) if _entries(home, re.compile("profiler_info.*")) else []:
+        folders += _entries(inner, SIDE_FOLDER)
+    found = {file.path: (role, file) for role, file in members}
+    for path in (path for folder in folders for path in _entries(folder, re.compile(".*(info|json|log).*"))):
+        with suppress(OSError):
+            if (role := settings_role(path.name)) and path.is_file():
+                found[path] = (role, ProfileFile.at(path))
+    return list(found.values())
+
+
+def _entries(folder: Path, name: re.Pattern[str]) -> list[Path]:
+    try:
+        return [folder / entry for entry in sorted(os.listdir(folder)) if name.fullmatch(entry)]  # noqa: PTH208
+    except OSError:
+        return []
+
+
+def _capture(path: Path, members: Iterable[Member]) -> Capture:
+    by_role: dict[str, list[ProfileFile]] = defaultdict(list)
+    for role, file in members:
+        by_role[role].append(file)
+    # The old layout repeats each part of a timeline in a file of its own.
+    by_role[UNUSED if "trace" in by_role else "trace"] += by_role.pop("trace_part", [])
+    chosen: list[Member] = []
+    for role, files in by_role.items():
+        current = files if len(files) < 2 or role in _EVERY_FILE_COUNTS else _current_export(files)
+        chosen += [(role, file) for file in current]
+        chosen += [(UNUSED, file) for file in files if current is not files and file not in current]
+    return identify(Capture(READER, path, tuple(chosen)))
+
+
+def _current_export(files: list[ProfileFile]) -> list[ProfileFile]:
+    """Of several files of one role, those that hold the run once: the slices of the best and newest export."""
+    by_series: dict[Path, list[ProfileFile]] = defaultdict(list)
+    for file in sorted(files, key=lambda file: (_stamp(file), file.modified_ns)):
+        by_series[file.path.with_name(_series(file.path.name))].append(file)
+    exports = {series: _newest_slices(versions) for series, versions in by_series.items()}
+    # In a device's own folder there is a file for each device and iteration.
+    if all(SIDE_FOLDER.fullmatch(series.parent.parent.name) for series in exports):
+        return [file for export in exports.values() for file in export]
+    return max(exports.values(), key=lambda export: _preference(export[0]))
+
+
+def _newest_slices(oldest_first: list[ProfileFile]) -> list[ProfileFile]:
+    if not _SLICE.search(oldest_first[-1].path.name):
+        return oldest_first[-1:]
+    by_number = {int(match[1]): file for file in oldest_first if (match := _SLICE.search(file.path.name))}
+    return [by_number[number] for number in sorted(by_number)]
+
+
+def _preference(file: ProfileFile) -> tuple[bool, bool, bool, str, int]:
+    name = file.path.name
+    in_framework_export = file.path.parent.name == "ASCEND_PROFILER_OUTPUT"
+    return bool(_FRAMEWORK_NAME.match(name)), in_framework_export, "ai_vector" not in name, _stamp(file), -len(name)
+
+
+def _series(name: str) -> str:
+    return _STAMP.sub("", _SLICE.sub("", name)) or name
+
+
+def _stamp(file: ProfileFile) -> str:
+    match = _STAMP.search(file.path.name)
+    return match[1] if match else ""

@@ -1,0 +1,168 @@
+"""The vendor's CSV tables, under every header that they have had."""
+
+from opscope_engine.readers.delimited import Column, Layout, instant_us, number, small_id, text, whole
+
+_KIB, _MIB = 1 << 10, 1 << 20
+
+
+def _us(*headers: str) -> Column:
+    return whole(*headers, scale=1000)
+
+
+_DEVICE = small_id("Device_id")
+_DEVICE_LABEL = text("Device Type", "Device")
+
+KERNELS: Layout = {
+    "start_ns": instant_us("Start Time(us)", "Task Start Time(us)", "Task Start Time", "Start Time").required,
+    "dur_ns": _us("Duration(us)", "Task Duration(us)").required,
+    "name": text("Op Name", "Name").required,
+    "op_type": text("OP Type", "Type"),
+    "task_type": text("Task Type", "Accelerator Core"),
+    "device": _DEVICE,
+    "step": small_id("Step Id"),
+    "stream": small_id("Stream ID"),
+    "vendor_task_id": whole("Task ID"),
+    "wait_ns": _us("Wait Time(us)", "Task Wait Time(us)"),
+    "block_dim": small_id("Block Dim", "Block Num"),
+    "mix_block_dim": small_id("Mix Block Dim", "Mix Block Num"),
+    "op_state": text("OP State"),
+    "hf32": text("HF32 Eligible"),
+    "input_shapes": text("Input Shapes"),
+    "input_dtypes": text("Input Data Types"),
+    "input_formats": text("Input Formats"),
+    "output_shapes": text("Output Shapes"),
+    "output_dtypes": text("Output Data Types"),
+    "output_formats": text("Output Formats"),
+}
+
+TASK_TIME: Layout = {
+    "start_ns": instant_us("task_start(us)").required,
+    "dur_ns": _us("task_time(us)").required,
+    "task_type": text("kernel_type").required,
+    "name": text("kernel_name"),
+    "device": _DEVICE,
+    "stream": small_id("stream_id"),
+    "vendor_task_id": whole("task_id"),
+}
+
+TASK_TOTALS: Layout = {
+    "calls": whole("Count").required,
+    "total_ns": _us("Time(us)").required,
+    "name": text("Op Name").required,
+    "task_type": text("Type"),
+    "min_ns": _us("Min(us)"),
+    "max_ns": _us("Max(us)"),
+    "device": _DEVICE,
+}
+
+COMMUNICATION_STATISTIC: Layout = {
+    "op_type": text("OP Type").required,
+    "calls": whole("Count").required,
+    "total_ns": _us("Total Time(us)").required,
+    "min_ns": _us("Min Time(us)"),
+    "max_ns": _us("Max Time(us)"),
+    "device": _DEVICE,
+}
+
+OP_STATISTIC: Layout = {**COMMUNICATION_STATISTIC, "task_type": text("Core Type").required}
+
+API_STATISTIC: Layout = {
+    "name": text("API Name").required,
+    "total_ns": _us("Time(us)").required,
+    "calls": whole("Count").required,
+    "level": text("Level"),
+    "min_ns": _us("Min(us)"),
+    "max_ns": _us("Max(us)"),
+}
+
+OPERATOR_DETAILS: Layout = {
+    "name": text("Name").required,
+    "total_ns": _us("Host Total Duration(us)").required,
+    "self_ns": _us("Host Self Duration(us)").required,
+    "device_ns": _us("Device Self Duration(us)"),
+}
+
+STEP_TRACE: Layout = {
+    "step": small_id("Iteration ID").required,
+    "end_ns": instant_us("Iteration End(us)", "Iteration End").required,
+    "total_ns": _us("Iteration Time(us)"),
+    "data_wait_ns": _us("Data Aug Bound(us)"),
+    "forward_backward_ns": _us("FP to BP Time(us)"),
+    "tail_ns": _us("Iteration Refresh(us)"),
+    "device": _DEVICE,
+}
+
+STEP_TRACE_TIME: Layout = {
+    "compute_ns": _us("Computing").required,
+    "exposed_communication_ns": _us("Communication(Not Overlapped)").required,
+    "communication_ns": _us("Communication").required,
+    "idle_ns": _us("Free").required,
+    "step": small_id("Step"),
+    "device": _DEVICE,
+}
+
+# torch_npu writes these in MB, and msprof in KB.
+MEMORY_RECORD: Layout = {
+    "time_ns": instant_us("Timestamp(us)").required,
+    "component": text("Component").required,
+    "allocated_bytes": whole("Total Allocated(MB)", scale=_MIB),
+    "reserved_bytes": whole("Total Reserved(MB)", scale=_MIB),
+    "allocated_kb_bytes": whole("Total Allocated(KB)", scale=_KIB),
+    "reserved_kb_bytes": whole("Total Reserved(KB)", scale=_KIB),
+    "device_label": _DEVICE_LABEL,
+}
+
+OPERATOR_MEMORY: Layout = {
+    "bytes": whole("Size(KB)", scale=_KIB).required,
+    "name": text("Name"),
+    "alloc_ns": instant_us("Allocation Time(us)"),
+    "free_ns": instant_us("Release Time(us)"),
+    "lifetime_ns": _us("Duration(us)"),
+    "device_label": _DEVICE_LABEL,
+}
+
+L2_CACHE: Layout = {
+    "vendor_task_id": whole("Task Id").required,
+    "stream": small_id("Stream Id").required,
+    "name": text("Op Name"),
+    "l2_hit_rate": number("Hit Rate"),
+    "l2_victim_rate": number("Victim Rate"),
+}
+
+FUSION_OP: Layout = {
+    "name": text("Fusion Op").required,
+    "workspace_bytes": whole("Memory Workspace(KB)", scale=_KIB).required,
+}
+
+CORE_UTILIZATION: Layout = {"core": text("Core ID").required, "device": _DEVICE}
+
+OPERATOR_INFO: Layout = {
+    "name": text("Op Name").required,
+    "dur_ns": _us("Task Duration(us)").required,
+    "core_kind": text("Op Type"),
+    "device": _DEVICE,
+    "mhz": number("Rated Freq"),
+}
+
+BLOCK_COUNTERS: Layout = {"block": text("block_id").required, "sub_block": text("sub_block_id").required}
+
+TABLE_ROLES: dict[str, tuple[Layout, tuple[str, ...]]] = {
+    "kernels": (KERNELS, ()),
+    "task_time": (TASK_TIME, ()),
+    "task_totals": (TASK_TOTALS, ()),
+    "op_statistic": (OP_STATISTIC, ()),
+    "communication_statistic": (COMMUNICATION_STATISTIC, ()),
+    "api_statistic": (API_STATISTIC, ()),
+    "operator_details": (OPERATOR_DETAILS, ()),
+    "step_trace": (STEP_TRACE, ()),
+    "step_trace_time": (STEP_TRACE_TIME, ()),
+    "memory_record": (MEMORY_RECORD, ("Total Allocated(MB)", "Total Allocated(KB)")),
+    "module_memory": (MEMORY_RECORD, ("Total Reserved(MB)", "Total Reserved(KB)")),
+    "operator_memory": (OPERATOR_MEMORY, ("Allocation Time(us)",)),
+    "l2_cache": (L2_CACHE, ("Hit Rate",)),
+    "fusion_op": (FUSION_OP, ()),
+    "core_utilization": (CORE_UTILIZATION, ()),
+    "operator_info": (OPERATOR_INFO, ("Current Freq", "Rated Freq", "Pid")),
+    "block_counters": (BLOCK_COUNTERS, ()),
+}
+"""A header has the first role whose layout it fits, and of whose further headers, if any, it has one."""
