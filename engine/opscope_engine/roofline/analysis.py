@@ -1,0 +1,90 @@
+"""The roofline: each operator and shape by its arithmetic intensity and its rate, under the device's peaks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
+from opscope_engine.analysis.operators import has_shapes, no_tasks
+from opscope_engine.missing import Unavailable
+from opscope_engine.roofline.peaks import Peaks, device_peaks
+from opscope_engine.roofline.work import RATES_SQL, rate_columns, task_work
+from opscope_engine.selection import Selection, remembered
+from opscope_engine.store.database import Row
+from opscope_engine.table import Column, Table, Unit
+
+# More points than a terminal has cells for would add nothing to the plot.
+_MAX_POINTS = 2000
+
+_POINT_SQL = f"""
+    {RATES_SQL},
+    sum(work_flops) FILTER (work_bytes > 0) / sum(work_bytes) FILTER (work_flops > 0) AS intensity,
+    sum(work_flops) FILTER (compute_floor_ns > 0) / sum(compute_floor_ns) / 1e3 AS peak_tflops"""
+
+
+class Point(NamedTuple):
+    intensity: float
+    """FLOPs a byte."""
+    tflops: float
+
+
+@dataclass(frozen=True)
+class Roofline:
+    operators: Table
+    """A row for each type and shape that has an estimate, longest first. Not all have both coordinates."""
+    points: tuple[Point, ...]
+    peaks: Peaks
+    covered_share: float
+    """Of the summed compute time, the part that has an estimate."""
+
+
+@remembered
+def roofline(selection: Selection) -> Roofline | Unavailable:
+    if not selection.has("tasks") or selection.window is None:
+        return no_tasks(selection)
+    work, rates = task_work(selection), {column.key: column for column in rate_columns(selection)}
+    columns = (
+        Column("operator", "Operator"),
+        Column("total_ns", "Total", Unit.NS),
+        *(rates.pop(key) for key in ("tflops", "peak_share", "gb_s")),
+        Column("input_shapes", "Input shapes"),
+        Column("intensity", "FLOP/B", Unit.NUMBER, meaning="FLOPs for each byte moved"),
+        *rates.values(),
+        Column("count", "Count", Unit.COUNT),
+    )
+    table = selection.table(
+        columns,
+        f"""
+        SELECT work_operator AS operator, input_shapes, input_dtypes, count(*) AS count,
+            sum(dur_ns)::BIGINT AS total_ns, arg_max(op_type, dur_ns) AS op_type, {_POINT_SQL}
+        FROM selected JOIN {work.name} USING (task_id) GROUP BY operator, input_shapes, input_dtypes
+        ORDER BY total_ns DESC, operator, input_shapes, input_dtypes""",
+    )
+    if not len(table):
+        if has_shapes(selection.whole):
+            return Unavailable("No operator here has a formula that fits its recorded shapes.")
+        return selection.lacks("shapes", "No input shapes were recorded, so FLOPs and bytes cannot be estimated.")
+    points = filter(None, map(point_of, table.page(0, _MAX_POINTS)))
+    covered_share = selection.value(f"""
+        SELECT sum(dur_ns) FILTER (work_ns IS NOT NULL) / nullif(sum(dur_ns), 0)
+        FROM selected LEFT JOIN {work.name} USING (task_id) WHERE kind = 'compute'""")
+    return Roofline(table, tuple(points), device_peaks(selection), covered_share or 0.0)
+
+
+def point_of(row: Row) -> Point | None:
+    return Point(row["intensity"], row["tflops"]) if row["intensity"] and row["tflops"] else None
+
+
+def roof_tflops(intensity: float, peak_tflops: float | None, memory_gb_s: float | None) -> float | None:
+    """The highest rate that the known peaks allow at an intensity."""
+    limits = (peak_tflops, memory_gb_s and memory_gb_s * intensity / 1e3)
+    return min(filter(None, limits), default=None)
+
+
+def rates_of(selection: Selection, among: TaskFilter = ALL_TASKS) -> Row | None:
+    """The figures of `Roofline.operators` for any set of tasks, or None where none of them has an estimate."""
+    if not selection.has("tasks"):
+        return None
+    work = task_work(selection)
+    rows = selection.records(f"""
+        SELECT {_POINT_SQL} FROM selected JOIN {work.name} USING (task_id) WHERE {among.sql} HAVING count(*) > 0""")
+    return rows[0] if rows else None

@@ -1,0 +1,132 @@
+"""The most that a device can compute and move in a second."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from opscope_engine.options import GIB
+from opscope_engine.roofline.gpus import find_gpu
+from opscope_engine.selection import Selection, remembered
+from opscope_engine.store.summary import ASCEND, Chip
+
+PEAK_KEYS = (
+    "fp16_tflops",
+    "bf16_tflops",
+    "fp32_tflops",
+    "fp8_tflops",
+    "int8_tflops",
+    "vector_fp16_tflops",
+    "vector_fp32_tflops",
+    "memory_gb_s",
+)
+"""What a user can set."""
+
+_MATRIX_KEYS = {"float16": "fp16_tflops", "bfloat16": "bf16_tflops", "float32": "fp32_tflops", "int8": "int8_tflops"}
+
+# FP16 operations a core and cycle: a 16x16x16 multiply-add on the cube, and 128 of them on the vector unit.
+_CUBE_FLOPS_PER_CYCLE = 8192
+_VECTOR_FLOPS_PER_CYCLE = 256
+_A2_MEMORY_GB_S = 1.6 * 2**40 / 1e9
+_A2_MIN_CUBE_CORES = 16
+
+
+@dataclass(frozen=True)
+class Peaks:
+    rates: Mapping[str, float]
+    """By the names in `PEAK_KEYS`. What is unknown is absent."""
+    source: str
+    """Where they come from, as a sentence."""
+
+    @property
+    def memory_gb_s(self) -> float | None:
+        return self.rates.get("memory_gb_s")
+
+    def tflops(self, dtype: str | None, on_matrix_unit: bool) -> float | None:
+        if dtype is None:
+            return None
+        if on_matrix_unit:
+            return self.rates.get("fp8_tflops" if dtype.startswith("float8") else _MATRIX_KEYS.get(dtype, ""))
+        return self.rates.get("vector_fp16_tflops" if dtype in ("float16", "bfloat16") else "vector_fp32_tflops")
+
+
+def device_peaks(selection: Selection) -> Peaks:
+    chip = (
+        _ascend_peaks(selection.whole) if selection.facts.accelerator == ASCEND else _gpu_peaks(selection.device.chip)
+    )
+    own = {key: rate for key, rate in selection.profile.options.peaks.items() if key in PEAK_KEYS and rate > 0}
+    if not own:
+        return chip
+    yours = f"Your settings give {', '.join(own)}."
+    return Peaks({**chip.rates, **own}, f"{yours} {chip.source}" if chip.rates.keys() - own else yours)
+
+
+def _unknown(why: str) -> Peaks:
+    return Peaks({}, f"{why} Give its peaks under [peaks] in the settings file.")
+
+
+def _gpu_peaks(chip: Chip) -> Peaks:
+    gpu = find_gpu(chip)
+    if gpu is None:
+        return _unknown(f"No peaks are known for {chip.name}." if chip.name else "The chip was not recorded.")
+    rates = {key: rate for key, rate in gpu._asdict().items() if key in PEAK_KEYS and rate}
+    # Where a GPU runs these types at all, it runs them at the same rate as their twins.
+    twins = {
+        "bf16_tflops": gpu.fp16_tflops,
+        "fp8_tflops": gpu.int8_tflops,
+        "vector_fp16_tflops": gpu.vector_fp32_tflops,
+    }
+    return Peaks(
+        rates | {key: rate for key, rate in twins.items() if rate}, f"Published dense peaks of the {gpu.name}."
+    )
+
+
+def _ascend_peaks(selection: Selection) -> Peaks:
+    chip = ascend_chip(selection)
+    if not chip.cube_cores or not chip.mhz:
+        return _unknown("The chip's core count and clock were not recorded.")
+    split = chip.vector_cores == 2 * chip.cube_cores
+    cube = chip.cube_cores * chip.mhz * _CUBE_FLOPS_PER_CYCLE / 1e6
+    vector = chip.cube_cores * (2 if split else 1) * chip.mhz * _VECTOR_FLOPS_PER_CYCLE / 1e6
+    rates = {"fp16_tflops": cube, "bf16_tflops": cube, "int8_tflops": 2 * cube}
+    rates |= {"vector_fp16_tflops": vector, "vector_fp32_tflops": vector / 2}
+    source = f"Peaks of {chip.cube_cores} cube cores at {chip.mhz:,.0f} MHz"
+    source += "." if chip == selection.device.chip else ", as the cycle counts show."
+    if not split:
+        return Peaks(rates, f"{source} Its bandwidth is not known: set memory_gb_s under [peaks].")
+    small = chip.memory_bytes is not None and chip.memory_bytes <= 32 * GIB
+    rates |= {"fp32_tflops": cube / 2, "memory_gb_s": _A2_MEMORY_GB_S / (2 if small else 1)}
+    return Peaks(rates, f"{source} The bandwidth is assumed, as that of a {32 if small else 64} GB part.")
+
+
+@remembered
+def ascend_chip(selection: Selection) -> Chip:
+    """The recorded chip, completed from cycle counts: a shared folder often lacks the file that describes it."""
+    chip, counters = selection.device.chip, set(selection.summary.counters)
+    if chip.cube_cores and chip.mhz:
+        return chip
+    split = "aiv_total_cycles" in counters
+    cycles = "aic_total_cycles" if split else "total_cycles"
+    cores, mhz = _cores_and_clock(selection, "'AI_CORE', 'MIX_AIC'", cycles, "aicore_time_us")
+    if not cores:
+        vector_cores, mhz = _cores_and_clock(selection, "'AI_VECTOR_CORE'", "aiv_total_cycles", "aiv_time_us")
+        cores = vector_cores // 2
+    # Fewer cores than any split chip has: no kernel filled it, or it is a small inference chip.
+    if not cores or (split and cores < _A2_MIN_CUBE_CORES):
+        return chip
+    return replace(chip, cube_cores=cores, vector_cores=2 * cores if split else None, mhz=chip.mhz or mhz)
+
+
+def _cores_and_clock(selection: Selection, units: str, cycles: str, time_us: str) -> tuple[int, float | None]:
+    """A task's cycles are summed over its cores, so cycles over time is the clock times the cores in use."""
+    counters = set(selection.summary.counters)
+    if not {cycles, time_us} <= counters:
+        return 0, None
+    # Times are rounded to 0.01 µs at worst. Allowing for that keeps a short task from setting the maximum.
+    rate = f"{cycles} / ({time_us} + 0.005)"
+    whole_chip = f"max({rate})"
+    if "cube_utilization_pct" in counters:
+        occupied = f"{cycles} * 1e5 / nullif(cube_utilization_pct * dur_ns, 0)"
+        whole_chip = f"coalesce(median({occupied}), {whole_chip})"
+    ((cores, mhz),) = selection.rows(f"""
+        SELECT TRY_CAST({whole_chip} / max({rate} / block_dim) AS INTEGER), round(max({rate} / block_dim))
+        FROM (FROM tasks WHERE unit IN ({units}) AND block_dim > 0 AND {time_us} > 0 AND {cycles} > 0 LIMIT 20000)""")
+    return cores or 0, mhz
