@@ -8,7 +8,7 @@ from typing import Any
 
 from opscope_engine.readers.ascend.layouts import KERNELS
 from opscope_engine.readers.contract import Capture, ProfileFile
-from opscope_engine.readers.delimited import find_header, fits
+from opscope_engine.readers.delimited_columns import find_header, fits
 
 _MAX_SETTINGS_BYTES = 16 << 20
 _MAX_RANK = 2**31 - 1

@@ -16,7 +16,8 @@ from opscope_engine.readers.ascend.vocabulary import (
     unit_sql,
 )
 from opscope_engine.readers.contract import ProfileFile
-from opscope_engine.readers.delimited import Column, DelimitedFile, Header, number, whole
+from opscope_engine.readers.delimited import DelimitedFile
+from opscope_engine.readers.delimited_columns import Column, Header, number, whole
 from opscope_engine.store.database import literal
 from opscope_engine.store.staging import Staging
 
@@ -70,7 +71,7 @@ def _tasks_sql(table: DelimitedFile) -> str:
         columns.append(f"CASE WHEN block_dim = 0 THEN nullif({name}, 0) ELSE {name} END AS {name}" if unknown else name)
     return f"""
         SELECT {kernel_kind_sql("name", "task_type")} AS kind, {unit_sql("task_type")} AS unit, {", ".join(columns)}
-        FROM ({table.query(layout | counters)}) WHERE {is_named_sql("name", "task_type")}"""
+        FROM {table.view(layout | counters)} WHERE {is_named_sql("name", "task_type")}"""
 
 
 def _lost_its_starts(table: DelimitedFile, out: Staging) -> bool:
@@ -95,7 +96,7 @@ def _lost_its_starts(table: DelimitedFile, out: Staging) -> bool:
 def read_task_time(files: Sequence[ProfileFile], out: Staging) -> Form:
     """Every device task, with its unit even at level 0, but no communication op as a whole."""
     tables = [DelimitedFile(file, TASK_TIME, out) for file in files]
-    rows = " UNION ALL ".join(f"({table.query()})" for table in tables)
+    rows = " UNION ALL ".join(f"FROM {table.view()}" for table in tables)
     tasks = f"""
         SELECT device, stream::VARCHAR AS stream, vendor_task_id, start_ns, dur_ns, coalesce(name, task_type) AS name,
             CASE WHEN {is_copy_sql("task_type")} THEN 'copy' ELSE 'compute' END AS kind, {unit_sql("task_type")} AS unit

@@ -1,12 +1,8 @@
 """The vendor's CSV tables, under every header that they have had."""
 
-from opscope_engine.readers.delimited import Column, Layout, instant_us, number, small_id, text, whole
+from opscope_engine.readers.delimited_columns import Layout, duration, instant_us, number, small_id, text, whole
 
 _KIB, _MIB = 1 << 10, 1 << 20
-
-
-def _us(*headers: str) -> Column:
-    return whole(*headers, scale=1000)
 
 
 _DEVICE = small_id("Device_id")
@@ -14,7 +10,7 @@ _DEVICE_LABEL = text("Device Type", "Device")
 
 KERNELS: Layout = {
     "start_ns": instant_us("Start Time(us)", "Task Start Time(us)", "Task Start Time", "Start Time").required,
-    "dur_ns": _us("Duration(us)", "Task Duration(us)").required,
+    "dur_ns": duration("Duration(us)", "Task Duration(us)").required,
     "name": text("Op Name", "Name").required,
     "op_type": text("OP Type", "Type"),
     "task_type": text("Task Type", "Accelerator Core"),
@@ -22,7 +18,7 @@ KERNELS: Layout = {
     "step": small_id("Step Id"),
     "stream": small_id("Stream ID"),
     "vendor_task_id": whole("Task ID"),
-    "wait_ns": _us("Wait Time(us)", "Task Wait Time(us)"),
+    "wait_ns": duration("Wait Time(us)", "Task Wait Time(us)"),
     "block_dim": small_id("Block Dim", "Block Num"),
     "mix_block_dim": small_id("Mix Block Dim", "Mix Block Num"),
     "op_state": text("OP State"),
@@ -37,7 +33,7 @@ KERNELS: Layout = {
 
 TASK_TIME: Layout = {
     "start_ns": instant_us("task_start(us)").required,
-    "dur_ns": _us("task_time(us)").required,
+    "dur_ns": duration("task_time(us)").required,
     "task_type": text("kernel_type").required,
     "name": text("kernel_name"),
     "device": _DEVICE,
@@ -47,20 +43,20 @@ TASK_TIME: Layout = {
 
 TASK_TOTALS: Layout = {
     "calls": whole("Count").required,
-    "total_ns": _us("Time(us)").required,
+    "total_ns": duration("Time(us)").required,
     "name": text("Op Name").required,
     "task_type": text("Type"),
-    "min_ns": _us("Min(us)"),
-    "max_ns": _us("Max(us)"),
+    "min_ns": duration("Min(us)"),
+    "max_ns": duration("Max(us)"),
     "device": _DEVICE,
 }
 
 COMMUNICATION_STATISTIC: Layout = {
     "op_type": text("OP Type").required,
     "calls": whole("Count").required,
-    "total_ns": _us("Total Time(us)").required,
-    "min_ns": _us("Min Time(us)"),
-    "max_ns": _us("Max Time(us)"),
+    "total_ns": duration("Total Time(us)").required,
+    "min_ns": duration("Min Time(us)"),
+    "max_ns": duration("Max Time(us)"),
     "device": _DEVICE,
 }
 
@@ -68,35 +64,35 @@ OP_STATISTIC: Layout = {**COMMUNICATION_STATISTIC, "task_type": text("Core Type"
 
 API_STATISTIC: Layout = {
     "name": text("API Name").required,
-    "total_ns": _us("Time(us)").required,
+    "total_ns": duration("Time(us)").required,
     "calls": whole("Count").required,
     "level": text("Level"),
-    "min_ns": _us("Min(us)"),
-    "max_ns": _us("Max(us)"),
+    "min_ns": duration("Min(us)"),
+    "max_ns": duration("Max(us)"),
 }
 
 OPERATOR_DETAILS: Layout = {
     "name": text("Name").required,
-    "total_ns": _us("Host Total Duration(us)").required,
-    "self_ns": _us("Host Self Duration(us)").required,
-    "device_ns": _us("Device Self Duration(us)"),
+    "total_ns": duration("Host Total Duration(us)").required,
+    "self_ns": duration("Host Self Duration(us)").required,
+    "device_ns": duration("Device Self Duration(us)"),
 }
 
 STEP_TRACE: Layout = {
     "step": small_id("Iteration ID").required,
     "end_ns": instant_us("Iteration End(us)", "Iteration End").required,
-    "total_ns": _us("Iteration Time(us)"),
-    "data_wait_ns": _us("Data Aug Bound(us)"),
-    "forward_backward_ns": _us("FP to BP Time(us)"),
-    "tail_ns": _us("Iteration Refresh(us)"),
+    "total_ns": duration("Iteration Time(us)"),
+    "data_wait_ns": duration("Data Aug Bound(us)"),
+    "forward_backward_ns": duration("FP to BP Time(us)"),
+    "tail_ns": duration("Iteration Refresh(us)"),
     "device": _DEVICE,
 }
 
 STEP_TRACE_TIME: Layout = {
-    "compute_ns": _us("Computing").required,
-    "exposed_communication_ns": _us("Communication(Not Overlapped)").required,
-    "communication_ns": _us("Communication").required,
-    "idle_ns": _us("Free").required,
+    "compute_ns": duration("Computing").required,
+    "exposed_communication_ns": duration("Communication(Not Overlapped)").required,
+    "communication_ns": duration("Communication").required,
+    "idle_ns": duration("Free").required,
     "step": small_id("Step"),
     "device": _DEVICE,
 }
@@ -117,7 +113,7 @@ OPERATOR_MEMORY: Layout = {
     "name": text("Name"),
     "alloc_ns": instant_us("Allocation Time(us)"),
     "free_ns": instant_us("Release Time(us)"),
-    "lifetime_ns": _us("Duration(us)"),
+    "lifetime_ns": duration("Duration(us)"),
     "device_label": _DEVICE_LABEL,
 }
 
@@ -138,7 +134,7 @@ CORE_UTILIZATION: Layout = {"core": text("Core ID").required, "device": _DEVICE}
 
 OPERATOR_INFO: Layout = {
     "name": text("Op Name").required,
-    "dur_ns": _us("Task Duration(us)").required,
+    "dur_ns": duration("Task Duration(us)").required,
     "core_kind": text("Op Type"),
     "device": _DEVICE,
     "mhz": number("Rated Freq"),

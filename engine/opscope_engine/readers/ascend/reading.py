@@ -5,6 +5,7 @@ from opscope_engine.readers.ascend.kernels import read_kernels
 from opscope_engine.readers.ascend.settings import read_settings
 from opscope_engine.readers.ascend.vocabulary import op_type_sql
 from opscope_engine.readers.contract import Capture
+from opscope_engine.readers.delimited import streaming
 from opscope_engine.store.staging import Staging
 
 
@@ -14,7 +15,10 @@ def read_capture(capture: Capture, out: Staging) -> None:
     if files := capture.having("kernels"):
         form = read_kernels(files, out)
         if form.tasks:
-            out.add_tasks(f"SELECT * REPLACE (coalesce(op_type, {op_type_sql('name')}) AS op_type) FROM ({form.tasks})")
+            streaming(
+                form.streamed,
+                lambda: out.add_tasks(
+                    f"SELECT * REPLACE (coalesce(op_type, {op_type_sql('name')}) AS op_type) FROM ({form.tasks})"
+                ),
+            )
             recover_chips(out)
-        for table in form.streamed:
-            table.note_faults()

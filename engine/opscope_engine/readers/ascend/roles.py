@@ -6,7 +6,7 @@ from collections.abc import Set
 from opscope_engine.readers.ascend.layouts import TABLE_ROLES
 from opscope_engine.readers.ascend.sqlite import table_names
 from opscope_engine.readers.contract import ProfileFile
-from opscope_engine.readers.delimited import find_header, fits, text
+from opscope_engine.readers.delimited_columns import find_header, fits, text
 
 UNUSED = "unused"
 """Part of a capture, so that no other reader takes it for a run, and never opened."""

@@ -1,0 +1,178 @@
+"""The columns of a table of text: how a header names them, and how their cells spell numbers."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Literal
+
+MISSING = ("", "N/A", "NA")
+VOTING_ROWS = 50
+
+_SEPARATORS = ",;\t|"
+_MAX_TITLE_ROWS = 40
+_SPACES = "' \xa0\u202f"
+_TYPES = {"text": "VARCHAR", "number": "DOUBLE"}
+# Far above any real time or size, and low enough that two of them can be added.
+_MAX_WHOLE = 4 * 10**18
+
+MACROS = """
+    CREATE OR REPLACE MACRO is_recorded(cell) AS
+        lower(trim(cell, e' \\t')) NOT IN ('', 'n/a', 'na', '#n/a', 'nan', 'none', 'null', '-');
+    CREATE OR REPLACE MACRO ungrouped(cell, separators, mark) AS CASE
+        WHEN regexp_matches(cell, '^\\s*[-+]?[1-9]\\d?\\d?(' || separators || '\\d{3})+(' || mark || '\\d*)?\\s*$')
+        THEN regexp_replace(cell, separators, '', 'g') ELSE cell END"""
+
+
+@lru_cache(maxsize=4096)
+def header_key(header: str) -> str:
+    """What every spelling of a header has in common: `Start Time (µs)` and `start_time(us)` are one."""
+    return re.sub(r"[\W_]+", "", re.sub("[µμ]", "u", header.lower()))
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column to read, under the first of its `headers` that the file has. Without one it is all NULL."""
+
+    kind: Literal["text", "number", "whole", "duration", "id", "instant"]
+    headers: tuple[str, ...]
+    scale: float = 1
+    needed: bool = False
+
+    @property
+    def required(self) -> "Column":
+        """A table must have this column, and a row without a value in it is left out."""
+        return replace(self, needed=True)
+
+    def among(self, keys: Set[str]) -> bool:
+        return any(header_key(header) in keys for header in self.headers)
+
+
+def text(*headers: str) -> Column:
+    return Column("text", headers)
+
+
+def number(*headers: str) -> Column:
+    return Column("number", headers)
+
+
+def whole(*headers: str, scale: float = 1) -> Column:
+    """A BIGINT, rounded after scaling: 1000 turns microseconds into nanoseconds."""
+    return Column("whole", headers, scale)
+
+
+def duration(*headers: str, unit_ns: float = 1000) -> Column:
+    """Nanoseconds, by default from microseconds. A negative one is garbage."""
+    return Column("duration", headers, unit_ns)
+
+
+def small_id(*headers: str) -> Column:
+    """An INTEGER. A negative or larger one, such as 4294967295, stands for none."""
+    return Column("id", headers)
+
+
+def instant_us(*headers: str) -> Column:
+    """Microseconds as exact nanoseconds: a Unix time has more digits than a double."""
+    return Column("instant", headers, 1000)
+
+
+Layout = Mapping[str, Column]
+"""The columns of a kind of table, by the names that its query gives them."""
+
+
+def fits(layout: Layout, keys: Set[str]) -> bool:
+    return all(column.among(keys) for column in layout.values() if column.needed)
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    last_line: int
+    names: list[str]
+    sample: list[list[str]]
+    """The first whole rows."""
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [header_key(name) for name in self.names]
+
+    def place(self, column: Column) -> int | None:
+        return next((self.keys.index(key) for key in map(header_key, column.headers) if key in self.keys), None)
+
+    def cells(self, column: Column) -> list[str]:
+        """The column's values in the sample, without the missing ones."""
+        place = self.place(column)
+        cells = [] if place is None else [row[place].strip() for row in self.sample]
+        return [cell for cell in cells if cell not in MISSING]
+
+
+def find_header(head: str, wanted: Callable[[Set[str]], bool]) -> Header | None:
+    """The first row of `head` that is `wanted`, going by the `header_key` of its cells."""
+    for separator in _SEPARATORS:
+        rows = csv.reader(io.StringIO(head if separator in head else "", newline=None), delimiter=separator)
+        for names in islice(rows, _MAX_TITLE_ROWS):
+            if len(names) > 1 and wanted({header_key(name) for name in names}):
+                return Header(separator, rows.line_num, names, [row for row in rows if len(row) == len(names)])
+    return None
+
+
+def decimal_marks(header: Header, places: Iterable[int]) -> list[str]:
+    """These columns' decimal marks. They can differ: a spreadsheet leaves alone what it takes for text."""
+    rows = header.sample[:VOTING_ROWS]
+    votes = [Counter(filter(None, (_decimal_mark(row[place]) for row in rows))) for place in places]
+    usual = Counter(column.most_common(1)[0][0] for column in votes if column)
+    default = usual.most_common(1)[0][0] if usual else "," if header.separator == ";" else "."
+    return [column.most_common(1)[0][0] if column else default for column in votes]
+
+
+_MAYBE_GROUPED = re.compile(rf"\s*[-+]?[1-9]\d?\d?([.,{_SPACES}])\d{{3}}(?:\1\d{{3}})*\s*")
+_FRACTION = re.compile(rf"\s*[-+]?[\d.,{_SPACES}]*([.,])\d+(?:[eE][-+]?\d+)?[\s%]*")
+
+
+def _decimal_mark(cell: str) -> str | None:
+    """None where the cell is no fraction, or could as well be a whole number in groups, like `1,234`."""
+    match = len(cell) < 50 and not _MAYBE_GROUPED.fullmatch(cell) and _FRACTION.fullmatch(cell)
+    return match[1] if match else None
+
+
+def typed_sql(value: str, column: Column) -> str:
+    if column.kind == "id":
+        return f"nullif(greatest(TRY_CAST({value} AS INTEGER), -1), -1)"
+    return f"({value})::{_TYPES.get(column.kind, 'BIGINT')}"
+
+
+def plain_sql(cell: str, column: Column) -> str:
+    """The value of a cell as a profiler writes it. Only text and instants are not yet doubles."""
+    if column.kind == "instant":
+        # Dropping the point costs a fraction of parsing so wide a decimal.
+        return f"""CASE WHEN regexp_full_match({cell}, '[0-3]?\\d{{1,15}}\\.\\d{{3}}\\t?')
+            THEN replace({cell}, '.', '')::BIGINT ELSE ({cell}::DECIMAL(24, 3) * 2000)::BIGINT // 2 END"""
+    return _scaled_sql(cell, column)
+
+
+def respelled_sql(cell: str, column: Column, mark: str) -> str:
+    """The value of a cell that may have a decimal comma, thousands separators or a percent sign, else NULL."""
+    separators = f"[{'.' if mark == ',' else ','}'{_SPACES}]"
+    digits = f"ungrouped({cell}, '{separators}', '[{mark}]')"
+    if mark == ",":
+        digits = f"replace({digits}, ',', '.')"
+    if column.kind == "instant":
+        value = f"TRY_CAST({digits} AS DECIMAL(24, 3)) * 1000"
+    else:
+        percent = 1 if any("%" in header for header in column.headers) else 100
+        value = f"TRY_CAST(rtrim({digits}, '%') AS DOUBLE) / CASE WHEN suffix({cell}, '%') THEN {percent} ELSE 1 END"
+        if mark == ".":
+            value = f"coalesce(TRY_CAST({cell} AS DOUBLE), {value})"
+        value = _scaled_sql(f"({value})", column)
+    highest = "1e300" if column.kind == "number" else _MAX_WHOLE
+    lowest = 0 if column.kind == "duration" else f"-{highest}"
+    # A one-item list names the value without computing it twice. NaN is out of every range.
+    return f"list_filter([{value}], lambda value: value BETWEEN {lowest} AND {highest})[1]"
+
+
+def _scaled_sql(value: str, column: Column) -> str:
+    return value if column.scale == 1 else f"round({value} * {column.scale})"
