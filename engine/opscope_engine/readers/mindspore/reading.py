@@ -1,0 +1,184 @@
+"""Decides which of a capture's runs are tasks and which launched them, and fills the tables."""
+
+import re
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.readers.chrome.events import read_events
+from opscope_engine.readers.contract import Capture
+from opscope_engine.readers.mindspore.finding import file_number
+from opscope_engine.readers.mindspore.shapes import TENSOR_COLUMNS, load_shapes
+from opscope_engine.readers.mindspore.sources import create_tables, load_runs, load_totals, origins
+from opscope_engine.readers.mindspore.steps import infer_steps, load_step_traces, step_phases_sql
+from opscope_engine.store.database import literal
+from opscope_engine.store.staging import Staging
+from opscope_engine.store.summary import ASCEND, Chip
+
+_SETTINGS = {"ms_version": "version", "context_mode": "mode", "parallel_mode": "parallel_mode"}
+_INFO = re.compile(rf'"(rank_size|{"|".join(_SETTINGS)})":\s*"?([\w.+-]{{1,40}})')
+_ON_ASCEND = {"core", "aicpu"}
+_COLLECTIVE_TYPES = (
+    "(?i)(all_?(reduce|gather|to_?all)v?|reducescatterv?|broadcast|neighborexchange(v2)?|send|receive|nccl.*)"
+)
+_UNIT = """CASE origin WHEN 'cpu' THEN 'CPU' WHEN 'core' THEN 'AI_CORE' WHEN 'aicpu' THEN 'AI_CPU'
+    WHEN 'communication' THEN 'COMMUNICATION' ELSE 'GPU' END"""
+
+
+def read_capture(capture: Capture, out: Staging) -> None:
+    roles = {role for role, _ in capture.files}
+    if roles <= {"cpu_shapes", "gpu_shapes", "tensors", "info"}:
+        raise ProfileError(f"{capture.path}: holds operators' shapes and no times. Give the profiler's whole folder.")
+    number = next((number for _, file in capture.files if (number := file_number(file)) is not None), None)
+    device = f"{literal(number)}::INTEGER"
+    out.chips[number] = Chip()
+
+    create_tables(out)
+    load_runs(out, capture)
+    load_totals(out, capture)
+    load_shapes(out, capture)
+    load_step_traces(out, capture)
+    timed, totalled = origins(out, "runs"), origins(out, "totals")
+    working = _working_origins(timed, totalled)
+    _set_facts(out, capture, roles, totalled)
+
+    _name_operators(out)
+    _add_totals(out, device, working)
+    out.add("step_phases", step_phases_sql(device))
+    # Tasks replace totals, so a few timed AI CPU runs must not stand in for an untimed AI Core table.
+    if working and working & totalled <= timed:
+        if not out.value("SELECT count(*) FROM steps"):
+            infer_steps(out, next(origin for origin in ("gpu", "core", *sorted(working)) if origin in timed))
+        _add_host_spans(out, capture, timed - working)
+        _add_tasks(out, device, working, timed)
+        out.facts.form = "trace" if "timeline" in roles else "csv"
+    _add_untimed_collectives(out, device)
+
+
+def _working_origins(timed: set[str], totalled: set[str]) -> set[str]:
+    """Where the device's own work is. On a GPU that is the kernels, if they were recorded."""
+    if totalled & _ON_ASCEND:
+        return {*_ON_ASCEND, "communication"}
+    choices = [origin for recorded in (timed, totalled) for origin in ("kernel", "gpu") if origin in recorded]
+    return {next(iter(choices), "cpu"), "communication"} if totalled else set()
+
+
+def _set_facts(out: Staging, capture: Capture, roles: set[str], totalled: set[str]) -> None:
+    facts = out.facts
+    facts.runtime, facts.form = "mindspore", "totals"
+    if totalled & {"gpu", "kernel"} or "step_lines" in roles:
+        facts.accelerator = "GPU"
+    elif totalled & _ON_ASCEND or "step_table" in roles:
+        facts.accelerator = ASCEND
+    info = dict(pair for file in capture.having("info") for pair in _INFO.findall(file.head()))
+    facts.settings = {name: info[key] for key, name in _SETTINGS.items() if key in info}
+    if re.fullmatch("[0-9]{1,6}", info.get("rank_size", "")):
+        facts.world_size = int(info["rank_size"])
+
+
+def _name_operators(out: Staging) -> None:
+    """An operator's `label` is its short name, or its full name where others have the same short one."""
+    out.execute(f"""
+        CREATE TABLE operators AS
+        SELECT *, if(count(*) OVER (PARTITION BY origin, name) > 1, full_name, name) AS label, {_UNIT} AS unit,
+            if(origin = 'communication' OR regexp_full_match(coalesce(op_type, name), '{_COLLECTIVE_TYPES}'),
+                'communication', 'compute') AS kind
+        FROM (
+            SELECT origin, full_name, if(origin = 'kernel', full_name, short_name(full_name)) AS name,
+                if(origin = 'kernel', NULL, scope_of(full_name)) AS scope,
+                if(origin = 'kernel', NULL, coalesce(described.op_type, type_of(full_name))) AS op_type,
+                block_dim, {", ".join(TENSOR_COLUMNS)}
+            FROM (SELECT origin, full_name FROM runs UNION SELECT origin, full_name FROM totals)
+            LEFT JOIN described USING (full_name))""")
+
+
+def _add_totals(out: Staging, device: str, working: set[str]) -> None:
+    out.execute("""
+        CREATE VIEW named_totals AS
+        SELECT totals.* REPLACE (coalesce(totals.op_type, operators.op_type, name) AS op_type),
+            name, label, scope, unit, kind
+        FROM totals JOIN operators
+            ON totals.origin = operators.origin AND totals.full_name IS NOT DISTINCT FROM operators.full_name
+        ORDER BY total_ns DESC, totals.full_name, totals.op_type""")
+    out.add(
+        "op_totals",
+        f"""SELECT {device} AS device, kind, op_type, label AS name, unit, scope, calls, total_ns, min_ns, max_ns,
+            coalesce(mean_ns, total_ns // nullif(calls, 0)) AS mean_ns
+        FROM named_totals WHERE list_contains($1, origin)""",
+        [sorted(working) or [""]],
+    )
+    out.add(
+        "host_totals",
+        """SELECT 'operator' AS level, coalesce(name, op_type) AS name, op_type, scope,
+            if(origin = 'cpu', 'host', 'device') AS side, calls, total_ns, min_ns, max_ns, device_ns, device_tasks
+        FROM named_totals WHERE origin NOT IN ('kernel', 'communication')""",
+    )
+
+
+def _runs_sql(of: set[str]) -> str:
+    """Runs with their operator's columns and their own shapes. `key` is the run's row."""
+    return f"""
+        SELECT runs.rowid AS key, stream, start_ns, dur_ns,
+            operators.* REPLACE (coalesce(shapes, input_shapes) AS input_shapes)
+        FROM runs JOIN operators USING (origin, full_name) LEFT JOIN run_shapes ON run = runs.rowid
+        WHERE origin IN ({", ".join(map(literal, of))})"""
+
+
+def _add_host_spans(out: Staging, capture: Capture, launching: set[str]) -> None:
+    if launching:
+        out.add(
+            "host_spans",
+            f"""SELECT key, stream AS thread, 'operator' AS category, label AS name, start_ns, dur_ns, scope,
+                input_shapes FROM ({_runs_sql(launching)}) ORDER BY key""",
+        )
+    for file in capture.having("host_events"):
+        read_events(out, file, keep="ph = 'X'")
+        # These are in Unix time, and so of use only where the runs are too.
+        if out.value("""
+            SELECT min(start_ns) <= (SELECT max(start_ns) FROM runs)
+                AND max(start_ns + dur_ns) >= (SELECT min(start_ns) FROM runs) FROM events"""):
+            spans = "'thread ' || tid AS thread, 'other' AS category, name, start_ns, dur_ns"
+            out.add("host_spans", f"SELECT {spans} FROM events WHERE ph = 'X' AND name IS NOT NULL")
+
+
+def _add_tasks(out: Staging, device: str, working: set[str], timed: set[str]) -> None:
+    work = f"SELECT *, start_ns AS issued_ns FROM ({_runs_sql(working)})"
+    if "kernel" in working and "gpu" in timed:
+        work = _with_launching_operators(work)
+    elif "gpu" in working:
+        out.note("No kernel times were recorded, so the tasks are whole operators, launch cost included.")
+    out.execute(f"""
+        CREATE TABLE work AS
+        SELECT work.* EXCLUDE (key, origin, full_name, name, label, issued_ns), label AS name,
+            CASE WHEN issued_ns <= steps.end_ns THEN step END AS step
+        FROM ({work}) work ASOF LEFT JOIN (SELECT DISTINCT ON (start_ns) * FROM steps ORDER BY step) steps
+            ON issued_ns >= steps.start_ns""")
+    # Runs are often recorded for fewer steps than the step trace has, and the rest must not look idle.
+    out.execute("""
+        DELETE FROM traced_collectives WHERE EXISTS (FROM work WHERE kind = 'communication');
+        INSERT INTO work BY NAME
+        SELECT step, name, name AS op_type, 'communication' AS kind, 'COMMUNICATION' AS unit, start_ns,
+            coalesce(nullif(regexp_extract(name, '^stream_(\\d+)', 1), ''), 'collectives') AS stream,
+            end_ns - start_ns AS dur_ns
+        FROM traced_collectives SEMI JOIN work USING (step);
+        DELETE FROM traced_collectives WHERE step IN (SELECT step FROM work)""")
+    [(traced, untimed)] = out.rows("""
+        SELECT count(*), count(*) FILTER (step NOT IN (SELECT step FROM work WHERE step IS NOT NULL)) FROM traced""")
+    if untimed:
+        out.note(f"Steps of the step trace with no timed operator, and so only phases: {untimed:,} of {traced:,}.")
+    out.add_tasks(f"SELECT {device} AS device, * FROM work")
+
+
+def _with_launching_operators(kernels: str) -> str:
+    """A kernel belongs to the operator whose run holds its start: the files name only its first owner."""
+    inherited = ", ".join(
+        f"CASE WHEN op_key IS NOT NULL THEN op.{name} END AS {name}" for name in ("op_type", "scope", "input_shapes")
+    )
+    return f"""
+        SELECT CASE WHEN kernel.start_ns <= op.start_ns + op.dur_ns THEN op.key END AS op_key,
+            kernel.* EXCLUDE (op_type, scope, input_shapes, issued_ns), {inherited},
+            if(op_key IS NULL, kernel.start_ns, op.start_ns) AS issued_ns
+        FROM ({kernels}) kernel ASOF LEFT JOIN ({_runs_sql({"gpu"})}) op ON kernel.start_ns >= op.start_ns"""
+
+
+def _add_untimed_collectives(out: Staging, device: str) -> None:
+    columns = f"{device} AS device, step, name, start_ns, end_ns - start_ns AS dur_ns"
+    out.add("collectives", f"SELECT {columns} FROM traced_collectives")

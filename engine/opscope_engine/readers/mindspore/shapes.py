@@ -1,0 +1,64 @@
+"""The tensors of operators: a line for each run on CPU and GPU, and a row for each operator on Ascend."""
+
+from opscope_engine.readers.contract import Capture, ProfileFile
+from opscope_engine.readers.delimited import load_table
+from opscope_engine.readers.lines import load_lines
+from opscope_engine.readers.mindspore.layouts import LAYOUTS
+from opscope_engine.store.staging import Staging
+
+_FIELDS = {"shapes": "shape", "dtypes": "data_type", "formats": "format"}
+TENSOR_COLUMNS = [f"{side}_{name}" for side in ("input", "output") for name in _FIELDS]
+
+
+def load_shapes(out: Staging, capture: Capture) -> None:
+    """Fill `run_shapes`, by the `rowid` of `runs`, and `described`, by full name."""
+    out.execute("CREATE TABLE run_shapes (run BIGINT, shapes VARCHAR)")
+    for role, file in capture.files:
+        if role.endswith("_shapes"):
+            _load_run_shapes(out, file, role.removesuffix("_shapes"))
+        elif role == "tensors":
+            out.execute(f"INSERT INTO tensors BY NAME FROM {load_table(file, LAYOUTS[role], out)}")
+    columns = ", ".join(
+        f"{_joined_sql(side, key)} AS {side}_{name}" for side in ("input", "output") for name, key in _FIELDS.items()
+    )
+    out.execute(f"""
+        CREATE TABLE described AS SELECT full_name, op_type, block_dim, {columns}
+        FROM (
+            SELECT DISTINCT ON (full_name) * REPLACE (TRY_CAST(info AS JSON) AS info) FROM tensors
+            ORDER BY rowid DESC)""")
+
+
+def _joined_sql(side: str, key: str) -> str:
+    """One field of `input_0`, `input_1`... A shape is a list in newer files, and text in older ones."""
+    count = f"len(list_filter(json_keys(info), lambda name: name LIKE '{side}%'))"
+    value = f"coalesce(json_extract_string(info, '/{side}_' || place || '/{key}'), '')"
+    cleaned = f"regexp_replace({value}, '[][ ]|^NUMBER_TYPE_', '', 'g')"
+    return f"if({count} > 0, array_to_string(list_transform(range({count}), lambda place: {cleaned}), ';'), NULL)"
+
+
+def _load_run_shapes(out: Staging, file: ProfileFile, origin: str) -> None:
+    """Lines have only the short name, which operators can share, but they come in the order of the runs.
+
+    Where a name's lines and runs differ in number, its shape is used only if it never changes.
+    """
+    load_lines(out, file)
+    out.execute(f"""
+        INSERT INTO run_shapes
+        WITH recorded AS MATERIALIZED (
+            SELECT rowid AS place, split_part(line, ';', 2) AS name, line FROM lines),
+        spellings AS (
+            SELECT line, regexp_replace(
+                regexp_extract(line, ';(input_1:.*?);?\\s*$', 1), 'input_\\d+:|NoShape|,?\\)|[][( ]', '', 'g') AS shapes
+            FROM (SELECT DISTINCT line FROM lines WHERE contains(line, ';input_1:'))),
+        shaped AS MATERIALIZED (
+            SELECT name, shapes, row_number() OVER (PARTITION BY name ORDER BY place) AS nth
+            FROM recorded JOIN spellings USING (line)),
+        names AS (
+            SELECT name, count(*) AS lines, if(min(shapes) = max(shapes), min(shapes), NULL) AS only_shapes
+            FROM shaped GROUP BY name),
+        ran AS (
+            SELECT run, name, row_number() OVER (PARTITION BY name ORDER BY start_ns, run) AS nth,
+                count(*) OVER (PARTITION BY name) AS runs
+            FROM (SELECT rowid AS run, short_name(full_name) AS name, start_ns FROM runs WHERE origin = '{origin}'))
+        SELECT run, if(runs = lines, shapes, only_shapes)
+        FROM ran JOIN names USING (name) LEFT JOIN shaped USING (name, nth)""")
