@@ -70,16 +70,6 @@ def test_a_count_on_the_vector_unit_is_held_to_its_peak():
     assert rates_of(staged_profile([custom], chip=A2).select())["peak_tflops"] == pytest.approx(40 * 1650 * 128 / 1e6)
 
 
-@pytest.mark.parametrize(
-    ("blocks", "counters"), [(20, {}), (16, {"cube_utilization_pct": 100 * 16 / 20 * 160 / 168.34})]
-)
-def test_an_unrecorded_chip_is_worked_out_from_cycles(blocks, counters):
-    row = matmul(block_dim=blocks, aicore_time_us=160, aic_total_cycles=160 * 1650 * blocks, aiv_total_cycles=0)
-    peaks = device_peaks(staged_profile([row | counters]).select())
-    assert peaks.rates["bf16_tflops"] == pytest.approx(270.336)
-    assert "20 cube cores at 1,650 MHz, as the cycle counts show" in peaks.source
-
-
 def test_an_unknown_chip_gives_rates_and_no_shares():
     selection = staged_profile([matmul()]).select()
     rates = rates_of(selection)

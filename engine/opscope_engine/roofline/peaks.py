@@ -1,11 +1,11 @@
 """The most that a device can compute and move in a second."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from opscope_engine.options import GIB
 from opscope_engine.roofline.gpus import find_gpu
-from opscope_engine.selection import Selection, remembered
+from opscope_engine.selection import Selection
 from opscope_engine.store.summary import ASCEND, Chip
 
 PEAK_KEYS = (
@@ -26,7 +26,6 @@ _MATRIX_KEYS = {"float16": "fp16_tflops", "bfloat16": "bf16_tflops", "float32": 
 _CUBE_FLOPS_PER_CYCLE = 8192
 _VECTOR_FLOPS_PER_CYCLE = 256
 _A2_MEMORY_GB_S = 1.6 * 2**40 / 1e9
-_A2_MIN_CUBE_CORES = 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,10 @@ class Peaks:
     def memory_gb_s(self) -> float | None:
         return self.rates.get("memory_gb_s")
 
+    @property
+    def all_tflops(self) -> list[float]:
+        return [rate for key, rate in self.rates.items() if key.endswith("_tflops")]
+
     def tflops(self, dtype: str | None, on_matrix_unit: bool) -> float | None:
         if dtype is None:
             return None
@@ -49,9 +52,8 @@ class Peaks:
 
 
 def device_peaks(selection: Selection) -> Peaks:
-    chip = (
-        _ascend_peaks(selection.whole) if selection.facts.accelerator == ASCEND else _gpu_peaks(selection.device.chip)
-    )
+    peaks_of = _ascend_peaks if selection.facts.accelerator == ASCEND else _gpu_peaks
+    chip = peaks_of(selection.device.chip)
     own = {key: rate for key, rate in selection.profile.options.peaks.items() if key in PEAK_KEYS and rate > 0}
     if not own:
         return chip
@@ -79,8 +81,7 @@ def _gpu_peaks(chip: Chip) -> Peaks:
     )
 
 
-def _ascend_peaks(selection: Selection) -> Peaks:
-    chip = ascend_chip(selection)
+def _ascend_peaks(chip: Chip) -> Peaks:
     if not chip.cube_cores or not chip.mhz:
         return _unknown("The chip's core count and clock were not recorded.")
     split = chip.vector_cores == 2 * chip.cube_cores
@@ -88,45 +89,9 @@ def _ascend_peaks(selection: Selection) -> Peaks:
     vector = chip.cube_cores * (2 if split else 1) * chip.mhz * _VECTOR_FLOPS_PER_CYCLE / 1e6
     rates = {"fp16_tflops": cube, "bf16_tflops": cube, "int8_tflops": 2 * cube}
     rates |= {"vector_fp16_tflops": vector, "vector_fp32_tflops": vector / 2}
-    source = f"Peaks of {chip.cube_cores} cube cores at {chip.mhz:,.0f} MHz"
-    source += "." if chip == selection.device.chip else ", as the cycle counts show."
+    source = f"Peaks of {chip.cube_cores} cube cores at {chip.mhz:,.0f} MHz."
     if not split:
         return Peaks(rates, f"{source} Its bandwidth is not known: set memory_gb_s under [peaks].")
     small = chip.memory_bytes is not None and chip.memory_bytes <= 32 * GIB
     rates |= {"fp32_tflops": cube / 2, "memory_gb_s": _A2_MEMORY_GB_S / (2 if small else 1)}
     return Peaks(rates, f"{source} The bandwidth is assumed, as that of a {32 if small else 64} GB part.")
-
-
-@remembered
-def ascend_chip(selection: Selection) -> Chip:
-    """The recorded chip, completed from cycle counts: a shared folder often lacks the file that describes it."""
-    chip, counters = selection.device.chip, set(selection.summary.counters)
-    if chip.cube_cores and chip.mhz:
-        return chip
-    split = "aiv_total_cycles" in counters
-    cycles = "aic_total_cycles" if split else "total_cycles"
-    cores, mhz = _cores_and_clock(selection, "'AI_CORE', 'MIX_AIC'", cycles, "aicore_time_us")
-    if not cores:
-        vector_cores, mhz = _cores_and_clock(selection, "'AI_VECTOR_CORE'", "aiv_total_cycles", "aiv_time_us")
-        cores = vector_cores // 2
-    # Fewer cores than any split chip has: no kernel filled it, or it is a small inference chip.
-    if not cores or (split and cores < _A2_MIN_CUBE_CORES):
-        return chip
-    return replace(chip, cube_cores=cores, vector_cores=2 * cores if split else None, mhz=chip.mhz or mhz)
-
-
-def _cores_and_clock(selection: Selection, units: str, cycles: str, time_us: str) -> tuple[int, float | None]:
-    """A task's cycles are summed over its cores, so cycles over time is the clock times the cores in use."""
-    counters = set(selection.summary.counters)
-    if not {cycles, time_us} <= counters:
-        return 0, None
-    # Times are rounded to 0.01 µs at worst. Allowing for that keeps a short task from setting the maximum.
-    rate = f"{cycles} / ({time_us} + 0.005)"
-    whole_chip = f"max({rate})"
-    if "cube_utilization_pct" in counters:
-        occupied = f"{cycles} * 1e5 / nullif(cube_utilization_pct * dur_ns, 0)"
-        whole_chip = f"coalesce(median({occupied}), {whole_chip})"
-    ((cores, mhz),) = selection.rows(f"""
-        SELECT TRY_CAST({whole_chip} / max({rate} / block_dim) AS INTEGER), round(max({rate} / block_dim))
-        FROM (FROM tasks WHERE unit IN ({units}) AND block_dim > 0 AND {time_us} > 0 AND {cycles} > 0 LIMIT 20000)""")
-    return cores or 0, mhz

@@ -4,6 +4,8 @@ work = task_work(selection)
 f"SELECT op_type, {RATES_SQL} FROM selected LEFT JOIN {work.name} USING (task_id) GROUP BY op_type"
 """
 
+from typing import Any
+
 import numpy as np
 
 from opscope_engine.counters.pipes import pipe_columns
@@ -106,7 +108,7 @@ def _counted_sql(selection: Selection, unit: str) -> str:
     return " + ".join(f"coalesce({name}, 0)" for name in names) or "0::DOUBLE"
 
 
-def _estimates(signatures: list[tuple[int, *tuple[str, ...]]], peaks: Peaks, image_format: str | None) -> Arrays:
+def _estimates(signatures: list[tuple[Any, ...]], peaks: Peaks, image_format: str | None) -> Arrays:
     """NaN stands for unknown, and DuckDB reads it as NULL."""
     job, rows = current_job(), []
     for _, operator, *tensors, next_input in signatures:

@@ -1,0 +1,1 @@
+"""The CANN operator store (the OPP tree), read as data: nothing in it is imported or run."""

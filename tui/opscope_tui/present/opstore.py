@@ -1,0 +1,143 @@
+"""What the CANN operator store says about a type, for `explain` and for an operator's detail."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.missing import Unavailable
+from opscope_engine.opstore.entries import Attribute, Entry, TensorSpec
+from opscope_engine.opstore.implementations import Implementation
+from opscope_engine.opstore.profiled import aicpu_verdicts, explain_operator
+from opscope_engine.opstore.store import Explanation
+from opscope_engine.opstore.verdict import Verdict
+from opscope_engine.selection import Selection
+from opscope_engine.store.summary import ASCEND
+from opscope_tui.present.task import labelled
+from opscope_tui.present.text import Draw, Part, joined, line, wrapped
+from opscope_tui.present.units import counted
+
+_MOST_VERDICTS = 3
+_MOST_LINES = 20
+
+
+def store_detail(selection: Selection, op_type: str, among: TaskFilter, *, full: bool = False) -> Draw:
+    """Why those of the tasks that ran on AI CPU did, and who serves the type. `full` adds all of its entry."""
+    if selection.facts.accelerator != ASCEND:
+        return lambda _: []
+    explanation, verdicts = explain_operator(selection, op_type), aicpu_verdicts(selection, among)
+
+    def lines(width: int) -> list[Text]:
+        why = [] if isinstance(verdicts, Unavailable) else verdict_lines(verdicts, width, caveat=full)
+        if isinstance(explanation, Unavailable):
+            return why + labelled("Store", (explanation.reason, "muted"), width) if full else why
+        if full:
+            return why + [line()] * bool(why) + explanation_lines(explanation, width)
+        return why + labelled("Store", _server(explanation, explanation.entries[0]), width)
+
+    return lambda room: lines(room.width)
+
+
+def verdict_lines(verdicts: Sequence[Verdict], width: int, *, caveat: bool) -> list[Text]:
+    sentences: list[Part] = [(verdict.sentence, "warning") for verdict in verdicts[:_MOST_VERDICTS]]
+    if sentences and caveat:
+        sentences.append(("This is evidence and not proof: eager calls choose their core in compiled code.", "muted"))
+    return _list("AI CPU", sentences, width)
+
+
+def explanation_lines(explanation: Explanation, width: int) -> list[Text]:
+    lines: list[Text] = []
+    for entry in explanation.served:
+        chip = "" if entry.engine == "AI CPU" else f" of {explanation.soc}"
+        lines += [line()] * bool(lines) + wrapped((f"{entry.op_type} on the {entry.engine}{chip}", "title"), width)
+        lines += labelled("Package", _server(explanation, entry), width)
+        lines += labelled("Table", (str(entry.table), "muted"), width)
+        if entry is explanation.entries[0]:
+            lines += _list("Code", [_implementation(entry, each) for each in explanation.implementations], width)
+            lines += _list("Prebuilt", _variants(explanation), width)
+        lines += _entry_lines(entry, width)
+    return lines
+
+
+def _server(explanation: Explanation, entry: Entry) -> Text:
+    shadowed = ", ".join(other.package.label for other in explanation.on(entry.engine)[1:])
+    return joined(
+        [
+            (entry.package.label, "accent"),
+            shadowed and f"shadows {shadowed}",
+            None if explanation.on("AI Core") else ("no AI Core version", "warning"),
+            None if entry.has_kernel else ("listed, but with no kernel", "warning"),
+        ]
+    )
+
+
+def _entry_lines(entry: Entry, width: int) -> list[Text]:
+    lines = _list("Inputs", [_tensor(spec) for spec in entry.inputs], width)
+    lines += _list("Outputs", [_tensor(spec) for spec in entry.outputs], width)
+    lines += _list("Attrs", [_attribute(attribute) for attribute in entry.attributes], width)
+    if entry.flag("dynamicFormat"):
+        lines += labelled(
+            "", ("Its code chooses the dtypes and formats, so the table may not list them.", "muted"), width
+        )
+    settings = [line((f"{name}=", "muted"), value) for name, value in entry.effective_settings.items()]
+    return lines + labelled("Settings", joined(settings, "  "), width, _MOST_LINES)
+
+
+def _list(label: str, items: Sequence[Part], width: int) -> list[Text]:
+    return [
+        text for index, item in enumerate(items) for text in labelled("" if index else label, item, width, _MOST_LINES)
+    ]
+
+
+def _implementation(entry: Entry, code: Implementation) -> Text:
+    found = (f"found by {code.matched_by}", "muted") if code.found else ("expected there, but absent", "warning")
+    path = code.path.relative_to(entry.package.op_impl.parent)
+    return joined([f"{code.shapes}: {code.function}() in {path}", found])
+
+
+def _variants(explanation: Explanation) -> list[Part]:
+    inputs = ("/".join(tensor.dtype if tensor else "-" for tensor in variant) for variant in explanation.variants)
+    listed = list(dict.fromkeys(inputs))
+    return [f"{counted(len(listed), 'set')} of input dtypes: {', '.join(listed)}"] if listed else []
+
+
+def _tensor(spec: TensorSpec) -> Text:
+    presence = {"required": None, "dynamic": "a list"}.get(spec.presence, spec.presence)
+    dtypes = ", ".join(spec.distinct_dtypes) or ("no dtypes listed", "muted")
+    formats = ", ".join(spec.distinct_formats)
+    return joined([(spec.name, "title"), presence, "constant" * spec.constant, dtypes, formats and (formats, "muted")])
+
+
+def _attribute(attribute: Attribute) -> Text:
+    default = None if attribute.default is None else f"default {attribute.default or 'empty'}"
+    allowed = attribute.allowed and f"one of {attribute.allowed}"
+    return joined([(attribute.name, "title"), attribute.type, default or attribute.presence, allowed])
+
+
+def explanation_json(explanation: Explanation) -> dict[str, object]:
+    first = explanation.entries[0]
+    return {
+        "schema": 1,
+        "op_type": explanation.op_type,
+        "soc": explanation.soc,
+        "engine": first.engine,
+        "package": first.package.label,
+        "shadowed": [entry.package.label for entry in explanation.on(first.engine)[1:]],
+        "implementations": [vars(code) | {"path": str(code.path)} for code in explanation.implementations],
+        "prebuilt_inputs": [[tensor and vars(tensor) for tensor in variant] for variant in explanation.variants],
+        "entries": [_entry_json(entry, shadowed=entry not in explanation.served) for entry in explanation.entries],
+        "notes": explanation.notes,
+    }
+
+
+def _entry_json(entry: Entry, *, shadowed: bool) -> dict[str, object]:
+    return {
+        "engine": entry.engine,
+        "package": entry.package.label,
+        "shadowed": shadowed,
+        "table": str(entry.table),
+        "inputs": list(map(vars, entry.inputs)),
+        "outputs": list(map(vars, entry.outputs)),
+        "attributes": list(map(vars, entry.attributes)),
+        "settings": entry.effective_settings,
+    }

@@ -1,0 +1,128 @@
+"""Rates against the chip's peaks: as a line of an operator's detail, and as a log-log plot."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+
+from rich.text import Text
+
+from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.roofline.analysis import Point, Roofline, point_of, rates_of, roof_tflops
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_tui.present.grid import Cells, Drawn
+from opscope_tui.present.task import labelled
+from opscope_tui.present.text import Draw, Room, clipped, fit, joined, line, wrapped
+from opscope_tui.present.units import number, percent
+
+_Y_LABEL_WIDTH = 7
+_MIN_PLOT_ROWS, _MAX_PLOT_ROWS = 4, 28
+
+Cell = tuple[str, str]
+"""A glyph and its role."""
+
+
+def _at_most(row: Row, figure: str) -> str:
+    return f"≤{figure}" if row["flops_from"] == "upper bound" and figure[0].isdigit() else figure
+
+
+RATE_CELLS: Cells = {
+    "tflops": Drawn(lambda row, width: line(_at_most(row, number(row["tflops"])).rjust(width)), 9),
+    "peak_share": Drawn(lambda row, width: line(_at_most(row, percent(row["peak_share"])).rjust(width)), 7),
+}
+"""For any table that has the rate columns: marks an upper bound beside the figure itself."""
+
+
+def rates_text(row: Row) -> Text:
+    parts = []
+    if row["tflops"] is not None:
+        of_peak = f", {_at_most(row, percent(row['peak_share']))} of {number(row['peak_tflops'])}"
+        parts.append(f"{_at_most(row, number(row['tflops']))} TFLOPS{of_peak if row['peak_share'] else ''}")
+    if row["gb_s"] is not None:
+        of_peak = f", {percent(row['bandwidth_share'], 0)} of peak"
+        parts.append(f"{number(row['gb_s'])} GB/s{of_peak if row['bandwidth_share'] else ''}")
+    basis = {"counted": "FLOPs counted", "upper bound": "estimated upper bound"}.get(row["flops_from"], "estimated")
+    return joined([*parts, row["estimated_bound"] and f"{row['estimated_bound']}-bound", (basis, "muted")])
+
+
+def rates_detail(selection: Selection, among: TaskFilter) -> Draw:
+    rates = rates_of(selection, among)
+    return lambda room: labelled("Rate", rates_text(rates), room.width) if rates else []
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """A logarithmic scale from one power of ten to another."""
+
+    low: int
+    high: int
+    cells: int
+
+    @classmethod
+    def around(cls, values: Iterable[float], cells: int) -> "_Axis":
+        powers = [math.log10(value) for value in values]
+        low = math.floor(min(powers))
+        return cls(low, max(math.ceil(max(powers)), low + 1), cells)
+
+    def cell(self, value: float) -> int:
+        place = round((math.log10(value) - self.low) / (self.high - self.low) * (self.cells - 1))
+        return min(max(place, 0), self.cells - 1)
+
+    def value(self, cell: int) -> float:
+        return math.pow(10, self.low + (self.high - self.low) * cell / (self.cells - 1))
+
+    def ticks(self, spacing: int) -> dict[int, str]:
+        """Labels by cell, at least `spacing` cells apart."""
+        every = math.ceil(spacing * (self.high - self.low) / (self.cells - 1))
+        return {self.cell(10.0**power): f"{10.0**power:g}" for power in range(self.high, self.low - 1, -every)}
+
+
+def plot_lines(roofline: Roofline, row: Row, room: Room) -> list[Text]:
+    """Every point under the roof of the chosen row's dtype, with that row marked and described."""
+    chosen = point_of(row)
+    caption = wrapped(rates_text(row), room.width, label=("◆ " if chosen else "", "accent"), most=2)
+    if not roofline.points or room.width < 3 * _Y_LABEL_WIDTH:
+        return caption + wrapped(("Nothing has both FLOPs and bytes to plot.", "muted"), room.width)
+    rows = min(max(room.height - len(caption) - 1, _MIN_PLOT_ROWS), _MAX_PLOT_ROWS)
+    x = _Axis.around([point.intensity for point in roofline.points], room.width - _Y_LABEL_WIDTH)
+    y = _Axis.around([*(point.tflops for point in roofline.points), *roofline.peaks.all_tflops], rows)
+
+    canvas = _roof(x, y, row["peak_tflops"], roofline.peaks.memory_gb_s)
+    canvas |= _marks(x, y, roofline.points, ("○", "compute")) | _marks(x, y, filter(None, [chosen]), ("◆", "selected"))
+    for column, character in enumerate(" TFLOPS"):
+        canvas.setdefault((column, rows - 1), (character, "muted"))
+    ticks = y.ticks(spacing=2)
+    lines = [
+        line(
+            (fit(ticks.get(height, ""), _Y_LABEL_WIDTH - 1, right=True) + "│┤"[height in ticks], "muted"),
+            *_joined_cells(canvas.get((column, height), (" ", "")) for column in range(x.cells)),
+        )
+        for height in reversed(range(rows))
+    ]
+    lines += [clipped(line((_x_labels(x), "muted")), room.width), *caption]
+    return lines + wrapped((roofline.peaks.source, "muted"), room.width) * (len(lines) + 2 <= room.height)
+
+
+def _roof(x: _Axis, y: _Axis, peak_tflops: float | None, memory_gb_s: float | None) -> dict[tuple[int, int], Cell]:
+    roof = {}
+    for column in range(x.cells):
+        tflops = roof_tflops(x.value(column), peak_tflops, memory_gb_s)
+        if tflops and y.value(0) <= tflops <= y.value(y.cells - 1):
+            roof[column, y.cell(tflops)] = ("━" if tflops == peak_tflops else "·", "accent")
+    return roof
+
+
+def _marks(x: _Axis, y: _Axis, points: Iterable[Point], mark: Cell) -> dict[tuple[int, int], Cell]:
+    return {(x.cell(point.intensity), y.cell(point.tflops)): mark for point in points}
+
+
+def _joined_cells(cells: Iterable[Cell]) -> list[Cell]:
+    return [("".join(glyph for glyph, _ in run), role) for role, run in groupby(cells, key=lambda cell: cell[1])]
+
+
+def _x_labels(x: _Axis) -> str:
+    text = fit("FLOP/B", _Y_LABEL_WIDTH - 1) + "└"
+    for cell, label in sorted(x.ticks(spacing=12).items()):
+        text = text.ljust(_Y_LABEL_WIDTH + min(cell, x.cells - len(label)), "─") + label
+    return text
