@@ -1,52 +1,112 @@
 """Turns a reader's flat host spans into a tree, and ties tasks to their launches and steps."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from opscope_engine.store import nesting
-from opscope_engine.store.database import Queries, file_literal
+import numpy as np
+
+from opscope_engine.options import MIB, parse_bytes
+from opscope_engine.store.database import Arrays, Queries, file_literal, literal
+from opscope_engine.store.nesting import NONE, Tree
 from opscope_engine.store.parquet import stored_columns, write_parquet
 
 # Of two spans with the same start and end, the earlier category holds the later.
 _OUTERMOST_FIRST = ["step", "range", "module", "python", "communication", "operator"]
 
+BATCH_SPANS = 1 << 18
+_SORT_BYTES_PER_THREAD = 128 * MIB
 
-def write_host_spans(db: Queries, path: Path) -> int:
-    """Store the staged `host_spans`, and leave the tables that `with_launches` needs."""
-    db.execute(f"""
-        CREATE TABLE sorted_spans AS SELECT * EXCLUDE (span_id, parent_id, depth, self_ns, forward_id)
-        FROM host_spans
-        ORDER BY thread, start_ns, dur_ns DESC, list_position({_OUTERMOST_FIRST}, category), rowid;
-        DROP TABLE host_spans""")
-    spans = db.arrays("""
-        SELECT start_ns + dur_ns AS end_ns, dur_ns, category = 'operator' AS is_operator FROM sorted_spans""")
-    first_of_thread = spans["is_operator"] & False
-    first_of_thread[db.arrays("SELECT min(rowid) AS id FROM sorted_spans GROUP BY thread")["id"]] = True
-    parent = nesting.parents(spans["end_ns"], first_of_thread)
-    tree = {
-        "parent": parent,
-        "depth": nesting.depths(parent),
-        "self_ns": nesting.self_times(parent, spans["dur_ns"]),
-        "operator_id": nesting.nearest(parent, spans["is_operator"]),
-    }
-    db.execute(
-        """
-        CREATE TABLE keyed_spans AS
-        SELECT key, min(span_id) AS span_id, arg_min(start_ns, span_id) AS start_ns,
-            nullif(arg_min(operator_id, span_id), -1) AS operator_id
-        FROM (SELECT rowid AS span_id, key, start_ns FROM sorted_spans) POSITIONAL JOIN tree
-        WHERE key IS NOT NULL GROUP BY key""",
-        using={"tree": tree},
-    )
-    db.execute("""
-        CREATE TABLE step_spans AS SELECT min(step) AS step, start_ns, max(start_ns + dur_ns) AS end_ns
-        FROM sorted_spans WHERE category = 'step' AND step IS NOT NULL GROUP BY start_ns""")
-    query = """
-        SELECT spans.*, nullif(parent, -1) AS parent_id, depth, self_ns, forward.span_id AS forward_id
-        FROM (SELECT rowid AS span_id, * FROM sorted_spans) spans POSITIONAL JOIN tree
-        LEFT JOIN keyed_spans forward ON forward.key = forward_key ORDER BY spans.span_id"""
-    count = write_parquet(db, f"SELECT {stored_columns('host_spans')} FROM ({query})", path, {"tree": tree})
-    db.execute(f"DROP TABLE sorted_spans; CREATE VIEW host_spans AS FROM read_parquet({file_literal(path)})")
+
+def write_host_spans(db: Queries, path: Path, more: str | None = None) -> int:
+    """Store the staged `host_spans`, and leave the tables that `with_launches` needs.
+
+    `more` is a query of further spans, which saves staging them. Its `rowid` column orders equal spans.
+    """
+    spans = "SELECT rowid, * FROM host_spans" + (f" UNION ALL BY NAME {more}" if more else "")
+    in_order = f"""
+        SELECT * EXCLUDE (rowid, span_id, parent_id, depth, self_ns, forward_id) FROM ({spans})
+        ORDER BY thread, start_ns, dur_ns DESC, list_position({_OUTERMOST_FIRST}, category), rowid"""
+    with _sorted(db, in_order, path.with_suffix(".sorting")) as count:
+        db.execute("DROP TABLE host_spans")
+        tree = _tree(db, count)
+        _create_keyed_spans(db, tree)
+        db.execute("""
+            CREATE TABLE step_spans AS SELECT min(step) AS step, start_ns, max(start_ns + dur_ns) AS end_ns
+            FROM sorted_spans WHERE category = 'step' AND step IS NOT NULL GROUP BY start_ns""")
+        forward = np.full(count, NONE, np.int32)
+        links = db.arrays("""
+            SELECT backward.span_id AS backward, keyed_spans.span_id AS forward
+            FROM sorted_spans backward JOIN keyed_spans ON keyed_spans.key = forward_key""")
+        forward[links["backward"]] = links["forward"]
+        query = f"""
+            SELECT sorted_spans.*, nullif(parent, {NONE}) AS parent_id, depth, greatest(self_ns, 0) AS self_ns,
+                nullif(forward, {NONE}) AS forward_id
+            FROM sorted_spans POSITIONAL JOIN tree"""
+        columns: Arrays = {"parent": tree.parent, "depth": tree.depth, "self_ns": tree.self_ns, "forward": forward}
+        write_parquet(db, f"SELECT {stored_columns('host_spans')} FROM ({query})", path, {"tree": columns})
+    db.execute(f"CREATE VIEW host_spans AS FROM read_parquet({file_literal(path)}, hive_partitioning = false)")
     return count
+
+
+@contextmanager
+def _sorted(db: Queries, ordered_sql: str, path: Path) -> Iterator[int]:
+    """Have a query's rows in the view `sorted_spans`, on disk and numbered by `span_id`. Yields their count."""
+    [(limit, threads)] = db.rows("SELECT current_setting('memory_limit'), current_setting('threads')")
+    held_bytes = db.value("SELECT sum(memory_usage_bytes) FROM duckdb_memory()")
+    # A sort takes all the memory that it may, and is hardly slower when it spills.
+    db.execute(f"SET memory_limit = '{min(parse_bytes(limit), held_bytes + threads * _SORT_BYTES_PER_THREAD)}B'")
+    options = "FORMAT parquet, COMPRESSION uncompressed, ROW_GROUP_SIZE 32768, WRITE_BLOOM_FILTER false"
+    count = db.value(f"COPY ({ordered_sql}) TO {literal(path)} ({options})")
+    db.execute(f"""
+        SET memory_limit = '{limit}';
+        CREATE OR REPLACE VIEW sorted_spans AS
+        SELECT file_row_number AS span_id, * FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
+    yield count
+    path.unlink()
+
+
+def _tree(db: Queries, count: int) -> Tree:
+    tree = Tree(count)
+    for first in range(0, count, BATCH_SPANS):
+        batch = db.arrays(f"""
+            SELECT (hash(thread) >> 1)::BIGINT, start_ns + dur_ns, dur_ns, category IS NOT DISTINCT FROM 'operator'
+            FROM sorted_spans WHERE span_id >= {first} AND span_id < {first + BATCH_SPANS}""")
+        tree.extend(*batch.values())
+    return tree
+
+
+def _create_keyed_spans(db: Queries, tree: Tree) -> None:
+    """The first span of each key. It is `outermost` if no operator holds it."""
+    outermost = np.append(tree.operator, np.int32(NONE))[tree.parent] == NONE
+    db.execute(
+        f"""
+        CREATE TABLE keyed_spans AS
+        SELECT key, span_id, start_ns, nullif(operator, {NONE})::BIGINT AS operator_id, outermost
+        FROM sorted_spans POSITIONAL JOIN tree WHERE key IS NOT NULL""",
+        using={"tree": {"operator": tree.operator, "outermost": outermost}},
+    )
+    keys = np.sort(db.arrays("SELECT key FROM keyed_spans")["key"])
+    if np.any(keys[1:] == keys[:-1]):
+        db.execute("DELETE FROM keyed_spans WHERE span_id NOT IN (SELECT min(span_id) FROM keyed_spans GROUP BY key)")
+
+
+def operators_at(db: Queries, moments_sql: str) -> Arrays:
+    """The innermost operator that was running at each `thread, time_ns` of a query, by the query's `moment_id`."""
+    # A moment nests like a span of no length.
+    spans = db.arrays(f"""
+        SELECT thread, start_ns + dur_ns AS end_ns, is_operator, id FROM (
+            SELECT (hash(thread) >> 1)::BIGINT AS thread, start_ns, dur_ns, true AS is_operator, span_id AS id
+            FROM host_spans WHERE category = 'operator'
+            UNION ALL SELECT (hash(thread) >> 1)::BIGINT, time_ns, 0, false, moment_id FROM ({moments_sql}))
+        ORDER BY thread, start_ns, NOT is_operator, id""")
+    threads, ends, is_operator, ids = spans.values()
+    tree = Tree(len(ids))
+    for first in range(0, len(ids), BATCH_SPANS):
+        batch = slice(first, first + BATCH_SPANS)
+        tree.extend(threads[batch], ends[batch], np.zeros_like(ends[batch]), is_operator[batch])
+    held = ~is_operator & (tree.operator != NONE)
+    return {"moment_id": ids[held], "span_id": ids[tree.operator[held]]}
 
 
 def with_launches(tasks_sql: str) -> str:

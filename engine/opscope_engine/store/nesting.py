@@ -8,10 +8,42 @@ from opscope_engine.intervals import Ints
 NONE = -1
 
 
-def parents(ends: Ints, first_of_thread: NDArray[np.bool_]) -> Ints:
-    """Each span's innermost holder. Spans are sorted by thread, start, and longest first.
+class Tree:
+    """Built a batch at a time from spans sorted by thread, start, and longest first. It keeps 20 bytes a span."""
 
-    A span tries the one before it, then that one's own candidate, so runs of siblings are crossed in
+    def __init__(self, size: int) -> None:
+        self.parent = np.empty(size, np.int32)
+        """The innermost span that holds it."""
+        self.depth = np.empty(size, np.int32)
+        self.operator = np.empty(size, np.int32)
+        """Itself if it is an operator, else the innermost one that holds it."""
+        self.self_ns = np.empty(size, np.int64)
+        """Negative where children that cross one another add up to more than their parent."""
+        self._size = 0
+        # Only the last span and its holders can hold a later one: their ids, threads, ends and operator flags.
+        self._open = [np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.bool_)]
+
+    def extend(self, threads: Ints, ends: Ints, durations: Ints, is_operator: NDArray[np.bool_]) -> None:
+        batch, carried = slice(self._size, self._size + len(ends)), len(self._open[0])
+        new = (np.arange(batch.start, batch.stop), threads, ends, is_operator)
+        ids, threads, ends, is_operator = columns = [np.concatenate(pair) for pair in zip(self._open, new, strict=True)]
+        parent = _parents(ends, np.append(True, threads[1:] != threads[:-1]))
+        id_or_none = np.append(ids, NONE)
+        self.parent[batch] = holders = id_or_none[parent[carried:]]
+        self.depth[batch] = _depths(parent)[carried:]
+        self.operator[batch] = id_or_none[_nearest(parent, is_operator)[carried:]]
+        self.self_ns[batch] = durations
+        np.subtract.at(self.self_ns, holders[holders != NONE], durations[holders != NONE])
+
+        chain = [len(ids) - 1]
+        while parent[chain[-1]] != NONE:
+            chain.append(parent[chain[-1]])
+        self._open = [column[chain[::-1]] for column in columns]
+        self._size = batch.stop
+
+
+def _parents(ends: Ints, first_of_thread: NDArray[np.bool_]) -> Ints:
+    """A span tries the one before it, then that one's own candidate, so runs of siblings are crossed in
     O(log n) rounds and a climb takes a round a level.
     """
     parent = np.where(first_of_thread, NONE, np.arange(len(ends)) - 1)
@@ -22,7 +54,7 @@ def parents(ends: Ints, first_of_thread: NDArray[np.bool_]) -> Ints:
     return parent
 
 
-def depths(parent: Ints) -> Ints:
+def _depths(parent: Ints) -> Ints:
     depth: Ints = (parent != NONE).astype(np.int64)
     above = parent.copy()
     climbing = np.flatnonzero(above != NONE)
@@ -33,7 +65,7 @@ def depths(parent: Ints) -> Ints:
     return depth
 
 
-def nearest(parent: Ints, wanted: NDArray[np.bool_]) -> Ints:
+def _nearest(parent: Ints, wanted: NDArray[np.bool_]) -> Ints:
     """For each span, itself if it is wanted, else its innermost wanted holder."""
     found = np.where(wanted, np.arange(len(parent)), parent)
     climbing = np.flatnonzero(found != NONE)
@@ -41,10 +73,3 @@ def nearest(parent: Ints, wanted: NDArray[np.bool_]) -> Ints:
         found[climbing] = found[found[climbing]]
         climbing = climbing[found[climbing] != NONE]
     return found
-
-
-def self_times(parent: Ints, durations: Ints) -> Ints:
-    """Children that cross one another can add up to more than their parent, hence the floor at zero."""
-    in_children = np.zeros(len(parent) + 1, np.int64)
-    np.add.at(in_children, parent, durations)
-    return np.asarray(np.maximum(durations - in_children[:-1], 0))

@@ -4,7 +4,7 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +28,9 @@ EVENT_START = rb'\{\s*(?="\w)(?:[^{}"]++|"(?!ph")|%b)*+"ph"\s*:' % _OBJECT
 """An object with a `ph` key of its own. No JSON string can hold a bare quote before a letter, so none matches."""
 BETWEEN_EVENTS = re.compile(rb"(?<=\})\s*+,?\s*+(?=%b)" % EVENT_START)
 
+Chunk = Sequence[bytes | memoryview]
+"""In parts, to save joining them."""
+
 
 class Chunks:
     """Iterates over runs of whole events, with no brackets around them. Then `head` and `tail` hold the rest."""
@@ -41,18 +44,18 @@ class Chunks:
         self.damaged = False
         """Whether a gzip stream broke off."""
 
-    def __iter__(self) -> Iterator[memoryview]:
+    def __iter__(self) -> Iterator[Chunk]:
         for block in self._blocks():
             if len(self.tail) > MAX_EVENT_BYTES:
                 limit = f"{MAX_EVENT_BYTES // MIB} MiB"
                 raise ProfileError(f"{self.file.path}: an event or the header is larger than the limit of {limit}.")
-            data = self.tail + block
-            if not self.head and (start := ARRAY_START.search(data)):
-                self.head, data = data[: start.end()], data[start.end() :]
-            if self.head and (cut := _last_cut(data)):
-                yield memoryview(data)[: cut.start()]
-                data = data[cut.end() :]
-            self.tail = data
+            if not self.head and (start := ARRAY_START.search(data := self.tail + block)):
+                self.head, self.tail, block = data[: start.end()], b"", data[start.end() :]
+            if self.head and (cut := _last_cut(block)):
+                yield self.tail, memoryview(block)[: cut.start()]
+                self.tail = block[cut.end() :]
+            else:
+                self.tail += block
         if not self.head:
             raise ProfileError(f"{self.file.path}: ends before its first trace event. Is it still being written?")
 
@@ -78,7 +81,7 @@ class Chunks:
 
 
 def _last_cut(data: bytes) -> re.Match[bytes] | None:
-    for look_back_bytes in (4096, MIB, CHUNK_BYTES + MIB):
+    for look_back_bytes in (4096, MIB // 4, len(data)):
         if cuts := list(BETWEEN_EVENTS.finditer(data, max(len(data) - look_back_bytes, 0))):
             return cuts[-1]
     return None
@@ -97,3 +100,9 @@ class Header:
                 value, end = json.JSONDecoder(strict=False).raw_decode(self._text, found.end())
                 return value if end < len(self._text) or not isinstance(value, int | float) else None
         return None
+
+    @property
+    def base_ns(self) -> int:
+        """What to add to every time."""
+        base_ns = self.get("baseTimeNanoseconds")
+        return base_ns if type(base_ns) is int and abs(base_ns) < 2**62 else 0

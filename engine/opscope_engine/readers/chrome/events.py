@@ -23,16 +23,17 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import duckdb
 
 from opscope_engine.errors import ProfileError
 from opscope_engine.jobs import current_job
-from opscope_engine.readers.chrome.chunks import Chunks, Header
+from opscope_engine.readers.chrome.chunks import Chunk, Chunks, Header
 from opscope_engine.readers.chrome.repair import Salvage, TooDeep, salvage
 from opscope_engine.readers.chrome.views import create_views
 from opscope_engine.readers.contract import ProfileFile
@@ -49,14 +50,14 @@ _PARQUET = "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false"
 
 @dataclass(frozen=True)
 class Arg:
-    """A key of `args`, matched by case. A value that does not fit the type is NULL; VARCHAR takes any, as JSON."""
+    """A key of `args`, in any letter case. A value that does not fit the type is NULL; VARCHAR takes any, as JSON."""
 
     key: str
     type: str = "VARCHAR"
 
 
 ALL_ARGS = Arg("", "JSON")
-"""The whole of `args`, for keys that cannot be listed. It makes every other `Arg` slower."""
+"""The whole of `args`, for keys that cannot be listed. It makes every other `Arg` slower, and exact in case."""
 
 
 def read_events(
@@ -67,26 +68,27 @@ def read_events(
     `keep` is a condition on `ph`, `cat`, `name` and the args. Dropping unwanted events here saves storing them.
     """
     files = [files] if isinstance(files, ProfileFile) else files
-    parser = _Parser(out, args or {}, keep)
     around_events: list[bytes] = []
-    with ThreadPoolExecutor(out.options.threads) as pool:
+    with ExitStack() as resources, ThreadPoolExecutor(out.options.threads) as pool:
+        parser = _Parser(out, args or {}, keep, resources)
         for file in files:
             try:
                 around_events += parser.parse_file(file, pool)
             except TooDeep:
                 raise ProfileError(f"{file.path}: an event nests brackets too deeply to be read.") from None
     header = Header(*around_events)
-    base_ns = header.get("baseTimeNanoseconds")
     source = files[0].path.name if len(files) == 1 else files[0].path.parent.name
-    create_views(out, parser.folder, list(args or {}), base_ns if type(base_ns) is int else 0, source)
+    create_views(out, parser.folder, list(args or {}), header.base_ns, source)
     return header
 
 
 class _Parser:
     """Turns each chunk into a Parquet file, so that memory does not follow the size of the trace."""
 
-    def __init__(self, out: Staging, args: Mapping[str, Arg], keep: str) -> None:
+    def __init__(self, out: Staging, args: Mapping[str, Arg], keep: str, resources: ExitStack) -> None:
         self.out = out
+        self.resources = resources
+        self.spare_files: list[BinaryIO] = []
         self.db = Database(out.connection)
         self.folder = Path(tempfile.mkdtemp(dir=out.scratch))
         self.chunk_count = 0
@@ -122,39 +124,52 @@ class _Parser:
         self.chunk_count += 1
         return self.folder / f"{self.chunk_count:09}.events"
 
-    def _parse(self, chunk: memoryview, path: Path) -> Salvage:
+    def _parse(self, chunk: Chunk, path: Path) -> Salvage:
         try:
             self._store(chunk, path)
         except duckdb.InvalidInputException:
-            return self._salvage(bytes(chunk), path)
+            return self._salvage(b"".join(chunk), path)
         return Salvage()
 
     def _salvage(self, chunk: bytes, path: Path) -> Salvage:
         found = salvage(chunk)
-        self._store(",".join(found.events).encode(), path)
+        self._store([",".join(found.events).encode()], path)
         found.events.clear()
         return found
 
-    def _store(self, chunk: bytes | memoryview, path: Path) -> None:
+    def _store(self, chunk: Chunk, path: Path) -> None:
+        size_bytes = sum(map(len, chunk))
         with self._as_array_file(chunk) as array:
-            events = f"SELECT {self.columns} FROM {_read_json(array, self.args_type, len(chunk))}"
+            events = f"SELECT {self.columns} FROM {_read_json(array, self.args_type, size_bytes)}"
             self.db.execute(f"COPY (FROM ({events}) WHERE {self.keep}) TO {literal(path)} ({_PARQUET})")
             # The keys of a counter's args cannot be listed beforehand, and few chunks hold any.
             if self.db.value(f"SELECT 1 FROM read_parquet({file_literal(path)}) WHERE ph = 'C' LIMIT 1"):
                 counters = f"""
                     SELECT coalesce(pid, '') AS pid, coalesce(tid, '') AS tid, name, {_ns_sql("ts")} AS start_ns,
                         unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
-                    FROM {_read_json(array, "MAP(VARCHAR, DOUBLE)", len(chunk))} WHERE ph = 'C'"""
+                    FROM {_read_json(array, "MAP(VARCHAR, DOUBLE)", size_bytes)} WHERE ph = 'C'"""
                 self.db.execute(f"COPY ({counters}) TO {literal(path.with_suffix('.counters'))} ({_PARQUET})")
 
     @contextmanager
-    def _as_array_file(self, chunk: bytes | memoryview) -> Iterator[str]:
-        """In memory where the system allows: the cache, and so the scratch folder, is often on a network disk."""
-        in_memory = hasattr(os, "memfd_create")
-        with open(os.memfd_create("events"), "wb") if in_memory else tempfile.TemporaryFile(dir=self.folder) as file:
-            file.writelines((b"[", chunk, b"]"))
-            file.seek(0)
+    def _as_array_file(self, chunk: Chunk) -> Iterator[str]:
+        """Files are used over again, since fresh pages cost more than the copy."""
+        try:
+            file = self.spare_files.pop()
+        except IndexError:
+            file = self.resources.enter_context(_memory_file())
+        file.writelines((b"[", *chunk, b"]"))
+        file.truncate()
+        file.seek(0)
+        try:
             yield f"/dev/fd/{file.fileno()}"
+        finally:
+            file.seek(0)
+            self.spare_files.append(file)
+
+
+def _memory_file() -> BinaryIO:
+    """In memory where the system allows: the scratch folder is in the cache, which is often on a network disk."""
+    return os.fdopen(os.memfd_create("events"), "wb") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:
@@ -164,7 +179,8 @@ def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:
         values = {name: f"TRY_CAST(args ->> {pointers[name]} AS {arg.type})" for name, arg in args.items()}
         values |= {name: "args" for name, arg in args.items() if arg == ALL_ARGS}
         return "JSON", ", ".join(f"{value} AS {identifier(name)}" for name, value in values.items())
-    fields = ", ".join(f"{identifier(key)} {kind}" for key, kind in {a.key: a.type for a in args.values()}.items())
+    types = {arg.key.lower(): arg.type for arg in args.values()}
+    fields = ", ".join(f"{identifier(key)} {kind}" for key, kind in types.items())
     columns = ", ".join(f"args.{identifier(arg.key)} AS {identifier(name)}" for name, arg in args.items())
     return f"STRUCT({fields})", columns
 
@@ -173,7 +189,8 @@ def _read_json(path: str, args_type: str, size_bytes: int) -> str:
     # With an array, `ignore_errors` forgives a value of the wrong type and still raises for bad syntax.
     columns = ", ".join(f"{name}: {literal(kind)}" for name, kind in (_FIELDS | {"args": args_type}).items())
     return f"""read_json('{path}', format = 'array', records = true, columns = {{{columns}}}, ignore_errors = true,
-        compression = 'uncompressed', hive_partitioning = false, maximum_object_size = {size_bytes + 1024})"""
+        case_insensitive_keys = true, compression = 'uncompressed',
+        hive_partitioning = false, maximum_object_size = {size_bytes + 1024})"""
 
 
 def _ns_sql(microseconds: str) -> str:

@@ -12,14 +12,13 @@ _MINUTE_NS = 60 * 10**9
 
 
 def create_views(out: Staging, folder: Path, args: Sequence[str], base_ns: int, source: str) -> None:
-    base_ns = base_ns if 0 < base_ns < _MAX_TIME_NS // 2 else 0
     parsed = f"""(
         SELECT (file_index::BIGINT << 32) + file_row_number AS event_id, *
         FROM {_read_parquet(folder, "events")})"""
-    sane = f"start_ns BETWEEN {-_MAX_TIME_NS // 4} AND {_MAX_TIME_NS - base_ns}"
+    sane = f"start_ns BETWEEN {-_MAX_TIME_NS // 4 - base_ns} AND {_MAX_TIME_NS - base_ns}"
     out.execute(f"""
         CREATE OR REPLACE TABLE event_tally AS
-        SELECT ph, pid, tid, count(*) AS events, count(*) FILTER (start_ns = 0) AS at_zero,
+        SELECT ph, cat, pid, tid, count(*) AS events, count(*) FILTER (start_ns = 0) AS at_zero,
             count(*) FILTER ({sane} AND (ph != 'X' OR dur_ns BETWEEN 0 AND {MAX_DURATION_NS})) AS timed,
             min(nullif(start_ns, 0)) AS first_ns, max(start_ns) AS last_ns
         FROM {parsed} WHERE ph NOT IN ('M', 'C') GROUP BY ALL""")

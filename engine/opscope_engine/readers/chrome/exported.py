@@ -1,0 +1,103 @@
+"""Reads back a trace that `trace_export` wrote. Its args are the columns of our own tables."""
+
+from dataclasses import is_dataclass
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.intervals import Span
+from opscope_engine.readers.chrome.events import Arg, read_events
+from opscope_engine.readers.chrome.finding import EXPORT_KEY, objects, whole_number
+from opscope_engine.readers.contract import ProfileFile
+from opscope_engine.store.database import identifier, literal
+from opscope_engine.store.schema import TABLES
+from opscope_engine.store.staging import TASK_INPUT, Staging
+from opscope_engine.store.summary import Chip, Facts
+
+PIDS_PER_CAPTURE = 1000
+"""From the capture's place in the header come the pids: one for its host, and then one for each chip."""
+
+_IN_EVENT = {"rank", "name", "kind", "category", "start_ns", "dur_ns"}
+_TYPES = {table: {f.name: f.type for f in TABLES[table].fields} for table in TABLES}
+
+_TASK_COLUMNS = [name for name in TABLES["tasks"].names if name in TASK_INPUT and name not in _IN_EVENT]
+_SPAN_COLUMNS = ["thread", "level", "step", "input_shapes", "input_dtypes", "call_stack", "scope"]
+TASK_ARGS = (*_TASK_COLUMNS, "call_span_id", "op_span_id")
+SPAN_ARGS = (*_SPAN_COLUMNS, "span_id", "forward_id")
+COLLECTIVE_ARGS = {
+    f"collective_{name}": name
+    for name in ("op", "group_name", "group_ranks", "match_key", "bytes", "dtype", "wait_ns", "transit_ns")
+}
+
+_ARGS = {
+    **{name: Arg(name, (_TYPES["launches"] | _TYPES["tasks"])[name]) for name in TASK_ARGS},
+    **{name: Arg(name, _TYPES["host_spans"][name]) for name in SPAN_ARGS},
+    **{alias: Arg(alias, _TYPES["collectives"][name]) for alias, name in COLLECTIVE_ARGS.items()},
+    "counters": Arg("counters", "MAP(VARCHAR, DOUBLE)"),
+}
+
+
+def read_export(out: Staging, file: ProfileFile, rank: int | None) -> None:
+    captures = objects(read_events(out, file, _ARGS, keep="ph = 'X'").get(EXPORT_KEY))
+    try:
+        number = [whole_number(capture.get("facts"), "rank") for capture in captures].index(rank)
+        out.facts = _checked(Facts, captures[number]["facts"])
+        chips = {whole_number(chip, "device"): _checked(Chip, chip) for chip in captures[number]["chips"]}
+        counters = _checked(list[str], captures[number]["counters"])
+    except (KeyError, TypeError, ValueError):
+        raise ProfileError(f"{file.path}: the header of this exported trace is damaged. Export it again.") from None
+    out.chips = chips
+    host_pid = number * PIDS_PER_CAPTURE + 1
+    place = f"TRY_CAST(pid AS INTEGER) - {host_pid}"
+    on_device = f"{place} BETWEEN 1 AND {len(chips)}"
+
+    if out.value(f"SELECT count(*) FROM events WHERE {place} = 0"):
+        out.add(
+            "host_spans",
+            f"""SELECT cat AS category, name, start_ns, dur_ns, span_id AS key, forward_id AS forward_key,
+                {", ".join(_SPAN_COLUMNS)} FROM events WHERE {place} = 0""",
+        )
+    values = "".join(f", counters[{literal(name)}] AS {identifier(name)}" for name in counters)
+    out.add_tasks(f"""
+        SELECT cat AS kind, name, start_ns, dur_ns, call_span_id AS call_key, op_span_id AS op_key, event_id AS key,
+            {", ".join(_TASK_COLUMNS)} {values}
+        FROM events WHERE {on_device} AND cat IN ('compute', 'communication', 'copy')""")
+    out.add(
+        "collectives",
+        f"""SELECT tasks.device, task_id, tasks.step, tasks.name, tasks.start_ns, tasks.dur_ns,
+            {", ".join(f"{alias} AS {name}" for alias, name in COLLECTIVE_ARGS.items())}
+        FROM tasks JOIN events ON key = event_id WHERE kind = 'communication'""",
+    )
+    samples = f"""
+        SELECT [{", ".join(map(literal, chips))}][{place}] AS device, name, start_ns AS time_ns, series, value
+        FROM counter_events WHERE {on_device}"""
+    out.add("samples", f"SELECT * EXCLUDE (series) FROM ({samples}) WHERE series = 'value'")
+    out.add(
+        "memory",
+        f"""SELECT if(name = 'memory host', NULL, device) AS device, name[8:] AS component, time_ns,
+            max(value) FILTER (series = 'allocated_bytes') AS allocated_bytes,
+            max(value) FILTER (series = 'reserved_bytes') AS reserved_bytes
+        FROM ({samples}) WHERE series != 'value' GROUP BY ALL ORDER BY time_ns, component""",
+    )
+
+
+def _checked(kind: Any, value: Any) -> Any:
+    """A JSON value as the type that it was written from. Raises `TypeError` if it is something else."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return None if value is None else _checked(parts[0], value)
+    if origin is Literal and value in parts:
+        return value
+    if origin is list and isinstance(value, list):
+        return [_checked(parts[0], item) for item in value]
+    if origin is dict and isinstance(value, dict):
+        return {key: _checked(parts[1], item) for key, item in value.items()}
+    if kind is Span:
+        return Span(*_checked(list[int], value))
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
+        return kind(
+            **{name: _checked(hint, value[name]) for name, hint in get_type_hints(kind).items() if name in value}
+        )
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise TypeError(kind)

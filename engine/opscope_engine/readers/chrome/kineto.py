@@ -1,0 +1,161 @@
+"""PyTorch's profiler, from 2021 on."""
+
+import numpy as np
+
+from opscope_engine.readers.chrome import kineto_collectives, kineto_memory
+from opscope_engine.readers.chrome.chunks import Header
+from opscope_engine.readers.chrome.events import Arg
+from opscope_engine.readers.chrome.finding import objects, recorded_rank, whole_number
+from opscope_engine.readers.chrome.kernel_names import short_name
+from opscope_engine.readers.chrome.spans import OWN_KEY, PROFILER_STEP, add_host_spans, add_operator_tasks, shapes_sql
+from opscope_engine.store.staging import Staging
+from opscope_engine.store.summary import Chip
+
+ARGS = {
+    "correlation": Arg("correlation", "BIGINT"),
+    "external_id": Arg("External id", "BIGINT"),
+    "sequence": Arg("Sequence number", "BIGINT"),
+    "forward_thread": Arg("Fwd thread id", "BIGINT"),
+    "dims": Arg("Input Dims"),
+    "dtypes": Arg("Input type"),
+    "stack": Arg("Call stack"),
+    "modules": Arg("Module Hierarchy"),
+    "grid": Arg("grid"),
+    "bytes": Arg("bytes", "BIGINT"),
+    **kineto_collectives.ARGS,
+    **kineto_memory.ARGS,
+}
+OTHER_EVENTS = "name = '[memory]' OR cat = 'fwdbwd'"
+"""What is wanted besides spans. Launch flows are a third of a trace, and only repeat `correlation`."""
+
+_OPERATORS = ("cpu_op", "Operator")
+_KERNELS = ("kernel", "Kernel", "mtia_ccp_events")
+_COPIES = ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
+_NOT_WORK = ("gpu_user_annotation", "cuda_sync", "overhead", "Trace")
+_SETTINGS = ("record_shapes", "profile_memory", "with_stack", "with_modules", "with_flops")
+
+_IS_CALL = "(cat = 'Runtime' OR ends_with(cat, '_runtime') OR ends_with(cat, '_driver'))"
+_DTYPES = """replace(replace(dtypes[2:-2], '","', ';'), '"', '')"""
+
+# Until 2022 the user's ranges had the operators' category, so only their names tell them apart.
+_CATEGORY = f"""CASE
+    WHEN {_IS_CALL} THEN 'runtime'
+    WHEN cat = 'python_function' THEN if(starts_with(name, 'nn.Module: '), 'module', 'python')
+    WHEN {PROFILER_STEP} IS NOT NULL THEN 'step'
+    WHEN starts_with(name, 'nccl:') OR starts_with(name, 'gloo:') THEN 'communication'
+    WHEN cat = 'user_annotation' OR starts_with(name, 'Optimizer.') OR starts_with(name, 'enumerate(') THEN 'range'
+    WHEN cat = 'Operator' AND NOT (contains(name, '::') OR contains(name, 'Backward')) THEN 'range'
+    WHEN cat IN {_OPERATORS} THEN 'operator'
+    ELSE 'other' END"""
+
+
+def wrote(categories: set[str]) -> bool:
+    ours = {*_OPERATORS, *_KERNELS, *_COPIES, "python_function", "user_annotation", "cuda_runtime"}
+    # ONNX Runtime has a Kernel category too.
+    return bool(categories & ours) and "Session" not in categories
+
+
+def read(out: Staging, header: Header, categories: set[str]) -> None:
+    on_device = bool(categories & {*_KERNELS, *_COPIES})
+    _read_header(out, header, on_device)
+    _add_host_spans(out, "fwdbwd" in categories)
+    if on_device:
+        _add_device_tasks(out)
+    else:
+        if categories & {"cuda_runtime", "Runtime"}:
+            out.note("The trace has GPU runtime calls but no kernels, so host operators are shown as the tasks.")
+        shapes = f"{shapes_sql('dims')} AS input_shapes, {_DTYPES} AS input_dtypes"
+        add_operator_tasks(out, f"SELECT {OWN_KEY} AS key, {shapes} FROM events WHERE dims IS NOT NULL")
+    kineto_collectives.add_collectives(out)
+    kineto_memory.add_memory(out)
+
+
+def _read_header(out: Staging, header: Header, on_device: bool) -> None:
+    facts, distributed = out.facts, header.get("distributedInfo")
+    facts.runtime, facts.accelerator = "pytorch", "GPU" if on_device else "CPU"
+    facts.rank, facts.world_size = recorded_rank(header), whole_number(distributed, "world_size")
+    facts.groups = kineto_collectives.recorded_groups(distributed)
+    facts.settings = {name: "true" for name in _SETTINGS if header.get(name) == 1}
+    for chip in objects(header.get("deviceProperties") or header.get("computeProperties")) if on_device else []:
+        out.chips[whole_number(chip, "id")] = Chip(
+            name=str(chip.get("name") or "") or None,
+            cube_cores=whole_number(chip, "numSms"),
+            memory_bytes=whole_number(chip, "totalGlobalMem", 2**63),
+        )
+
+
+def _add_host_spans(out: Staging, has_flows: bool) -> None:
+    _create_forwards(out, has_flows)
+    add_host_spans(
+        out,
+        f"""{_CATEGORY} AS category, {PROFILER_STEP} AS step,
+        if({_IS_CALL}, if(ends_with(cat, '_driver'), 'driver', 'runtime'), NULL) AS level,
+        {shapes_sql("dims")} AS input_shapes, {_DTYPES} AS input_dtypes,
+        nullif(replace(rtrim(stack, ';'), ';', chr(10)), '') AS call_stack,
+        nullif(replace(modules, '.', '/'), '') AS scope,
+        if({_IS_CALL}, nullif(correlation, 0), {OWN_KEY}) AS key, forward_key""",
+        where=f"coalesce(cat, '') NOT IN {(*_KERNELS, *_COPIES, *_NOT_WORK)}",
+        source="(FROM events LEFT JOIN forwards USING (sequence, forward_thread))",
+    )
+
+
+def _create_forwards(out: Staging, has_flows: bool) -> None:
+    """A backward operator names its forward one by a sequence number, which each thread counts for itself.
+
+    Flows say which thread is meant. Without them, a number that several threads used links nothing.
+    """
+    out.execute(f"""
+        CREATE TABLE numbered AS SELECT {OWN_KEY} AS key, pid, tid, start_ns, sequence, forward_thread
+        FROM events WHERE sequence IS NOT NULL;
+
+        CREATE TABLE forwards AS
+        SELECT sequence, forward_thread, forward_key
+        FROM (SELECT DISTINCT sequence, forward_thread FROM numbered WHERE forward_thread > 0)
+        JOIN (
+            SELECT sequence, arg_max(key, (start_ns, -key)) AS forward_key FROM numbered WHERE forward_thread = 0
+            GROUP BY sequence HAVING min(tid) = max(tid)) USING (sequence)""")
+    if has_flows:
+        out.execute("""
+            INSERT INTO forwards
+            WITH ends AS (
+                SELECT id, ph, numbered.* FROM events JOIN numbered USING (pid, tid, start_ns) WHERE cat = 'fwdbwd')
+            SELECT * FROM (
+                SELECT sequence, backward.forward_thread, min(forward.key)
+                FROM ends forward JOIN ends backward USING (id, sequence)
+                WHERE forward.ph = 's' AND backward.ph = 'f' AND backward.forward_thread > 0 GROUP BY ALL)
+            ANTI JOIN forwards USING (sequence, forward_thread)""")
+
+
+def _add_device_tasks(out: Staging) -> None:
+    on_device = f"ph = 'X' AND cat IN {(*_KERNELS, *_COPIES)}"
+    names = out.arrays(f"SELECT DISTINCT name FROM events WHERE {on_device} AND name IS NOT NULL")["name"]
+    op_types = {"name": names.astype(object), "op_type": np.array([short_name(name) for name in names], object)}
+
+    # Files of 2022 and 2023 only repeat the correlation number as a kernel's External id.
+    names_operator = out.value(f"SELECT bool_or(external_id != correlation) FROM events WHERE {on_device}")
+    out.execute(f"""
+        CREATE TABLE launched AS
+        WITH by_external_id AS (
+            SELECT external_id, min({OWN_KEY}) AS key FROM events
+            WHERE {bool(names_operator)} AND cat IN {_OPERATORS} AND external_id > 0
+            GROUP BY external_id HAVING count(*) = 1)
+        SELECT event_id, nullif(correlation, 0) AS call_key, if(call.operator_id IS NULL, op.key, NULL) AS op_key,
+            coalesce(call.operator_id, op.span_id) AS operator_id
+        FROM (SELECT event_id, correlation, external_id FROM events WHERE {on_device})
+        LEFT JOIN keyed_spans call ON call.key = correlation AND correlation > 0
+        LEFT JOIN (FROM by_external_id JOIN keyed_spans USING (key)) op USING (external_id)""")
+    out.add_tasks(
+        f"""
+        SELECT TRY_CAST(pid AS INTEGER) AS device, replace(tid, 'stream ', '') AS stream, coalesce(name, '') AS name,
+            if(cat IN {_COPIES}, name, op_type) AS op_type, 'GPU' AS unit, start_ns, dur_ns, bytes,
+            CASE WHEN cat IN {_COPIES} THEN 'copy' WHEN {kineto_collectives.IS_COLLECTIVE} THEN 'communication'
+                ELSE 'compute' END AS kind,
+            TRY_CAST(list_product(TRY_CAST(grid AS INTEGER[])) AS INTEGER) AS block_dim,
+            input_shapes, input_dtypes, scope, call_key, op_key, {OWN_KEY} AS key
+        FROM events JOIN launched USING (event_id) LEFT JOIN op_types USING (name)
+        LEFT JOIN (
+            SELECT span_id AS operator_id, input_shapes, input_dtypes, scope FROM host_spans
+            WHERE input_shapes IS NOT NULL OR scope IS NOT NULL) USING (operator_id)
+        WHERE {on_device}""",
+        {"op_types": op_types},
+    )

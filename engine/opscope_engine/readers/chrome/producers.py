@@ -1,0 +1,130 @@
+"""ONNX Runtime, JAX, TensorFlow 1, and traces from anywhere else."""
+
+from opscope_engine.readers.chrome.events import Arg
+from opscope_engine.readers.chrome.spans import OWN_KEY, PROFILER_STEP, add_host_spans, add_operator_tasks
+from opscope_engine.store.staging import Staging
+
+ARGS = {
+    "node": Arg("name"),
+    "node_type": Arg("op_name"),
+    "node_inputs": Arg("input_type_shape"),
+    "node_outputs": Arg("output_type_shape"),
+    "hlo_op": Arg("hlo_op"),
+    "hlo_module": Arg("hlo_module"),
+    "step_num": Arg("step_num", "INTEGER"),
+    "correlation_id": Arg("correlation_id", "BIGINT"),
+}
+
+_GPU_ID = r"TRY_CAST(regexp_extract(process, '(?i)gpu:(\d+)', 1) AS INTEGER)"
+
+
+def read(out: Staging, categories: set[str]) -> None:
+    if "Session" in categories:
+        _read_onnxruntime(out, "Kernel" in categories)
+    elif "Op" in categories and _any_lane(out, "process LIKE '% Compute'"):
+        _read_tensorflow(out)
+    elif _any_lane(out, "process LIKE '%/host:%' OR process LIKE '%/device:%'"):
+        _read_xla(out)
+    else:
+        step = f"coalesce({PROFILER_STEP}, step_num)"
+        category = f"CASE WHEN {step} IS NOT NULL THEN 'step' WHEN ph = 'b' THEN 'range' ELSE 'operator' END"
+        add_host_spans(out, f"{category} AS category, {step} AS step, {OWN_KEY} AS key")
+        add_operator_tasks(out)
+
+
+def _any_lane(out: Staging, condition: str) -> bool:
+    return bool(out.value(f"SELECT count(*) FROM lanes WHERE {condition}"))
+
+
+def _read_onnxruntime(out: Staging, has_kernels: bool) -> None:
+    """Each `model_run` is a step. A node's fences, in old versions, are waits and not work."""
+    out.facts.runtime = "onnxruntime"
+    is_node = "cat = 'Node' AND ends_with(name, '_kernel_time')"
+    shapes = _tensor_columns("node_inputs", "input")
+    add_host_spans(
+        out,
+        f"""CASE WHEN run IS NOT NULL THEN 'step' WHEN is_node THEN 'operator' ELSE 'other' END AS category,
+        run AS step, {OWN_KEY} AS key, {shapes}""",
+        where="cat IS DISTINCT FROM 'Kernel'",
+        source=f"""(
+            SELECT * REPLACE (if({is_node}, name[:-13], name) AS name), {is_node} AS is_node
+            FROM events LEFT JOIN (
+                SELECT event_id, row_number() OVER (ORDER BY start_ns, event_id) - 1 AS run
+                FROM events WHERE name = 'model_run') USING (event_id))""",
+    )
+    if has_kernels:
+        out.facts.accelerator = "GPU"
+        out.add_tasks(f"""
+            SELECT tid AS stream, coalesce(name, '') AS name, node_type AS op_type, 'GPU' AS unit, start_ns, dur_ns,
+                {_gpu_kind("name")} AS kind
+            FROM events WHERE ph = 'X' AND cat = 'Kernel'""")
+    else:
+        add_operator_tasks(
+            out,
+            f"""SELECT {OWN_KEY} AS key, node_type AS op_type, {shapes}, {_tensor_columns("node_outputs", "output")}
+            FROM events WHERE cat = 'Node'""",
+        )
+
+
+def _tensor_columns(tensors_json: str, side: str) -> str:
+    """From `[{"float":[4,3]},{"int64":[]}]`."""
+    tensor = r"""'"(\w+)":\[([\d,-]*)\]'"""
+    return ", ".join(
+        f"array_to_string(regexp_extract_all({tensors_json}, {tensor}, {group}), ';') AS {side}_{what}"
+        for group, what in ((1, "dtypes"), (2, "shapes"))
+    )
+
+
+def _gpu_kind(name: str) -> str:
+    return f"""CASE WHEN regexp_matches({name}, '(?i)^mem(cpy|set)') THEN 'copy'
+        WHEN regexp_matches({name}, '(?i)^(void )?nccl') THEN 'communication' ELSE 'compute' END"""
+
+
+def _read_tensorflow(out: Staging) -> None:
+    """A GPU operator is on its scheduling row, on its stream's row, and again under `stream:all` or `memcpy`."""
+    out.facts.runtime = "tensorflow"
+    on_device = "regexp_matches(coalesce(process, ''), '/stream:|/memcpy')"
+    on_stream = r"regexp_matches(process, '/stream:\d')"
+    node = "split_part(coalesce(node, name, ''), ':', 1)"
+    scope = f"nullif(regexp_extract({node}, '^(.*)/', 1), '') AS scope"
+    add_host_spans(
+        out,
+        f"'operator' AS category, {scope}, {OWN_KEY} AS key",
+        where=f"cat = 'Op' AND NOT {on_device}",
+    )
+    if _any_lane(out, on_device):
+        out.facts.accelerator = "GPU"
+        out.add_tasks(rf"""
+            SELECT {_GPU_ID} AS device, regexp_extract(process, '(stream:)?(\w+) Compute', 2) AS stream,
+                {node} AS name, name AS op_type, {_gpu_kind("name")} AS kind, 'GPU' AS unit, start_ns, dur_ns, {scope}
+            FROM events JOIN lanes USING (pid, tid)
+            WHERE ph = 'X' AND {on_stream if _any_lane(out, on_stream) else on_device}""")
+    else:
+        add_operator_tasks(out, f"SELECT {OWN_KEY} AS key, {scope} FROM events")
+
+
+def _read_xla(out: Staging) -> None:
+    """A device's other rows (modules, name scopes, source lines) are drawn from its streams or its `XLA Ops`."""
+    out.facts.runtime = "jax"
+    on_device = "contains(coalesce(process, ''), '/device:')"
+    on_stream = f"{on_device} AND starts_with(thread, 'Stream')"
+    has_streams = _any_lane(out, on_stream)
+    xla_ops = f"{on_device} AND contains(thread, 'XLA Ops')" if not has_streams else "false"
+    is_operator = xla_ops if _any_lane(out, xla_ops) else "hlo_op IS NOT NULL"
+    op_type = r"regexp_replace(coalesce(hlo_op, name), '(\.\d+|\.clone)+$', '') AS op_type, hlo_module AS scope"
+    add_host_spans(
+        out,
+        f"""CASE WHEN {is_operator} THEN 'operator' WHEN step_num IS NOT NULL THEN 'step'
+            WHEN correlation_id IS NOT NULL THEN 'runtime' WHEN starts_with(name, '$') THEN 'python'
+            ELSE 'other' END AS category,
+        step_num AS step, hlo_module AS scope, coalesce(correlation_id, {OWN_KEY}) AS key""",
+        where=f"NOT {on_device} OR {xla_ops}",
+    )
+    if has_streams:
+        out.facts.accelerator = "GPU"
+        out.add_tasks(f"""
+            SELECT {_GPU_ID} AS device, thread AS stream, coalesce(name, '') AS name, {op_type},
+                {_gpu_kind("name")} AS kind, 'GPU' AS unit, start_ns, dur_ns, correlation_id AS call_key
+            FROM events JOIN lanes USING (pid, tid) WHERE ph = 'X' AND {on_stream}""")
+    else:
+        add_operator_tasks(out, f"SELECT {OWN_KEY} AS key, {op_type} FROM events")

@@ -1,0 +1,46 @@
+"""What every producer's reader does with spans: names their threads, finds steps, and makes tasks of operators."""
+
+from opscope_engine.store.host import write_host_spans
+from opscope_engine.store.parquet import parquet_path
+from opscope_engine.store.staging import Staging
+
+PROFILER_STEP = "if(starts_with(name, 'ProfilerStep#'), TRY_CAST(name[14:] AS INTEGER), NULL)"
+OWN_KEY = "-1 - event_id"
+"""A span's key. Negative, to stay clear of the correlation ids that key launch calls."""
+
+
+def add_host_spans(out: Staging, columns: str, where: str = "true", source: str = "events") -> None:
+    """Store the host's spans. `columns` gives at least their `category`, and may use those of `lanes`."""
+    out.execute("""
+        CREATE TABLE threads AS
+        SELECT * REPLACE (CASE
+            WHEN count(*) OVER (PARTITION BY thread) = 1 THEN thread
+            WHEN count(*) OVER (PARTITION BY thread, process) = 1 THEN concat_ws(' ', coalesce(process, pid), thread)
+            ELSE concat(thread, ' (', pid, '/', tid, ')') END AS thread)
+        FROM (SELECT * REPLACE (coalesce(nullif(trim(thread), ''), trim('thread ' || tid)) AS thread) FROM lanes)""")
+    spans = f"""
+        SELECT event_id AS rowid, if(ph = 'b', concat_ws(' ', thread, cat, 'async'), thread) AS thread,
+            coalesce(name, '') AS name, start_ns, dur_ns, {columns}
+        FROM {source} JOIN threads USING (pid, tid) WHERE ph IN ('X', 'b') AND ({where})"""
+    out.ensure("host_spans")
+    out.row_counts["host_spans"] = write_host_spans(out, parquet_path(out.folder, "host_spans"), spans)
+
+
+def add_operator_tasks(out: Staging, details: str = "SELECT NULL::BIGINT AS key") -> None:
+    """With no accelerator, the tasks are each thread's outermost operators, and `gloo:` spans.
+
+    Every such span needs a key. `details` is a query of further task columns by that key.
+    """
+    out.add_tasks(f"""
+        SELECT thread AS stream, name, if(category = 'operator', 'compute', 'communication') AS kind, 'CPU' AS unit,
+            start_ns, dur_ns, key AS op_key, key, details.* EXCLUDE (key)
+        FROM (
+            SELECT spans.*, key FROM host_spans spans JOIN keyed_spans USING (span_id)
+            WHERE category = 'operator' AND outermost OR category = 'communication' AND name LIKE 'gloo:%')
+        LEFT JOIN ({details}) details USING (key)""")
+
+
+def shapes_sql(dims_json: str) -> str:
+    """`[[2,3],[],[4]]` becomes `2,3;;4`. A list of several tensors is one input, and has no single shape."""
+    flat = rf"regexp_replace({dims_json}[2:-2], '\[\[[\d,-]*\](,\[[\d,-]*\])+\]', '[]', 'g')"
+    return f"replace(replace(replace({flat}, '],[', ';'), '[', ''), ']', '')"

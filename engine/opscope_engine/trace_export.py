@@ -1,0 +1,162 @@
+"""Writes selections as a Chrome trace that Perfetto opens, and that opscope reads back with the same figures."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from opscope_engine.intervals import Span
+from opscope_engine.readers.chrome.exported import COLLECTIVE_ARGS, PIDS_PER_CAPTURE, SPAN_ARGS, TASK_ARGS
+from opscope_engine.readers.chrome.finding import EXPORT_KEY
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import identifier, literal
+
+_RAW_LINES = "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\x1f'"
+
+
+def write_trace(selections: Sequence[Selection], path: Path) -> int:
+    """Write the selected tasks with their host spans, launches and counters, and return how many tasks that is."""
+    captures: dict[int, list[Selection]] = {}
+    for selection in selections:
+        captures.setdefault(selection.place, []).append(selection)
+    # Viewers read times as doubles, which are exact only near zero. Zero itself stands for a lost time.
+    base_ns = min((s.summary.span.start_ns for s in selections if s.summary.span), default=0) - 1000
+    header = {
+        EXPORT_KEY: [_describe(devices) for devices in captures.values()],
+        "baseTimeNanoseconds": base_ns,
+        "displayTimeUnit": "ns",
+    }
+    with path.open("wb") as file, tempfile.TemporaryDirectory(prefix="opscope-") as scratch:
+        file.write(json.dumps(header)[:-1].encode() + b', "traceEvents": [\n')
+        part = Path(scratch) / "events"
+        for number, devices in enumerate(captures.values()):
+            for query in _Events(number, devices, base_ns).queries():
+                lines = f"SELECT event || ',' FROM ({query}) events(event)"
+                devices[0].profile.db.execute(f"COPY ({lines}) TO {literal(part)} ({_RAW_LINES})")
+                with part.open("rb") as events:
+                    shutil.copyfileobj(events, file)
+        file.write(b'{"ph": "M", "name": "process_sort_index", "pid": 1, "args": {"sort_index": 0}}\n]}\n')
+    return sum(selection.value("SELECT count(*) FROM selected") for selection in selections)
+
+
+def _describe(devices: Sequence[Selection]) -> dict[str, Any]:
+    # A capture has room for one stated window. Devices whose windows differ get theirs from their tasks again.
+    windows = {selection.window for selection in devices if selection.window}
+    facts = replace(devices[0].facts, window=windows.pop() if len(windows) == 1 else None)
+    return {
+        "facts": asdict(facts),
+        "chips": [{"device": selection.device.device, **asdict(selection.device.chip)} for selection in devices],
+        "counters": devices[0].summary.counters,
+    }
+
+
+class _Events:
+    """Queries of one capture's events, each as a line of JSON. The host and each device are a process."""
+
+    def __init__(self, number: int, devices: Sequence[Selection], base_ns: int) -> None:
+        self.devices, self.base_ns = devices, base_ns
+        self.host_pid = number * PIDS_PER_CAPTURE + 1
+
+    def queries(self) -> Iterator[str]:
+        windows = [selection.window for selection in self.devices if selection.window]
+        if not windows:
+            return
+        first = self.devices[0]
+        rank = "" if first.device.rank is None else f"rank {first.device.rank} "
+        spans = self._host_spans(Span(min(w.start_ns for w in windows), max(w.end_ns for w in windows)))
+        yield self._process_name(self.host_pid, f"{rank}host")
+        yield self._thread_names(self.host_pid, f"SELECT thread FROM ({spans})")
+        args = _args_sql({name: name for name in SPAN_ARGS})
+        yield f"SELECT {self._span(self.host_pid, 'thread', 'category', args)} FROM ({spans}) ORDER BY span_id"
+
+        for pid, selection in enumerate(self.devices, self.host_pid + 1):
+            device = "device" if selection.device.device is None else f"device {selection.device.device}"
+            yield self._process_name(pid, rank + device)
+            yield self._thread_names(pid, selection.resolve("SELECT stream FROM selected"))
+            yield selection.resolve(self._tasks(pid, selection))
+            yield self._flows(pid, selection, spans)
+            if selection.window:
+                yield selection.resolve(self._samples(pid, selection.window, with_shared=selection is first))
+
+    def _host_spans(self, window: Span) -> str:
+        """Those in the window, and those around the launches of its tasks, which can lie well before it."""
+        first = self.devices[0]
+        if all(selection == selection.whole for selection in self.devices):
+            return first.resolve("SELECT * FROM host_spans")
+        ids = "SELECT unnest([call_span_id, op_span_id]) FROM selected"
+        launching = " UNION ".join(f"({selection.resolve(ids)})" for selection in self.devices)
+        spans = f"({first.resolve('SELECT * FROM host_spans')})"
+        return f"""
+            SELECT spans.* FROM {spans} spans
+            ASOF LEFT JOIN (SELECT thread, span_id, start_ns FROM {spans} WHERE span_id IN ({launching})) launch
+                ON launch.thread = spans.thread AND spans.span_id <= launch.span_id
+            WHERE launch.start_ns <= spans.start_ns + dur_ns
+                OR spans.start_ns < {window.end_ns} AND spans.start_ns + dur_ns > {window.start_ns}"""
+
+    def _tasks(self, pid: int, selection: Selection) -> str:
+        args = {name: f"tasks.{name}" for name in TASK_ARGS}
+        args |= {alias: alias for alias in COLLECTIVE_ARGS}
+        described = ", ".join(f"{name} AS {alias}" for alias, name in COLLECTIVE_ARGS.items())
+        if names := selection.summary.counters:
+            finite = {name: f"if(isfinite({identifier(name)}), {identifier(name)}, NULL)" for name in names}
+            args["counters"] = _args_sql(finite)
+        return f"""
+            SELECT {self._span(pid, "stream", "kind", _args_sql(args))} FROM selected tasks
+            LEFT JOIN (SELECT DISTINCT ON (task_id) task_id, {described} FROM collectives) USING (task_id)
+            ORDER BY task_id"""
+
+    def _flows(self, pid: int, selection: Selection, spans: str) -> str:
+        """Arrows for other viewers. We read the links back from the tasks' args."""
+        arrow = "cat := 'launch', name := 'launch', id := task_id + 1"
+        start = self._event("spans.start_ns", f"ph := 's', {arrow}, pid := {self.host_pid}, tid := {_tid('thread')}")
+        end = self._event("tasks.start_ns", f"ph := 'f', bp := 'e', {arrow}, pid := {pid}, tid := {_tid('stream')}")
+        return f"""
+            SELECT {start} || ',' || chr(10) || {end} FROM ({selection.resolve("SELECT * FROM selected")}) tasks
+            JOIN ({spans}) spans ON span_id = coalesce(call_span_id, op_span_id)
+            WHERE spans.start_ns < tasks.start_ns ORDER BY task_id"""
+
+    def _samples(self, pid: int, window: Span, with_shared: bool) -> str:
+        def counters(source: str, name: str, args: str) -> str:
+            event = self._event("time_ns", f"ph := 'C', name := {name}, pid := {pid}, tid := 0, args := {args}")
+            return f"""(
+                SELECT {event} FROM {source} WHERE time_ns BETWEEN {window.start_ns} AND {window.end_ns}
+                AND (device IS NOT NULL OR {with_shared}) ORDER BY time_ns)"""
+
+        memory = _args_sql({name: name for name in ("allocated_bytes", "reserved_bytes")})
+        samples = counters("(FROM samples WHERE isfinite(value))", "name", "{'value': value}")
+        return f"""FROM {samples} UNION ALL {counters("memory", "'memory ' || component", memory)}"""
+
+    def _span(self, pid: int, lane: str, category: str, args: str) -> str:
+        fields = f"ph := 'X', cat := {category}, name := name, pid := {pid}, tid := {_tid(lane)}, args := {args}"
+        return self._event("start_ns", fields, f"""|| ',"dur":' || {_microseconds("dur_ns")}""")
+
+    def _event(self, time_ns: str, fields: str, more: str = "") -> str:
+        """Times are joined in as text, since JSON functions would round them to doubles."""
+        time = _microseconds(f"{time_ns} - {self.base_ns}")
+        return f"""'{{"ts":' || {time} {more} || ',' || substr(to_json(struct_pack({fields})), 2)"""
+
+    def _process_name(self, pid: int, name: str) -> str:
+        return f"SELECT {literal(json.dumps({'ph': 'M', 'name': 'process_name', 'pid': pid, 'args': {'name': name}}))}"
+
+    def _thread_names(self, pid: int, lanes_sql: str) -> str:
+        return f"""
+            SELECT to_json({{ph: 'M', name: 'thread_name', pid: {pid}, tid: {_tid("lane")}, args: {{name: lane}}}})
+            FROM (SELECT DISTINCT lane FROM ({lanes_sql}) lanes(lane) WHERE lane IS NOT NULL) ORDER BY lane"""
+
+
+def _tid(lane: str) -> str:
+    """Viewers want a number. The lane's name is in the event's args too, so a clash loses nothing."""
+    return f"(hash({lane}) >> 34) + (1 << 30)"
+
+
+def _microseconds(ns: str) -> str:
+    return f"(({ns}) * 0.001)::VARCHAR"
+
+
+def _args_sql(values: dict[str, str]) -> str:
+    """A JSON object without its unknown values."""
+    fields = ", ".join(f"{identifier(name)} := {value}" for name, value in values.items())
+    return f"json_merge_patch('{{}}', to_json(struct_pack({fields})))"
