@@ -26,7 +26,8 @@ class Job:
         self.on_progress = on_progress
         self.cancelled = False
         self._interrupts: list[Callable[[], None]] = []
-        self._lock = threading.Lock()
+        # Re-entrant, because a signal handler may cancel the job that it interrupted.
+        self._lock = threading.RLock()
 
     def run(self, work: Callable[[], T]) -> T:
         token = _current.set(self)

@@ -1,9 +1,12 @@
 """How an analysis says that it cannot answer, and which profiler setting would let it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from __future__ import annotations
 
-from opscope_engine.store.summary import Facts
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from opscope_engine.store.summary import Facts
 
 Need = Literal["tasks", "counters", "shapes", "stacks", "memory", "steps", "host", "communication"]
 

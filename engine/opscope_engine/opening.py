@@ -58,3 +58,24 @@ def open_run(
         run = Run(tuple(run.captures[place] for place in together))
     notes = [*notes, *(f"Left out {failure}" for failure in failures)]
     return Profile(run, [entries[place] for place in together], other_runs, notes, options, scratch)
+
+
+def index_runs(
+    paths: PathLike | Iterable[PathLike], options: Options, rank: int | None = None, scheduler: str | None = None
+) -> tuple[int, list[str]]:
+    """Fill the cache for every run under `paths`. Returns how many captures it holds, and why the rest failed."""
+    captures = [capture for run in find_runs(paths) for capture in run.captures if rank in (None, capture.rank)]
+    if not captures:
+        raise ProfileError(f"No capture there has rank {rank}.")
+    if scheduler:
+        from opscope_engine.store.remote import index_remotely
+
+        results = index_remotely(captures, options, scheduler)
+    else:
+        scratch = Scratch()
+        results = index_captures(captures, options, scratch.path)
+        scratch.close()
+    entries = [result for result in results if isinstance(result, Entry)]
+    if uncached := [entry for entry in entries if entry.folder.parent != options.cache_dir]:
+        raise ProfileError(uncached[0].summary.notes[-1])
+    return len(entries), [str(result) for result in results if isinstance(result, ProfileError)]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -44,3 +45,9 @@ class Options:
     threads: int = field(default_factory=default_threads)
     memory_limit_bytes: int = GIB
     """DuckDB's share of memory. Work that needs more spills to disk."""
+    opp: tuple[Path, ...] = ()
+    """CANN operator stores, in place of the one that the environment names."""
+    soc: str | None = None
+    """The chip to look up in the store, where the profile does not name one."""
+    peaks: Mapping[str, float] = field(default_factory=dict)
+    """The user's own peak rates, in place of the chip's."""

@@ -14,7 +14,7 @@ from opscope_engine.options import Options
 from opscope_engine.runs import Run
 from opscope_engine.selection import Selection, listed
 from opscope_engine.store.database import Arrays, Database, Params, connect
-from opscope_engine.store.parquet import Entry, table_sql
+from opscope_engine.store.parquet import IDS_PER_CAPTURE, Entry, table_sql
 from opscope_engine.store.summary import Device
 from opscope_engine.table import Column, QueryTable, StoredResult, Table
 
@@ -111,6 +111,20 @@ class Profile:
         """One device: of those that match, the lowest that has tasks."""
         found = self.matching(rank, device)
         return next((selection for selection in found if selection.device.tasks), found[0]).in_step(step)
+
+    def select_all(
+        self, rank: int | None = None, device: int | None = None, step: int | None = None
+    ) -> list[Selection]:
+        """Every device that matches and has the step."""
+        found = self.matching(rank, device)
+        return [selection.in_step(step) for selection in [s for s in found if s.has_step(step)] or found]
+
+    def holding(self, task_id: object) -> Selection | None:
+        """The device that ran a task."""
+        if not isinstance(task_id, int):
+            return None
+        same_capture = (s for s in self.selections if s.place == task_id // IDS_PER_CAPTURE)
+        return next((s for s in same_capture if s.value(f"SELECT 1 FROM tasks WHERE task_id = {task_id}")), None)
 
     def across_ranks(self, table: str) -> str:
         """A subquery of `table` over every rank, to run on `db`."""

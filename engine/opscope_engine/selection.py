@@ -68,11 +68,18 @@ class Selection(Queries):
         return replace(self, step=None, span=None)
 
     def in_step(self, step: int | None) -> Selection:
-        known = [recorded.step for recorded in self.device.steps]
-        if step is not None and step not in known:
+        if not self.has_step(step):
+            known = self.device.steps_by_number
             have = f"Its steps are {listed(known)}." if known else "It has no steps."
             raise ProfileError(f"{self.profile.name}: {self.device.label} has no step {step}. {have}")
         return replace(self, step=step, span=None)
+
+    def on(self, other: Selection) -> Selection:
+        """The device of `other`, in this selection's step if it has that step too."""
+        return other.in_step(self.step if other.has_step(self.step) else None)
+
+    def has_step(self, step: int | None) -> bool:
+        return step is None or step in self.device.steps_by_number
 
     def in_span(self, span: Span) -> Selection:
         return replace(self, step=None, span=span)
@@ -82,7 +89,12 @@ class Selection(Queries):
         """None where there are no tasks to set it."""
         if self.step is None:
             return self.span or self.device.window
-        return next(step.window for step in self.device.steps if step.step == self.step)
+        return self.device.steps_by_number[self.step].window
+
+    @property
+    def origin_ns(self) -> int:
+        """The instant that screens count from: the start of the device's whole window."""
+        return self.device.window.start_ns if self.device.window else 0
 
     @property
     def time(self) -> TimeSplit | None:
@@ -90,7 +102,7 @@ class Selection(Queries):
             return self.activity.splits([self.span])[0]
         if self.step is None:
             return self.device.time
-        return next(step.time for step in self.device.steps if step.step == self.step)
+        return self.device.steps_by_number[self.step].time
 
     @property
     def units(self) -> UnitSplit | None:

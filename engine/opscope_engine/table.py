@@ -78,6 +78,11 @@ class Table(ABC):
         """The rows that have every word of `search` in some text column, in any letter case."""
         return replace(self, search=search)
 
+    def arranged(self) -> Self:
+        """With its sorting and filtering done now, rather than at the first look."""
+        len(self)
+        return self
+
     @property
     def _words(self) -> list[str]:
         return self.search.lower().split()

@@ -1,32 +1,38 @@
 """The user's own SQL, over the tables of every rank."""
 
-from dataclasses import replace
-from functools import partial
+import re
+from collections.abc import Sequence
 
 import duckdb
 
 from opscope_engine.errors import ProfileError
 from opscope_engine.profile import Profile
-from opscope_engine.store.database import identifier
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Session, literal
 from opscope_engine.store.schema import TABLES
-from opscope_engine.table import Column, Table, Unit, list_table
+from opscope_engine.table import Column, QueryTable, StoredResult, Table, Unit, list_table
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
 _FRACTIONS = ("FLOAT", "DOUBLE", "DECIMAL")
 
 
-def run_query(profile: Profile, query: str) -> Table:
+def run_query(profile: Profile, query: str, only: Sequence[Selection] | None = None) -> Table:
+    """`only` limits the tables to some devices, and to their step."""
+    cursor = profile.db.connection.cursor()
+    session, result = Session(cursor), StoredResult(profile.db)
     try:
-        statement = _single_statement(profile, query)
-        for name in TABLES:
-            if name in query.lower() or "tables" in query.lower():
-                profile.memo.recall(("view", name), partial(_create_view, profile, name))
+        statement = _single_statement(cursor, query)
+        everything = re.search(r"show|tables|views|columns|query", statement, re.IGNORECASE)
+        for name in (name for name in TABLES if everything or name in statement.lower()):
+            session.execute(f"CREATE TEMP VIEW {name} AS FROM {profile.across_ranks(name)} WHERE {_limit(name, only)}")
         # The line break ends a trailing comment.
-        table = profile.table((), f"FROM (\n{statement}\n)")
-        types = profile.db.columns(table.result.name)
-        return replace(table, columns=tuple(_column(name, kind) for name, kind in types.items()))
+        size = session.value(f"CREATE TABLE {result.name} AS FROM (\n{statement}\n)")
+        columns = tuple(_column(name, kind) for name, kind in session.columns(result.name).items())
     except duckdb.Error as error:
         raise ProfileError(str(error).partition("\n\nLINE ")[0]) from error
+    finally:
+        cursor.close()
+    return QueryTable(columns=columns, result=result, size=size)
 
 
 def schema_table(profile: Profile) -> Table:
@@ -50,14 +56,23 @@ def schema_table(profile: Profile) -> Table:
     return list_table(columns, rows)
 
 
-def _create_view(profile: Profile, name: str) -> None:
-    profile.db.execute(f"CREATE VIEW IF NOT EXISTS {identifier(name)} AS {profile.across_ranks(name)}")
+def _limit(table: str, only: Sequence[Selection] | None) -> str:
+    if only is None:
+        return "true"
+    names = TABLES[table].names
+    devices = {(selection.device.rank, selection.device.device) for selection in only}
+    tests = [
+        f"rank IS NOT DISTINCT FROM {literal(rank)}"
+        + f" AND (device IS NULL OR device = {literal(device)})" * ("device" in names)
+        for rank, device in devices
+    ]
+    stepped = only[0].step is not None and "step" in names and table != "host_spans"
+    return f"({' OR '.join(tests)})" + f" AND step = {only[0].step}" * stepped
 
 
-def _single_statement(profile: Profile, query: str) -> str:
+def _single_statement(cursor: duckdb.DuckDBPyConnection, query: str) -> str:
     """Only queries run: any other statement could write a file or fetch an extension."""
-    with profile.db.connection.cursor() as cursor:
-        statements = cursor.extract_statements(query)
+    statements = cursor.extract_statements(query)
     # DuckDB expands a PIVOT into several statements, of which only the last has text.
     written = [statement for statement in statements if statement.query.strip()]
     if len(written) != 1 or written[0].type != duckdb.StatementType.SELECT:

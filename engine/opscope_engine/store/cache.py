@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -15,13 +15,15 @@ from pathlib import Path
 
 from opscope_engine.options import Source
 from opscope_engine.readers.contract import Capture
+from opscope_engine.store.database import Row
 from opscope_engine.store.parquet import Entry
 from opscope_engine.store.summary import Summary, summary_from_json
+from opscope_engine.table import Column, Table, Unit, list_table
 
 _SUMMARY = "summary.json"
 _UNFINISHED = "unfinished-"
 # The cache folder is the user's choice and may hold other things, so only these names are ever removed.
-_OURS = re.compile(rf"entry-[0-9a-f]{{32}}|{_UNFINISHED}\w+-opscope")
+_OURS = re.compile(rf"(entry|demo)-[0-9a-f]{{32}}|{_UNFINISHED}\w+-opscope")
 _ABANDONED_AFTER_S = 6 * 3600
 
 
@@ -123,6 +125,18 @@ class Cache:
         for item in items:
             _remove(item.folder)
         return items
+
+
+def usage_table(items: Sequence[CachedItem]) -> Table:
+    """The room that each profile takes. Entries for several forms of it share a row."""
+    rows: dict[str, Row] = {}
+    for item in items:
+        path = Path(item.profile_path or item.folder.name)
+        name = str(Path(*path.parts[-2:]))
+        used = time.strftime("%Y-%m-%d %H:%M", time.localtime(item.used_at_s))
+        rows.setdefault(name, {"profile": name, "bytes": 0, "used": used})["bytes"] += item.size_bytes
+    columns = (Column("profile", "Profile"), Column("bytes", "Size", Unit.BYTES), Column("used", "Last used"))
+    return list_table(columns, rows.values())
 
 
 def _seal(folder: Path, name: str, content: object) -> str:

@@ -1,6 +1,7 @@
 """The small record kept for each capture, from which a thousand ranks open without their tables."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from opscope_engine.intervals import Span
@@ -127,7 +128,11 @@ class Device:
     def tasks(self) -> int:
         return (self.compute_tasks or 0) + (self.communication_tasks or 0) + (self.copy_tasks or 0)
 
-    @property
+    @cached_property
+    def steps_by_number(self) -> dict[int, Step]:
+        return {step.step: step for step in self.steps}
+
+    @cached_property
     def typical_step(self) -> Step | None:
         """The step with the lower-median window."""
         timed = sorted((step.time.window_ns, index) for index, step in enumerate(self.steps) if step.time)

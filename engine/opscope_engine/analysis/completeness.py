@@ -1,0 +1,80 @@
+"""Whether a capture is complete: its ranks and steps, and what it does and does not hold."""
+
+from dataclasses import dataclass
+
+from opscope_engine.analysis.operators import has_shapes
+from opscope_engine.missing import Need, capture_setting
+from opscope_engine.profile import Profile
+from opscope_engine.selection import Selection, listed, remembered
+from opscope_engine.store.summary import ASCEND
+
+# A recorded world size is only a number in a file, and past this it cannot be true.
+_MAX_WORLD_SIZE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Content:
+    name: str
+    recorded: bool
+    setting: str | None
+
+
+@remembered
+def contents(selection: Selection) -> tuple[Content, ...]:
+    """Each kind of data that is there, or that a setting of this runtime's profiler would add."""
+    device = selection.device
+    checks: list[tuple[str, Need, bool]] = [
+        ("single tasks", "tasks", selection.has("tasks")),
+        ("steps", "steps", bool(device.steps)),
+        ("host calls", "host", selection.has("host_spans")),
+        ("memory", "memory", selection.has("memory") or selection.has("allocations")),
+    ]
+    if selection.has("tasks"):
+        checks.append(("shapes", "shapes", has_shapes(selection.whole)))
+        if selection.facts.accelerator == ASCEND:
+            classified = any(ns for bound, ns in (device.bound_ns or {}).items() if bound != "unclassified")
+            checks.append(("pipe counters", "counters", classified))
+    if selection.has("host_spans"):
+        stacks = "SELECT 1 FROM host_spans WHERE category = 'python' OR call_stack IS NOT NULL LIMIT 1"
+        checks.append(("Python stacks", "stacks", bool(selection.value(stacks))))
+    found = (Content(name, recorded, capture_setting(selection.facts, need)) for name, need, recorded in checks)
+    return tuple(content for content in found if content.recorded or content.setting)
+
+
+def world_size(profile: Profile) -> int:
+    """As recorded, and at least what the highest rank implies."""
+    recorded = [entry.summary.facts for entry in profile.entries]
+    return max(max(facts.world_size or 0, (facts.rank or 0) + 1) for facts in recorded)
+
+
+def missing_ranks(profile: Profile) -> list[int]:
+    present = {entry.summary.facts.rank for entry in profile.entries}
+    if None in present:
+        return []
+    return [rank for rank in range(min(world_size(profile), _MAX_WORLD_SIZE)) if rank not in present]
+
+
+def run_notes(profile: Profile) -> list[str]:
+    """What the run lacks as a whole, then what its readers skipped or repaired."""
+    notes = []
+    if missing := missing_ranks(profile):
+        notes.append(f"Ranks missing from this job of {world_size(profile):,}: {listed(missing)}.")
+    if totals_only := [device.rank or 0 for device in profile.devices if not device.tasks]:
+        notes.append(profile.about(totals_only, "Only totals were recorded, and no single tasks."))
+    no_copies = [
+        selection.device.rank or 0
+        for selection in profile.selections
+        if selection.facts.accelerator == ASCEND and selection.device.time and not selection.device.copy_tasks
+    ]
+    if no_copies:
+        notes.append(profile.about(no_copies, "No copies were recorded; any that ran count as idle."))
+    return [*notes, *profile.notes]
+
+
+def other_runs_note(profile: Profile, most: int = 12) -> str | None:
+    if not profile.other_runs:
+        return None
+    names = [run.description for run in profile.other_runs[:most]]
+    if unnamed := len(profile.other_runs) - len(names):
+        names.append(f"and {unnamed:,} more")
+    return f"Opened the newest run, {profile.run.description}. Runs are never summed; the others: {'; '.join(names)}."

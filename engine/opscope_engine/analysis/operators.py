@@ -1,0 +1,199 @@
+"""The operator table, and the launches behind each of its rows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
+from opscope_engine.counters.meanings import describe_counter
+from opscope_engine.counters.pipes import WEAK_RATIO
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection, remembered
+from opscope_engine.store.database import Row, identifier
+from opscope_engine.table import Column, Table, Unit
+
+Grouping = Literal["type", "name", "shape"]
+
+_TYPE = Column("op_type", "Type")
+_KEYS: dict[Grouping, tuple[Column, ...]] = {
+    "type": (_TYPE,),
+    "name": (Column("name", "Name"), Column("op_type", "Type", shown=False)),
+    "shape": (_TYPE, Column("input_shapes", "Input shapes")),
+}
+_COUNT = Column("count", "Count", Unit.COUNT)
+_TOTAL = Column("total_ns", "Total", Unit.NS, meaning="the sum of its durations, which may overlap")
+_SHARE = Column("share", "Share", Unit.SHARE, meaning="of the summed durations of all tasks")
+_MEAN = Column("mean_ns", "Mean", Unit.NS)
+_MAX = Column("max_ns", "Max", Unit.NS)
+_MIN = Column("min_ns", "Min", Unit.NS, shown=False)
+_KIND_AND_UNIT = (Column("kind", "Kind"), Column("unit", "Unit"))
+
+# A table of launches holds a row a task, and past this many its counters would double the app's memory.
+_MAX_LAUNCHES_WITH_COUNTERS = 250_000
+
+
+def operators(
+    selection: Selection, by: Grouping = "type", among: TaskFilter = ALL_TASKS, *, extras: bool = True
+) -> Table | Unavailable:
+    """Operators by total time. `extras` adds the costlier columns: rates, and one for each recorded counter."""
+    if not selection.has("tasks"):
+        return _from_totals(selection, by, among)
+    if by == "shape" and not has_shapes(selection.whole):
+        return selection.lacks("shapes", "No input shapes were recorded.")
+    keys = ", ".join(column.key for column in _KEYS[by])
+    same_keys = " AND ".join(f"totals.{c.key} IS NOT DISTINCT FROM limits.{c.key}" for c in _KEYS[by])
+    counter_names = selection.summary.counters if extras else ()
+    steps = 1 if selection.step is not None else sum(1 for step in selection.device.steps if step.time)
+    columns = (
+        *_KEYS[by],
+        _COUNT,
+        _TOTAL,
+        _SHARE,
+        _MEAN,
+        *_bound_columns(selection),
+        Column("median_ns", "Median", Unit.NS),
+        Column("p95_ns", "p95", Unit.NS),
+        _MAX,
+        _MIN,
+        Column("wait_ns", "Wait", Unit.NS, meaning="the summed gaps before its launches"),
+        *_KIND_AND_UNIT,
+        Column("per_step", "Per step", Unit.NUMBER, shown=steps > 1, meaning="launches in one step"),
+        Column("workspace_bytes", "Workspace", Unit.BYTES, shown=False),
+        *_counter_columns(counter_names),
+    )
+    return selection.table(
+        columns,
+        f"""
+        WITH totals AS (
+            SELECT {keys}, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, avg(dur_ns)::BIGINT AS mean_ns,
+                quantile_cont(dur_ns, [0.5, 0.95]) AS quantiles, max(dur_ns) AS max_ns, min(dur_ns) AS min_ns,
+                sum(wait_ns)::BIGINT AS wait_ns, max(workspace_bytes) AS workspace_bytes,
+                nullif(count(step), 0) / nullif({0 if selection.span else steps}, 0) AS per_step,
+                arg_max(task_id, dur_ns) AS longest_task_id
+                {"".join(f", {_aggregate(name)} AS {identifier(name)}" for name in counter_names)}
+            FROM selected WHERE {among.sql} GROUP BY {keys}),
+        parts AS (
+            SELECT {keys}, kind, unit, bound, bound_pipe, sum(dur_ns) AS part_ns,
+                weighted_avg(bound_ratio, greatest(dur_ns, 1)) AS bound_ratio
+            FROM selected WHERE {among.sql} GROUP BY ALL),
+        limits AS (
+            SELECT DISTINCT ON ({keys}) {keys}, kind, unit, bound, bound_pipe, bound_ratio FROM parts
+            ORDER BY sum(part_ns) OVER (PARTITION BY {keys}, bound) DESC, part_ns DESC, bound_pipe, unit, kind)
+        SELECT totals.* EXCLUDE (quantiles), limits.* EXCLUDE ({keys}), bound_ratio < {WEAK_RATIO} AS weak,
+            quantiles[1]::BIGINT AS median_ns, quantiles[2]::BIGINT AS p95_ns,
+            total_ns / nullif({task_time_ns(selection)}, 0) AS share
+        FROM totals JOIN limits ON {same_keys} ORDER BY total_ns DESC, {", ".join(f"totals.{c.key}" for c in _KEYS[by])}
+        """,
+    ).sorted("total_ns")
+
+
+def groupings(selection: Selection) -> list[Grouping]:
+    """The groupings that the capture has data for, from the coarsest."""
+    if selection.has("tasks"):
+        return ["type", "name", "shape"] if has_shapes(selection.whole) else ["type", "name"]
+    return ["type", "name"] if selection.value("SELECT count(name) FROM op_totals") else ["type"]
+
+
+def operator_tasks(row: Row, by: Grouping, among: TaskFilter = ALL_TASKS) -> TaskFilter:
+    """The tasks that a row of `operators` sums up."""
+    return among.where(**{column.key: row[column.key] for column in _KEYS[by]})
+
+
+def launches(selection: Selection, among: TaskFilter = ALL_TASKS) -> Table | Unavailable:
+    """A row for each task, longest first."""
+    if not selection.has("tasks") or selection.window is None:
+        return no_tasks(selection)
+    count = selection.value(f"SELECT count(*) FROM selected WHERE {among.sql}")
+    counter_names = selection.summary.counters if count <= _MAX_LAUNCHES_WITH_COUNTERS else ()
+    columns = (
+        Column("name", "Name"),
+        Column("offset_ns", "At", Unit.NS, meaning="its start, from the device's first task"),
+        Column("dur_ns", "Duration", Unit.NS),
+        *_bound_columns(selection),
+        Column("step", "Step", Unit.ID, shown=len(selection.device.steps) > 1),
+        Column("input_shapes", "Input shapes", shown=has_shapes(selection.whole)),
+        Column("wait_ns", "Wait", Unit.NS),
+        Column("stream", "Stream"),
+        Column("block_dim", "Blocks", Unit.COUNT),
+        Column("unit", "Unit"),
+        Column("task_id", "Task", Unit.COUNT, shown=False),
+        *_counter_columns(counter_names),
+    )
+    derived = {"offset_ns": f"start_ns - {selection.origin_ns}", "weak": f"bound_ratio < {WEAK_RATIO}"}
+    values = ", ".join(f"{derived.get(c.key, identifier(c.key))} AS {identifier(c.key)}" for c in columns)
+    table = selection.table(columns, f"SELECT {values} FROM selected WHERE {among.sql}")
+    return table.sorted("dur_ns")
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Launches by duration. The bins widen geometrically, so that one outlier does not flatten the rest."""
+
+    counts: tuple[int, ...]
+    min_ns: int
+    max_ns: int
+
+
+def duration_histogram(selection: Selection, among: TaskFilter, bins: int = 32) -> Histogram | None:
+    durations = selection.arrays(f"SELECT dur_ns FROM selected WHERE {among.sql}")["dur_ns"]
+    if not len(durations):
+        return None
+    counts, _ = np.histogram(np.log1p(np.maximum(durations, 0)), bins)
+    return Histogram(tuple(counts.tolist()), int(durations.min()), int(durations.max()))
+
+
+def no_tasks(selection: Selection) -> Unavailable:
+    if selection.has("tasks"):
+        return Unavailable(f"Step {selection.step} has no tasks.")
+    return selection.lacks("tasks", f"{selection.device.label.capitalize()} has only totals, and no single tasks.")
+
+
+@remembered
+def has_shapes(selection: Selection) -> bool:
+    return bool(selection.value("SELECT 1 FROM selected WHERE input_shapes IS NOT NULL LIMIT 1"))
+
+
+@remembered
+def task_time_ns(selection: Selection) -> int:
+    return int(selection.value("SELECT coalesce(sum(dur_ns), 0) FROM selected"))
+
+
+def _bound_columns(selection: Selection) -> tuple[Column, ...]:
+    classified = any(ns for bound, ns in (selection.device.bound_ns or {}).items() if bound != "unclassified")
+    return (
+        Column("bound", "Bound", shown=classified, meaning="the class of its busiest pipe, the pipe, and how busy"),
+        Column("bound_pipe", "Pipe", shown=False),
+        Column("bound_ratio", "Pipe busy", Unit.SHARE, shown=False),
+        Column("weak", "Weak", shown=False, meaning="whether the busiest pipe is under half busy"),
+    )
+
+
+def _counter_columns(names: tuple[str, ...]) -> list[Column]:
+    return [Column(name, name, Unit.NUMBER, shown=False, meaning=describe_counter(name).meaning) for name in names]
+
+
+def _aggregate(counter: str) -> str:
+    name = identifier(counter)
+    if describe_counter(counter).aggregate == "sum":
+        return f"sum({name})"
+    return f"sum({name} * greatest(dur_ns, 1)) / sum(greatest(dur_ns, 1) + 0 * {name})"
+
+
+def _from_totals(selection: Selection, by: Grouping, among: TaskFilter) -> Table | Unavailable:
+    if not selection.has("op_totals"):
+        return selection.lacks("tasks", f"{selection.device.label.capitalize()} has no operator table.")
+    if by not in groupings(selection):
+        return selection.lacks("tasks", f"Only operator totals were recorded, and they have no {by}s.")
+    keys = ", ".join(column.key for column in _KEYS[by])
+    # Some files give an operator's mean and no count, so its total is unknown.
+    return selection.table(
+        (*_KEYS[by], _COUNT, _TOTAL, _SHARE, _MEAN, _MAX, _MIN, *_KIND_AND_UNIT),
+        f"""
+        SELECT {keys}, sum(calls)::BIGINT AS count, sum(total_ns)::BIGINT AS total_ns,
+            sum(coalesce(total_ns, mean_ns))
+                / (SELECT nullif(sum(coalesce(total_ns, mean_ns)), 0) FROM op_totals) AS share,
+            coalesce(sum(total_ns) / nullif(sum(calls), 0), avg(mean_ns))::BIGINT AS mean_ns,
+            max(max_ns) AS max_ns, min(min_ns) AS min_ns, min(kind) AS kind, min(unit) AS unit
+        FROM op_totals WHERE {among.sql} GROUP BY {keys} ORDER BY share DESC, {keys}""",
+    )

@@ -1,0 +1,20 @@
+"""A selection's activity across its window, coarsely: the strip on the first screen."""
+
+import numpy as np
+
+from opscope_engine.analysis.overlap import Activity
+from opscope_engine.intervals import Span
+
+
+def pulse(activity: Activity, window: Span, cells: int) -> dict[str, list[float]]:
+    """The busy fraction of each cell, for compute, communication (if there is any) and idle."""
+    edges = window.start_ns + np.linspace(0, window.length_ns, cells + 1).astype(np.int64)
+    lengths = np.diff(edges)
+    covered = {
+        "compute": np.diff(activity.compute.covered_before(edges)),
+        "communication": np.diff(activity.communication.covered_before(edges)),
+        "idle": lengths - np.diff(activity.busy.covered_before(edges)),
+    }
+    if not activity.communication:
+        del covered["communication"]
+    return {lane: (ns / np.maximum(lengths, 1)).tolist() for lane, ns in covered.items()}

@@ -1,0 +1,66 @@
+"""The triage report: every device in outline, and one in depth."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from opscope_engine.analysis.bounds import bound_classes
+from opscope_engine.analysis.completeness import other_runs_note, run_notes
+from opscope_engine.analysis.operators import operators
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.table import Table
+
+SCHEMA = 1
+TOP_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Report:
+    selections: tuple[Selection, ...]
+    focus: Selection
+    """The lowest device that has tasks."""
+    operators: Table | Unavailable
+    notes: tuple[str, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        profile = self.focus.profile
+        return {
+            "schema": SCHEMA,
+            "name": profile.name,
+            "synthetic": profile.synthetic,
+            "devices": [_device_json(selection) for selection in self.selections],
+            "findings": [],
+            "notes": [*self.notes, *filter(None, [other_runs_note(profile)])],
+        }
+
+
+def build_report(selections: Sequence[Selection]) -> Report:
+    focus = next((selection for selection in selections if selection.device.tasks), selections[0])
+    return Report(tuple(selections), focus, operators(focus, extras=False), tuple(run_notes(focus.profile)))
+
+
+def _device_json(selection: Selection) -> dict[str, Any]:
+    device, time, units = selection.device, selection.time, selection.units
+    compute, communication, bound_ns = device.compute_tasks, device.communication_tasks, device.bound_ns
+    copies = device.copy_tasks
+    if selection != selection.whole and device.tasks:
+        counts = dict(selection.rows("SELECT kind, count(*) FROM selected GROUP BY kind"))
+        compute, communication, copies = (counts.get(kind, 0) for kind in ("compute", "communication", "copy"))
+        bound_ns = {bound or "unclassified": item.total_ns for bound, item in bound_classes(selection).items()}
+    return {
+        "rank": device.rank,
+        "device": device.device,
+        "chip": device.chip.name,
+        "compute_tasks": compute,
+        "communication_tasks": communication,
+        "copy_tasks": copies,
+        "time": time and asdict(time),
+        "units": units and asdict(units),
+        "bounds": bound_ns and {f"{bound}_ns": ns for bound, ns in bound_ns.items()},
+        "steps": [
+            {"step": step.step, "time": step.time and asdict(step.time)}
+            for step in device.steps
+            if selection.step in (None, step.step)
+        ],
+    }

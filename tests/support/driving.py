@@ -1,0 +1,83 @@
+"""Drives the app by keys and reads its screen as text, waiting on conditions and never on a clock."""
+
+from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+from unittest.mock import patch
+
+from opscope_tui.app import OpscopeApp
+from opscope_tui.cli import run
+from opscope_tui.loading import Opened
+from opscope_tui.request import Request
+
+
+class Driver:
+    def __init__(self, app, pilot):
+        self.app, self.pilot = app, pilot
+
+    async def settle(self):
+        """Wait until no work is running and nothing more happens."""
+        quiet_rounds = 0
+        while quiet_rounds < 2:
+            await self.pilot.pause(0)
+            busy = [worker for worker in self.app.workers if not worker.is_finished]
+            quiet_rounds = 0 if busy else quiet_rounds + 1
+            await self.pilot.pause(0.01 if busy else 0)
+        return self.text
+
+    async def press(self, *keys):
+        """Press keys one at a time, and return the screen."""
+        for key in keys:
+            await self.pilot.press(key)
+            await self.settle()
+        return self.text
+
+    async def type(self, text):
+        await self.pilot.press(*text)
+        return await self.settle()
+
+    @property
+    def text(self):
+        return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips())
+
+    @property
+    def top(self):
+        """The widget of the page in front."""
+        return self.app.workspace.pane.top
+
+    @property
+    def row(self):
+        """The row under the cursor."""
+        return self.top.row
+
+
+@asynccontextmanager
+async def driving(*sources, size=(80, 24), **request):
+    """The app on paths, or on one profile that is open already."""
+    staged = sources and not isinstance(sources[0], str | Path)
+    app = OpscopeApp(Request(() if staged else tuple(map(Path, sources)), **request))
+    opened = patch("opscope_tui.workspace.open_requested", lambda asked: Opened(asked.select(sources[0])))
+    if staged:
+        opened.start()
+    try:
+        async with app.run_test(size=size, notifications=True) as pilot:
+            driver = Driver(app, pilot)
+            await driver.settle()
+            yield driver
+    finally:
+        opened.stop()
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+def opscope(*args):
+    """Run a command line in this process."""
+    with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
+        status = run([str(arg) for arg in args])
+    return Outcome(status, out.getvalue(), err.getvalue())

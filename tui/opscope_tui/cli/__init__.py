@@ -1,0 +1,94 @@
+"""The `opscope` command. DuckDB and Textual are imported only once a command needs them."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from types import FrameType
+
+import click
+
+from opscope_engine.errors import Cancelled, ProfileError
+from opscope_engine.jobs import Job
+
+_COMMANDS = ("report", "ops", "timeline", "sql", "diff", "explain", "export", "index", "cache")
+_APP = "app"
+
+
+class _Commands(click.Group):
+    """Each command is the function of that name in the module of that name. With none, the app opens."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in (*_COMMANDS, _APP):
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        first = args[0] if args else ""
+        if first in (*_COMMANDS, "-h", "--help", "--version") or (ctx.resilient_parsing and not args):
+            return super().parse_args(ctx, args)
+        # Options may come before the command's name, as in `opscope --demo report`.
+        name = next((arg for arg in args if arg in _COMMANDS), _APP) if first.startswith("-") else _APP
+        at = args.index(name) if name != _APP else len(args)
+        return super().parse_args(ctx, [name, *args[:at], *args[at + 1 :]])
+
+
+@click.group(
+    cls=_Commands,
+    options_metavar="[PATH...] |",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="`opscope --demo --help` lists the app's options, and `opscope COMMAND --help` a command's.",
+)
+@click.version_option(package_name="opscope", message="opscope %(version)s")
+def opscope() -> None:
+    """Where the time went in an accelerator profile, what limits each operator, and what to fix first.
+
+    \b
+    opscope FOLDER      open a profile in the app
+    opscope BASE NEW    compare two runs
+    opscope             choose among the profiles under this folder
+    opscope --demo      open a small synthetic training run
+    """
+
+
+def main() -> None:
+    # numpy would start a thread for every core of the server, for algebra that we never do.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(args: list[str]) -> int:
+    """Run a command line, and return its exit status."""
+    from opscope_tui.cli.output import show_progress, tell
+
+    job, received = Job(show_progress), [signal.SIGINT.value]
+
+    def stop(number: int, _: FrameType | None) -> None:
+        received.append(number)
+        job.cancel()
+        raise Cancelled
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    try:
+        status = job.run(lambda: opscope.main(args, "opscope", standalone_mode=False))
+        sys.stdout.flush()
+        return status or 0
+    except click.ClickException as error:
+        error.show()
+        return 2
+    except ProfileError as error:
+        tell(f"opscope: {error}")
+        return 2
+    except (Cancelled, click.Abort):
+        return 128 + received[-1]
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,124 @@
+"""The options that every command shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.missing import Unavailable
+from opscope_engine.options import MIB, Options, parse_bytes
+from opscope_tui.cli.output import tell, terminal_is_ascii
+from opscope_tui.request import Request
+from opscope_tui.settings import read_settings
+
+if TYPE_CHECKING:
+    from opscope_engine.profile import Profile
+    from opscope_engine.selection import Selection
+
+T = TypeVar("T")
+Command = Callable[..., Any]
+
+PATH = click.Path(path_type=Path)
+_LEAST_MEMORY_BYTES = 128 * MIB
+
+opp_option = click.option(
+    "--opp", type=click.Path(exists=True, file_okay=False, path_type=Path), multiple=True, help="A CANN operator store."
+)
+soc_option = click.option("--soc", metavar="NAME", help="The chip to look up in the store.")
+ascii_option = click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII alone.")
+
+_OPTIONS = (
+    click.argument("paths", nargs=-1, type=PATH, metavar="PATH..."),
+    click.option("--demo", is_flag=True, help="Use a small synthetic run in place of PATH."),
+    click.option("--rank", type=int, metavar="N", help="Only this rank."),
+    click.option("--device", type=int, metavar="N", help="Only this device."),
+    click.option("--step", type=int, metavar="N", help="Only this step."),
+    click.option(
+        "--source",
+        type=click.Choice(["auto", "csv", "trace", "db", "raw"], case_sensitive=False),
+        help="The form of an Ascend run to take tasks from.",
+    ),
+    ascii_option,
+    click.option("--no-cache", is_flag=True, help="Neither read nor fill the cache."),
+    click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="At most this many threads."),
+    click.option("--memory-limit", metavar="SIZE", help="Memory for queries, such as 2GB. The rest spills to disk."),
+    opp_option,
+    soc_option,
+)
+
+
+def format_option(*choices: str) -> Callable[[Command], Command]:
+    choice = click.Choice(choices, case_sensitive=False)
+    return click.option("--format", "form", type=choice, default=choices[0], show_default=True)
+
+
+def takes_request(command: Command) -> Command:
+    """Give a command the paths and the common options as one `Request`, its first argument."""
+
+    @wraps(command)
+    def with_request(
+        paths: tuple[Path, ...],
+        demo: bool,
+        rank: int | None,
+        device: int | None,
+        step: int | None,
+        ascii_only: bool,
+        no_cache: bool,
+        memory_limit: str | None,
+        **rest: Any,
+    ) -> Any:
+        settings = read_settings()
+        given = {name: rest.pop(name) for name in ("source", "threads", "opp", "soc")}
+        given["memory_limit_bytes"] = memory_limit and parse_bytes(memory_limit)
+        options = Options(cache=not no_cache, **settings.options | {k: v for k, v in given.items() if v is not None})
+        if options.memory_limit_bytes < _LEAST_MEMORY_BYTES:
+            raise ProfileError("The memory limit must be 128MB or more.")
+        if demo:
+            from opscope_engine.synthetic.job import demo_path, temporary_demo_path
+
+            paths = (temporary_demo_path() if no_cache else demo_path(), *paths)
+        request = Request(paths, options, settings, rank, device, step, ascii_only or terminal_is_ascii())
+        return command(request, **rest)
+
+    for option in reversed(_OPTIONS):
+        with_request = option(with_request)
+    return with_request
+
+
+def open_newest(request: Request, *paths: Path) -> Profile:
+    """Open `paths`, or else the request's, for the rest of the command. The other runs there are named."""
+    from opscope_engine.analysis.completeness import other_runs_note
+    from opscope_engine.opening import open_profile
+
+    if not paths and not request.paths:
+        raise click.UsageError("Give a PATH, or --demo.")
+    profile = open_profile(paths or request.paths, request.options)
+    tell(other_runs_note(profile))
+    return click.get_current_context().with_resource(profile)
+
+
+def open_one_device(request: Request) -> Selection:
+    """For the commands that show one device. Says which, and what the readers skipped."""
+    from opscope_tui.present.split import selection_title
+
+    selection = request.select(open_newest(request))
+    several = len(selection.profile.matching(request.rank, request.device)) > 1
+    tell(selection_title(selection).plain.replace(" · ", ", ") + ". Choose another with --rank or --device." * several)
+    tell_notes(selection.profile)
+    return selection
+
+
+def tell_notes(profile: Profile) -> None:
+    for note in profile.notes:
+        tell(f"Note: {note}")
+
+
+def available(answer: T | Unavailable) -> T:
+    if isinstance(answer, Unavailable):
+        raise ProfileError(str(answer))
+    return answer

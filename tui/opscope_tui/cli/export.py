@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import click
+
+from opscope_engine.errors import ProfileError
+from opscope_tui.cli.common import PATH, open_newest, takes_request, tell_notes
+from opscope_tui.cli.output import tell
+from opscope_tui.request import Request
+
+
+@click.command()
+@takes_request
+@click.argument("out", type=PATH)
+@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+def export(request: Request, out: Path, force: bool) -> None:
+    """Write the tasks to OUT: a .csv or .parquet table, or a .json Chrome trace."""
+    from opscope_engine.export import FileExists, export_tasks
+    from opscope_engine.units import counted
+
+    profile = open_newest(request)
+    tell_notes(profile)
+    try:
+        count = export_tasks(request.select_all(profile), out, replace=force)
+    except FileExists as error:
+        raise ProfileError(f"{error} Add --force to replace it.") from error
+    tell(f"Wrote {counted(count, 'task')} to {out}.")

@@ -1,0 +1,27 @@
+import click
+
+from opscope_tui.cli.common import available, format_option, open_one_device, takes_request
+from opscope_tui.cli.output import print_table, tell
+from opscope_tui.request import Request
+
+_SCREENFUL = 30
+
+
+@click.command()
+@takes_request
+@click.option("--by", type=click.Choice(["type", "name", "shape", "module"]), default="type", show_default=True)
+@click.option(
+    "--top", type=click.IntRange(1), metavar="N", help="Only the first N.  [default: 30 in a table, else all]"
+)
+@format_option("table", "csv", "json")
+def ops(request: Request, by: str, top: int | None, form: str) -> None:
+    """Print the operator table."""
+    from opscope_engine.analysis.operators import operators
+    from opscope_tui.present.bounds import BOUND_CELLS
+
+    selection = open_one_device(request)
+    table = available(operators(selection, by, extras=form != "table"))  # type: ignore[arg-type]
+    most = top or (_SCREENFUL if form == "table" else None)
+    print_table(table, form, request.ascii_only, most, BOUND_CELLS)
+    if not top and most and len(table) > most:
+        tell(f"The first {most} of {len(table):,} rows. See more with --top.")

@@ -1,0 +1,90 @@
+"""Results go to stdout, and progress and notes to stderr. Both are plain when piped."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from opscope_engine.jobs import Progress
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from opscope_engine.table import Table
+    from opscope_tui.present.grid import Cells
+
+_CLEAR_LINE = "\r\x1b[K"
+
+
+def terminal_is_ascii() -> bool:
+    # Python turns the C locale into UTF-8 behind our back, and marks that in LC_CTYPE.
+    names = ("LC_ALL", "LANG") if sys.flags.utf8_mode else ("LC_ALL", "LC_CTYPE", "LANG")
+    locale = next((os.environ[name] for name in names if os.environ.get(name)), None)
+    coded_otherwise = "utf" not in (sys.stdout.encoding or "utf").lower()
+    return coded_otherwise or locale in ("C", "POSIX") or os.environ.get("TERM") in ("linux", "vt100", "vt220")
+
+
+def output_width() -> int:
+    return max(40, shutil.get_terminal_size().columns) if sys.stdout.isatty() else 80
+
+
+def show_progress(progress: Progress) -> None:
+    if sys.stderr.isatty():
+        count = f" {progress.done:,} of {progress.total:,}" if progress.total > 1 else "..."
+        sys.stderr.write(_CLEAR_LINE + (progress.activity + count) * (progress.done < progress.total))
+        sys.stderr.flush()
+
+
+def tell(message: str | None) -> None:
+    """A note or an error, on stderr."""
+    from opscope_tui.present.text import printable
+
+    if message:
+        text = "\n".join(map(printable, message.split("\n")))
+        print(_CLEAR_LINE * sys.stderr.isatty() + text, file=sys.stderr)
+
+
+def print_text(text: str, ascii_only: bool) -> None:
+    from opscope_tui.present.text import to_ascii
+
+    sys.stdout.write(to_ascii(text) if ascii_only else text)
+
+
+def print_lines(lines: Iterable[Text], ascii_only: bool) -> None:
+    if not sys.stdout.isatty():
+        print_text("".join(text.plain.rstrip() + "\n" for text in lines), ascii_only)
+        return
+    from rich.console import Console
+    from rich.theme import Theme
+
+    from opscope_themes import FOLDER, read_theme
+
+    console = Console(theme=Theme(read_theme(FOLDER / "terminal.toml").roles))
+    with console.capture() as capture:
+        for text in lines:
+            text.rstrip()
+            console.print(text, soft_wrap=True)
+            console.line(int(not text.end))
+    print_text(capture.get(), ascii_only)
+
+
+def print_json(data: object) -> None:
+    import json
+
+    print(json.dumps(data, indent=2, allow_nan=False))
+
+
+def print_table(table: Table, form: str, ascii_only: bool, most: int | None = None, cells: Cells | None = None) -> None:
+    """As `table`, `csv` or `json`. The last two have every column, in exact units."""
+    if form == "table":
+        from opscope_tui.present.grid import table_lines
+
+        print_lines(table_lines(table, output_width(), most, cells), ascii_only)
+        return
+    from opscope_engine.export import write_csv, write_json
+
+    write = write_csv if form == "csv" else write_json
+    write([column.key for column in table.columns], table if most is None else table.page(0, most), sys.stdout)

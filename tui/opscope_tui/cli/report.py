@@ -1,0 +1,29 @@
+import click
+
+from opscope_tui.cli.common import format_option, open_newest, takes_request
+from opscope_tui.cli.output import output_width, print_json, print_lines, print_text
+from opscope_tui.request import Request
+
+
+@click.command()
+@takes_request
+@format_option("text", "json", "markdown")
+def report(request: Request, form: str) -> None:
+    """Print the triage page."""
+    print_report(request, form)
+
+
+def print_report(request: Request, form: str) -> None:
+    from opscope_engine.report import build_report
+
+    result = build_report(request.select_all(open_newest(request)))
+    if form == "json":
+        print_json(result.as_json())
+        return
+    from opscope_tui.present.document import document_lines, document_markdown
+    from opscope_tui.present.report import report_blocks
+
+    if form == "markdown":
+        print_text(document_markdown(report_blocks(result)), request.ascii_only)
+    else:
+        print_lines(document_lines(report_blocks(result), output_width()), request.ascii_only)

@@ -1,0 +1,20 @@
+import click
+
+from opscope_tui.cli.common import format_option, open_newest, takes_request, tell_notes
+from opscope_tui.cli.output import print_table
+from opscope_tui.request import Request
+
+
+@click.command()
+@takes_request
+@click.argument("query")
+@format_option("table", "csv", "json")
+def sql(request: Request, query: str, form: str) -> None:
+    """Run one SQL query over every rank. `SHOW TABLES` and `DESCRIBE tasks` give the schema."""
+    from opscope_engine.analysis.console import run_query
+
+    profile = open_newest(request)
+    tell_notes(profile)
+    narrowed = any(choice is not None for choice in (request.rank, request.device, request.step))
+    table = run_query(profile, query, request.select_all(profile) if narrowed else None)
+    print_table(table, form, request.ascii_only)

@@ -1,0 +1,66 @@
+"""The page behind `?`."""
+
+from collections.abc import Mapping
+
+from rich.text import Text
+
+from opscope_tui.page import Page
+from opscope_tui.present.text import Room, fit, line, wrapped
+
+_SECTIONS = {
+    "Everywhere": {
+        "1 to 9": "go to a tab",
+        "enter, esc": "drill in; go back to the same row",
+        "v": "next view of the tab",
+        "r, t, R": "choose the rank, the step, the run",
+        "x": "switch between two compared runs",
+        "y, e": "copy to the clipboard; export to a file",
+        "ctrl+p": "command palette, with themes",
+        "?, q": "this help; quit",
+    },
+    "Tables": {
+        "arrows, h j k l": "move; left and right scroll the columns",
+        "g G, page keys": "first row, last row, a page",
+        "/": "filter",
+        "< >, I": "sort by the previous or next column; invert",
+        "b, c": "regroup; choose columns",
+        "o": "show on the timeline",
+    },
+    "Timeline": {
+        "w s, + -": "zoom in and out",
+        "a d, h l, arrows": "pan",
+        "j k, arrows": "lane",
+        ", .": "previous and next task",
+        "[ ]": "host launch and device task",
+        "/, n N": "search; next and previous match",
+        "f, =": "fit the task; reset",
+        ":": "go to a time or a step",
+        "m": "mark a range",
+        "space, p": "fold; pin",
+    },
+    "Text boxes": {
+        "i": "start typing",
+        "esc": "cancel a running query, then leave the box",
+        "up, down": "earlier queries",
+    },
+    "Words": {
+        "exposed": "communication or copying with no compute running: time that overlap could win back",
+        "bound": "the class of a task's busiest pipe: cube, vector, scalar, or MTE (moving data)",
+        "weak, ?": "a bound whose pipe is under half busy, so that no pipe really limits the task",
+        "-": "unknown, which is not zero",
+    },
+}
+
+
+def help_page(own_keys: Mapping[str, str]) -> Page:
+    own = {"Changed in your settings": {keys: action for action, keys in own_keys.items()}} if own_keys else {}
+
+    def draw(room: Room) -> list[Text]:
+        lines = []
+        for title, entries in (own | _SECTIONS).items():
+            lines += [line(), line((title, "title"))]
+            for keys, meaning in entries.items():
+                lines += wrapped(meaning, room.width, label=(fit(f"  {keys}", 20), "accent"))
+        return lines[1:]
+
+    return Page("Keys", draw)

@@ -1,0 +1,44 @@
+"""What the app opens for a request: one run, two to compare, or a choice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opscope_engine.opening import find_runs, open_profile, open_run
+from opscope_engine.runs import Run
+from opscope_engine.selection import Selection
+from opscope_tui.request import Request
+
+
+@dataclass(frozen=True)
+class Opened:
+    selection: Selection
+    base: Selection | None = None
+    """The run that `selection` is compared with."""
+
+    def side_of(self, selection: Selection) -> str | None:
+        if self.base is None:
+            return None
+        return "base" if selection.profile is self.base.profile else "new"
+
+    def counterpart(self, selection: Selection) -> Selection:
+        """The same rank and step of the other run, as far as it has them."""
+        assert self.base
+        other = self.selection if selection.profile is self.base.profile else self.base
+        same_rank = (s for s in other.profile.selections if s.device.label == selection.device.label)
+        return selection.on(next(same_rank, other))
+
+
+def open_requested(request: Request) -> Opened | Sequence[Run]:
+    if len(request.paths) == 2:
+        together = open_profile(request.paths, request.options)
+        if not together.other_runs:
+            return Opened(request.select(together))
+        base, new = (request.select(open_profile(path, request.options)) for path in request.paths)
+        return Opened(new, base)
+    runs = find_runs(request.paths or Path.cwd())
+    return open_chosen(request, runs[0]) if request.paths and len(runs) == 1 else runs
+
+
+def open_chosen(request: Request, run: Run) -> Opened:
+    return Opened(request.select(open_run(run, request.options)))

@@ -1,0 +1,99 @@
+"""What a tab shows, as data. Functions that make pages run on a worker thread, so they may query freely.
+
+A `Draw` runs on the UI thread at every resize, and only formats what its page already fetched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from opscope_engine.intervals import Span
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_engine.table import Table
+from opscope_tui.present.grid import Cells
+from opscope_tui.present.text import Draw
+
+if TYPE_CHECKING:
+    from textual.widget import Widget
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A place on the timeline: a task, a host span, or a stretch of time."""
+
+    task_id: int | None = None
+    span_id: int | None = None
+    span: Span | None = None
+    selection: Selection | None = None
+    """The device that it is on, if that may not be the current one."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A text box on a page. What the user enters makes the page that replaces this one."""
+
+    placeholder: str
+    answer: Callable[[str], Page]
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Page:
+    """A table with lines above it, or, with no table, lines that scroll. `Row` arguments are the cursor's row."""
+
+    title: str
+    head: Draw | None = None
+    table: Table | None = None
+    cells: Cells | None = None
+    cursor: int = 0
+    detail: Callable[[Row], Draw] | None = None
+    """Shown beside or under the table, where there is room."""
+    detail_leads: bool = False
+    """The detail is the page's main figure: always shown, above the table, and filling its room."""
+    open: Callable[[Row], Target | None] | None = None
+    """`enter`. A page with no table passes an empty row, here and to `locate`."""
+    locate: Callable[[Row], Spot | None] | None = None
+    """`o`."""
+    regroup: Callable[[], Page | Unavailable] | None = None
+    """`b`: the page that replaces this one."""
+    ask: Ask | None = None
+    copy: str | None = None
+    """What `y` copies on a page with no table, in place of all of its text."""
+
+
+@dataclass(frozen=True)
+class Custom:
+    """A page that is a widget of its own. Fetch its data first: `make` runs on the UI thread.
+
+    The widget may post `Go` (see `widgets/messages.py`). If it has `show_spot(spot)`, `o` can land on it.
+    """
+
+    title: str
+    make: Callable[[], Widget]
+
+
+Content = Page | Custom | Unavailable
+
+Target = Content | Spot | Selection
+"""Content opens on top of the current page. A spot opens the timeline. A selection becomes every tab's."""
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    build: Callable[[Selection], Content]
+    applies: Callable[[Selection], bool] = lambda _: True
+    """Whether to offer it at all. It runs on the UI thread: look at the summary, and run no query."""
+
+
+@dataclass(frozen=True)
+class Tab:
+    name: str
+    views: Sequence[View]
+    """`v` goes through them."""
+    cares_for_selection: bool = True
+    """If not, it stays as it is when the rank, step or range changes."""

@@ -1,0 +1,67 @@
+"""The pages on which a rank, a step or a run is chosen. Each row's `choice` is the answer."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from opscope_engine.runs import Run
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_engine.table import Column, Unit, list_table
+from opscope_tui.page import Page
+from opscope_tui.present.grid import Drawn
+from opscope_tui.present.split import split_bar, split_legend
+from opscope_tui.present.text import line
+
+
+def rank_page(current: Selection) -> Page:
+    choices = current.profile.selections
+    rows = [
+        {"rank": s.device.rank, "device": s.device.device, "tasks": s.device.tasks or None, "choice": s}
+        for s in choices
+    ]
+    columns = [
+        Column("rank", "Rank", Unit.ID),
+        Column("device", "Device", Unit.ID),
+        Column("tasks", "Tasks", Unit.COUNT),
+    ]
+    return _with_splits("Choose a rank", columns, rows, choices.index(current.whole))
+
+
+def step_page(current: Selection) -> Page:
+    typical = current.device.typical_step
+    rows: list[Row] = [{"step": "all", "choice": current.whole}]
+    rows += [
+        {"step": f"{step.step}{' (typical)' * (step is typical)}", "choice": current.in_step(step.step)}
+        for step in current.device.steps
+    ]
+    cursor = next((index for index, row in enumerate(rows) if row["choice"] == current), 0)
+    return _with_splits("Choose a step", [Column("step", "Step")], rows, cursor)
+
+
+def _with_splits(title: str, columns: list[Column], rows: list[Row], cursor: int) -> Page:
+    for row in rows:
+        time = row["choice"].time
+        row |= {"time": time, "window_ns": time and time.window_ns, "split": time and time.share(time.compute_ns)}
+    bar = Drawn(lambda row, width: split_bar(row["time"], width) if row["time"] else line(), 20, 60)
+    table = list_table([*columns, Column("window_ns", "Length", Unit.NS), Column("split", "Split", Unit.SHARE)], rows)
+    return Page(title, lambda _: [split_legend()], table, {"split": bar}, cursor)
+
+
+def run_page(runs: Sequence[Run]) -> Page:
+    rows = [
+        {
+            "name": run.name,
+            "ranks": len(run.captures),
+            "when": f"{datetime.fromtimestamp(run.recency_ns // 10**9):%Y-%m-%d %H:%M}",
+            "place": str(run.path.parent),
+            "choice": run,
+        }
+        for run in runs
+    ]
+    columns = [
+        Column("name", "Run"),
+        Column("ranks", "Ranks", Unit.COUNT),
+        Column("when", "When"),
+        Column("place", "In"),
+    ]
+    return Page("Choose a run", table=list_table(columns, rows))

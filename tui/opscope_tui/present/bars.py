@@ -1,0 +1,38 @@
+"""Fractions as glyphs. Nothing above zero is drawn as empty, and nothing below one as full."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from opscope_tui.present.text import line
+
+_RISING = " ▁▂▃▄▅▆▇█"
+_WIDENING = " ▏▎▍▌▋▊▉"
+
+
+def shade(fraction: float) -> str:
+    """One cell, as high as it is busy."""
+    if not fraction > 0:
+        return " "
+    return _RISING[-1] if fraction >= 0.995 else _RISING[min(7, max(1, round(fraction * 8)))]
+
+
+def shades(fractions: Iterable[float]) -> str:
+    return "".join(map(shade, fractions))
+
+
+def bar(fraction: float, width: int) -> str:
+    """Exactly `width` cells, filled from the left."""
+    eighths = max(1, round(min(fraction, 1) * width * 8)) if fraction > 0 else 0
+    return ("█" * (eighths // 8) + _WIDENING[eighths % 8]).ljust(width)[:width]
+
+
+def stacked_bar(parts: Sequence[tuple[float, str, str]], width: int) -> Text:
+    """`(fraction, glyph, role)` side by side. Each part has a glyph of its own, so colour is not needed."""
+    segments, reached, drawn = [], 0.0, 0
+    for fraction, glyph, role in parts:
+        reached += fraction
+        cells = max(0, min(width, round(reached * width)) - drawn)
+        segments.append((glyph * cells, role))
+        drawn += cells
+    return line(*segments, " " * (width - drawn))

@@ -1,0 +1,37 @@
+"""Bound classes, always beside the pipe and ratio that earned them."""
+
+from rich.text import Text
+
+from opscope_engine.analysis.bounds import BoundSummary
+from opscope_engine.store.database import Row
+from opscope_engine.units import UNKNOWN, percent
+from opscope_tui.present.grid import Cells, Drawn
+from opscope_tui.present.text import joined, line
+
+
+def bound_name(bound: str | None) -> str:
+    return "MTE" if bound == "mte" else bound or "unclassified"
+
+
+def bound_text(row: Row) -> Text:
+    """`MTE mte2 78%`. A question mark is a weak bound, whose pipe is under half busy."""
+    if row["bound"] is None:
+        return line((UNKNOWN, "muted"))
+    pipe = "" if row["bound_pipe"] == row["bound"] else f"{row['bound_pipe']} "
+    name = bound_name(row["bound"]) + "?" * bool(row["weak"])
+    return line((name, row["bound"]), (f" {pipe}{row['bound_ratio']:.0%}", "muted"))
+
+
+BOUND_CELLS: Cells = {"bound": Drawn(lambda row, _: bound_text(row), 16)}
+
+
+def bound_shares(summary: BoundSummary) -> Text:
+    shares = [
+        line((bound_name(item.bound), item.bound or "muted"), f" {percent(item.share, 0)}")
+        for item in summary.classes
+        if item.total_ns
+    ]
+    caveats = [f"weak {percent(summary.weak_share, 0)}"]
+    if summary.unclassified.total_ns:
+        caveats.append(f"unclassified {percent(summary.unclassified_share, 0)}")
+    return joined([*shares, (f"({', '.join(caveats)})", "muted")], "  ")

@@ -1,0 +1,116 @@
+"""A printed page as a list of blocks, so that one builder serves both plain text and Markdown."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from opscope_engine.table import Table, Unit
+from opscope_engine.units import counted, formatted
+from opscope_tui.present.grid import Cells, shown_columns, table_lines
+from opscope_tui.present.text import Draw, Part, Room, line, printable, wrapped
+
+_MARKDOWN_WIDTH = 100
+_MARKDOWN_CELL = 120
+# An underscore inside a word starts no emphasis. `@`, `#` and `://` would become mentions and links.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|~&#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: Part
+
+
+@dataclass(frozen=True)
+class Item:
+    """A list item: a lead line, and paragraphs under it."""
+
+    text: Part
+    details: Sequence[Part] = ()
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Lines whose alignment matters."""
+
+    draw: Draw
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: Table
+    most: int = 10
+    cells: Cells | None = None
+
+
+Block = Heading | Paragraph | Item | Figure | Rows
+
+
+def document_lines(blocks: Iterable[Block], width: int) -> list[Text]:
+    lines: list[Text] = []
+    for block in blocks:
+        match block:
+            case Heading(text):
+                lines += [line()] * bool(lines) + wrapped((text, "title"), width)
+            case Paragraph(text):
+                lines += wrapped(text, width)
+            case Item(text, details):
+                lines += wrapped(text, width, label="- ")
+                lines += [row for detail in details for row in wrapped(detail, width, label="    ")]
+            case Figure(draw):
+                lines += draw(Room(width))
+            case Rows(table, most, cells):
+                lines += table_lines(table, width, most, cells)
+                lines += [line((more, "muted")) for more in _left_out(block)]
+    return lines
+
+
+def document_markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(map(_markdown, blocks)) + "\n"
+
+
+def _markdown(block: Block) -> str:
+    match block:
+        case Heading(text, level):
+            return f"{'#' * level} {_escaped(text)}"
+        case Paragraph(text):
+            return _escaped(text)
+        case Item(text, details):
+            return "\n".join([f"- {_escaped(text)}", *(f"  - {_escaped(detail)}" for detail in details)])
+        case Figure(draw):
+            body = "\n".join(printable(text.plain).rstrip() for text in draw(Room(_MARKDOWN_WIDTH)))
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+            return f"{fence}text\n{body}\n{fence}"
+        case Rows():
+            return "\n\n".join([_markdown_table(block), *_left_out(block)])
+
+
+def _markdown_table(block: Rows) -> str:
+    columns, cells = shown_columns(block.table), block.cells or {}
+    rows = [
+        [_escaped(column.title) for column in columns],
+        ["---" if column.unit is Unit.TEXT else "---:" for column in columns],
+    ]
+    for row in block.table.page(0, block.most):
+        texts = (
+            cells[c.key].draw(row, cells[c.key].width).plain if c.key in cells else formatted(row[c.key], c.unit)
+            for c in columns
+        )
+        rows.append([_escaped(text[:_MARKDOWN_CELL] + "…" * (len(text) > _MARKDOWN_CELL)) for text in texts])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _left_out(block: Rows) -> list[str]:
+    more = len(block.table) - block.most
+    return [f"and {counted(more, 'more row')}"] if more > 0 else []
+
+
+def _escaped(text: Part) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", line(text).plain.strip())

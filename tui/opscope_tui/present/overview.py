@@ -1,0 +1,86 @@
+"""The triage summary of one device, as the first screen and the report both give it."""
+
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from opscope_engine.analysis.bounds import BoundSummary, bound_summary
+from opscope_engine.analysis.completeness import Content, contents, missing_ranks
+from opscope_engine.analysis.overlap import Activity
+from opscope_engine.intervals import Span
+from opscope_engine.selection import Selection, listed
+from opscope_engine.store.summary import TimeSplit, UnitSplit
+from opscope_engine.units import counted, number, size
+from opscope_tui.present.bounds import bound_shares
+from opscope_tui.present.split import LABEL_WIDTH, pulse_lines, split_lines, time_sentence, units_line
+from opscope_tui.present.text import Part, Room, fit, joined, line, wrapped
+
+
+@dataclass(frozen=True)
+class Overview:
+    sentence: Text
+    time: TimeSplit | None
+    strip: tuple[Activity, Span] | None
+    bounds: BoundSummary | None
+    units: UnitSplit | None
+    lacks: list[str]
+
+    def figure(self, room: Room) -> list[Text]:
+        lines = split_lines(self.time, room.width) if self.time else []
+        return lines + (pulse_lines(*self.strip, room.width) if self.strip else [])
+
+    def facts(self, width: int, most: int = 3) -> list[Text]:
+        facts = {
+            "bound by": self.bounds and bound_shares(self.bounds),
+            "AI CPU": self.units and (self.units.aicpu_only_ns or self.units.both_ns) and units_line(self.units),
+            "not captured": self.lacks and (", ".join(self.lacks), "warning"),
+        }
+        return [text for label, fact in facts.items() if fact for text in labelled(label, fact, width, most)]
+
+
+def overview(selection: Selection) -> Overview:
+    time, window, bounds = selection.time, selection.window, bound_summary(selection)
+    if time:
+        sentence = time_sentence(selection, time)
+    else:
+        reason = "Only totals were recorded" if selection.step is None else f"Step {selection.step} has no tasks"
+        sentence = line((f"{reason}, so how the time splits is unknown.", "title"))
+    absent = missing_ranks(selection.profile)
+    return Overview(
+        sentence,
+        time,
+        (selection.activity, window) if window and selection.has("tasks") else None,
+        bounds if isinstance(bounds, BoundSummary) else None,
+        selection.units,
+        [f"ranks {listed(absent)}"] * bool(absent) + [c.name for c in contents(selection.whole) if not c.recorded],
+    )
+
+
+def labelled(label: str, text: Part, width: int, most: int = 12) -> list[Text]:
+    return wrapped(text, width, label=(fit(label, LABEL_WIDTH), "muted"), most=most)
+
+
+def capture_facts(selection: Selection) -> dict[str, Part]:
+    """What was captured, on what, and how."""
+    profile, device, facts, chip = selection.profile, selection.device, selection.facts, selection.device.chip
+    recorded: tuple[Content, ...] = contents(selection.whole)
+    cores = "multiprocessor" if facts.accelerator == "GPU" else "AI Core"
+    described: dict[str, Part] = {
+        "path": str(profile.run.path),
+        "source": f"{facts.runtime}, read from {facts.form}",
+        "ranks": listed(d.rank for d in profile.devices if d.rank is not None),
+        "steps": listed(step.step for step in device.steps),
+        "chip": joined(
+            [
+                chip.name,
+                counted(chip.cube_cores, cores) if chip.cube_cores else None,
+                counted(chip.vector_cores, "vector core") if chip.vector_cores else None,
+                f"{number(chip.mhz)} MHz" if chip.mhz else None,
+                size(chip.memory_bytes) if chip.memory_bytes else None,
+            ]
+        ),
+        "captured": ", ".join(content.name for content in recorded if content.recorded),
+        "counters": counted(len(selection.summary.counters), "column") if selection.summary.counters else "",
+        "settings": ", ".join(f"{name} {value}" for name, value in facts.settings.items()),
+    }
+    return {label: text for label, text in described.items() if text}

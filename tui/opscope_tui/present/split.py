@@ -1,0 +1,108 @@
+"""Where the time went: the sentence, the bars and the strip."""
+
+from rich.text import Text
+
+from opscope_engine.analysis.completeness import world_size
+from opscope_engine.analysis.overlap import Activity
+from opscope_engine.analysis.pulse import pulse
+from opscope_engine.intervals import Span
+from opscope_engine.selection import Selection
+from opscope_engine.store.summary import TimeSplit, UnitSplit
+from opscope_engine.units import counted, duration, percent
+from opscope_tui.present.bars import bar, shades, stacked_bar
+from opscope_tui.present.text import fit, joined, line
+
+LABEL_WIDTH = 14
+
+_PARTS = (
+    ("compute_ns", "compute", "█", "compute", "computing"),
+    ("exposed_communication_ns", "exposed comm", "▒", "exposed", "waiting on communication"),
+    ("exposed_copy_ns", "exposed copy", "▚", "copy", "copying data"),
+    ("idle_ns", "idle", "·", "idle", "idle"),
+)
+
+
+def selection_title(selection: Selection) -> Text:
+    """`qwen3 · Ascend · rank 0 of 4 · step 13 · 2,463 tasks`."""
+    profile, device = selection.profile, selection.device
+    where = [f"rank {device.rank} of {world_size(profile):,}"] if device.rank is not None else []
+    if device.device is not None and (not where or len(selection.summary.devices) > 1):
+        where.append(f"device {device.device}")
+    if selection.span:
+        when = f"range of {duration(selection.span.length_ns)}"
+    elif selection.step is not None:
+        when = f"step {selection.step}" + f" of {len(device.steps):,}" * (len(device.steps) > 1)
+    else:
+        when = f"step {device.steps[0].step}" if len(device.steps) == 1 else counted(len(device.steps), "step")
+    tasks = counted(device.tasks, "task") if device.tasks else "totals only"
+    parts = [selection.facts.accelerator, *where, when if device.steps or selection.span else None]
+    return joined([(profile.name, "title"), *parts, tasks if selection == selection.whole else None])
+
+
+def time_sentence(selection: Selection, time: TimeSplit) -> Text:
+    timed = [step for step in selection.device.steps if step.time]
+    typical = selection.device.typical_step
+    length = duration(time.window_ns)
+    if selection.span:
+        subject = f"Range {length}"
+    elif selection.step is not None or (len(timed) == 1 and timed[0].time == time):
+        subject = f"Step {length}"
+    elif typical and typical.time:
+        subject = f"{counted(len(timed), 'step')} in {length}, typically {duration(typical.time.window_ns)}"
+    else:
+        subject = f"Capture {length}"
+    field, _, _, role, doing = max(_PARTS, key=lambda part: getattr(time, part[0]))
+    share = percent(time.share(getattr(time, field)), 0)
+    return line((f"{subject}: ", "title"), (doing, role), (f" for {share} of it", "title"))
+
+
+def split_lines(time: TimeSplit, width: int) -> list[Text]:
+    """A bar for each part. Communication and copies are left out where there are none."""
+    bar_width = max(4, min(60, width - LABEL_WIDTH - 18))
+    present = {"exposed_communication_ns": time.communication_ns, "exposed_copy_ns": time.exposed_copy_ns}
+    return [
+        line(
+            fit(label, LABEL_WIDTH),
+            (bar(time.share(getattr(time, field)), bar_width), role),
+            f"{duration(getattr(time, field)):>11}{percent(time.share(getattr(time, field))):>7}",
+        )
+        for field, label, _, role, _ in _PARTS
+        if present.get(field, True)
+    ]
+
+
+def split_bar(time: TimeSplit, width: int, full_ns: int | None = None) -> Text:
+    """All parts in one bar, whose whole width stands for `full_ns`, or else for the window."""
+    whole_ns = full_ns or time.window_ns or 1
+    return stacked_bar([(getattr(time, field) / whole_ns, glyph, role) for field, _, glyph, role, _ in _PARTS], width)
+
+
+def split_legend() -> Text:
+    return joined((line((glyph, role), (f" {label}", "muted")) for _, label, glyph, role, _ in _PARTS), "  ")
+
+
+def pulse_lines(activity: Activity, window: Span, width: int) -> list[Text]:
+    return [
+        line((fit(lane, LABEL_WIDTH), "muted"), (shades(fractions), lane))
+        for lane, fractions in pulse(activity, window, max(1, width - LABEL_WIDTH)).items()
+    ]
+
+
+def units_line(units: UnitSplit) -> Text:
+    if not units.aicpu_only_ns and not units.both_ns:
+        return line("none: all compute ran on the AI Cores")
+    verdict = "over" if units.aicpu_exposed else "within"
+    return joined(
+        [
+            line(
+                f"{percent(units.aicpu_share)} alone, ",
+                (
+                    f"{verdict} the {percent(units.AICPU_SHARE_LIMIT, 0)} limit",
+                    "bad" if units.aicpu_exposed else "good",
+                ),
+            ),
+            f"AI CPU only {duration(units.aicpu_only_ns)}",
+            f"both {duration(units.both_ns)}",
+            f"AI Core only {duration(units.core_only_ns)}",
+        ]
+    )

@@ -1,0 +1,114 @@
+"""One task in full, and one operator in brief."""
+
+from rich.text import Text
+
+from opscope_engine.analysis.operators import Histogram
+from opscope_engine.analysis.task import TaskDetail, Tensor
+from opscope_engine.counters.meanings import describe_counter
+from opscope_engine.counters.pipes import BOUND_OF_PIPE
+from opscope_engine.units import counted, duration, number, percent, size
+from opscope_tui.present.bars import bar, shades
+from opscope_tui.present.bounds import bound_text
+from opscope_tui.present.text import Part, fit, joined, line, wrapped
+
+_LABEL_WIDTH = 10
+_MOST_TENSORS = 8
+
+
+def labelled(label: str, text: Part, width: int, most: int = 6) -> list[Text]:
+    return wrapped(text, width, label=(fit(label, _LABEL_WIDTH), "muted"), most=most)
+
+
+def task_headline(detail: TaskDetail) -> Text:
+    task = detail.task
+    return joined(
+        [
+            (duration(task["dur_ns"]), "title"),
+            f"at {duration(detail.offset_ns)}",
+            task["bound"] and bound_text(task | {"weak": detail.weak}),
+            task["unit"] or task["kind"],
+            task["stream"] and f"stream {task['stream']}",
+            None if task["step"] is None else f"step {task['step']}",
+        ]
+    )
+
+
+def brief_task_lines(detail: TaskDetail, width: int) -> list[Text]:
+    lines = [line((detail.task["name"][:width], "title")), task_headline(detail)]
+    lines += _tensor_lines("Inputs", detail.inputs, width)[:1]
+    pipes = [line((pipe, BOUND_OF_PIPE[pipe]), f" {ratio:.0%}") for pipe, ratio in detail.pipes.items() if ratio]
+    return lines + (labelled("Pipes", joined(pipes, "  "), width, 1) if pipes else [])
+
+
+def task_lines(detail: TaskDetail, width: int, name_lines: int = 2) -> list[Text]:
+    """What ran, on what, and how busy each pipe was."""
+    task = detail.task
+    lines = wrapped((task["name"], "title"), width, most=name_lines) + wrapped(task_headline(detail), width)
+    lines += _tensor_lines("Inputs", detail.inputs, width) + _tensor_lines("Outputs", detail.outputs, width)
+    lines += pipe_lines(detail, width)
+    facts = {
+        "Type": joined([task["op_type"], task["op_state"], task["hf32"] and "HF32"]),
+        "Blocks": _blocks(detail),
+        "Wait": task["wait_ns"] and f"{duration(task['wait_ns'])} since the previous task",
+        "Size": task["bytes"] and size(task["bytes"]),
+        "Workspace": task["workspace_bytes"] and size(task["workspace_bytes"]),
+        "Scope": task["scope"],
+    }
+    return lines + [text for label, fact in facts.items() if fact for text in labelled(label, fact, width, 2)]
+
+
+def pipe_lines(detail: TaskDetail, width: int) -> list[Text]:
+    lines = []
+    for pipe, ratio in detail.pipes.items():
+        verdict = " ◀ busiest" if detail.weak else " ◀ limit"
+        drawn = (bar(ratio, max(4, min(40, width - _LABEL_WIDTH - 18))), BOUND_OF_PIPE[pipe])
+        mark = (verdict * (pipe == detail.task["bound_pipe"]), "title")
+        lines.append(line((fit(pipe, _LABEL_WIDTH), "muted"), drawn, f"{percent(ratio):>7}", mark))
+    if detail.pipes:
+        ratios = f"memory bound {number(detail.memory_bound)} · vector bound {number(detail.vector_bound)}"
+        lines += labelled("", ratios, width)
+    if detail.weak:
+        lines += labelled("", ("No pipe is half busy, so none of them limits it.", "warning"), width)
+    return lines
+
+
+def counter_lines(detail: TaskDetail, width: int) -> list[Text]:
+    """Every recorded counter, with its unit and meaning."""
+    lines = []
+    name_width = max(map(len, detail.counters), default=0)
+    for name, value in detail.counters.items():
+        meaning = describe_counter(name)
+        figure = f"{fit(name, name_width)} {number(value):>13} {meaning.unit:<7}"
+        lines += wrapped((meaning.meaning, "muted"), width, label=figure, most=3)
+    return lines
+
+
+def histogram_lines(histogram: Histogram, width: int) -> list[Text]:
+    if histogram.min_ns == histogram.max_ns:
+        return labelled("Durations", duration(histogram.min_ns), width)
+    tallest = max(histogram.counts)
+    drawn = (shades(count / tallest for count in histogram.counts), "accent")
+    return labelled("Durations", line(f"{duration(histogram.min_ns)} ", drawn, f" {duration(histogram.max_ns)}"), width)
+
+
+def _tensor_lines(label: str, tensors: tuple[Tensor, ...], width: int) -> list[Text]:
+    texts = [
+        joined([None if t.shape is None else f"[{t.shape}]", t.dtype, t.format and (t.format, "muted")], " ")
+        for t in tensors[:_MOST_TENSORS]
+    ]
+    if len(tensors) > _MOST_TENSORS:
+        texts.append(line(f"and {len(tensors) - _MOST_TENSORS:,} more"))
+    return labelled(label, joined(texts, "; "), width) if texts else []
+
+
+def _blocks(detail: TaskDetail) -> str | None:
+    blocks, second = detail.task["block_dim"], detail.task["mix_block_dim"]
+    if not blocks:
+        return None
+    cores = (
+        f" on {counted(detail.cores, 'multiprocessor' if detail.task['unit'] == 'GPU' else 'core')}"
+        if detail.cores
+        else ""
+    )
+    unused = f", {detail.cores - blocks} unused" if detail.cores and blocks < detail.cores else ""
+    return f"{blocks:,}{cores}{unused}" + (f"; {second:,} on the other side" if second else "")

@@ -1,0 +1,31 @@
+"""What the user asked to open, from the command line and the settings file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opscope_engine.options import Options
+from opscope_tui.settings import Settings
+
+if TYPE_CHECKING:
+    from opscope_engine.profile import Profile
+    from opscope_engine.selection import Selection
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: tuple[Path, ...] = ()
+    options: Options = field(default_factory=Options)
+    settings: Settings = field(default_factory=Settings)
+    rank: int | None = None
+    device: int | None = None
+    step: int | None = None
+    ascii_only: bool = False
+
+    def select(self, profile: Profile) -> Selection:
+        return profile.select(self.rank, self.device, self.step)
+
+    def select_all(self, profile: Profile) -> list[Selection]:
+        return profile.select_all(self.rank, self.device, self.step)

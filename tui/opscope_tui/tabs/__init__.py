@@ -1,0 +1,54 @@
+"""The tabs and their views. A view's module is imported when it is first shown, to keep start-up short."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from opscope_engine.selection import Selection
+from opscope_tui.loading import Opened
+from opscope_tui.page import Content, Tab, View
+
+TIMELINE = 3
+
+
+def _view(name: str, where: str, *tables: str) -> View:
+    """`where` is `module.function`. With `tables`, the view is offered only for a capture that has one of them."""
+    module, function = where.split(".")
+
+    def build(selection: Selection) -> Content:
+        make: Callable[[Selection], Content] = getattr(import_module(f"{__name__}.{module}"), function)
+        return make(selection)
+
+    return View(name, build, lambda selection: not tables or any(map(selection.has, tables)))
+
+
+def tabs_for(opened: Opened) -> list[Tab]:
+    return [
+        Tab("Overview", [_view("Summary", "overview.summary_page"), _view("Capture", "overview.capture_page")]),
+        Tab(
+            "Ops",
+            [
+                _view("Operators", "ops.operators_view", "tasks", "op_totals"),
+                _view("Modules", "modules.modules_view", "tasks", "op_totals"),
+                _view("Host ops", "host.host_operators_view", "host_spans", "host_totals"),
+                _view("Host API", "host.host_api_view", "host_spans", "host_totals"),
+                _view("Cores", "cores.cores_view", "core_counters"),
+                _view("Costs", "costs.costs_view", "costs"),
+            ],
+        ),
+        Tab("Bounds", [_view("Bounds", "bounds.bounds_view"), _view("Roofline", "roofline.roofline_view")]),
+        Tab("Timeline", [_view("Timeline", "timeline.timeline_view")]),
+        Tab(
+            "Steps",
+            [
+                _view("Steps", "steps.steps_view"),
+                _view("Gaps", "gaps.gaps_view"),
+                _view("Communication", "communication.communication_view"),
+            ],
+        ),
+        Tab("Advice", [_view("Advice", "advice.advice_view")]),
+        Tab("Ranks", [_view("Ranks", "ranks.ranks_view")]),
+        Tab("Mem", [_view("Memory", "memory.memory_view")]),
+        Tab(
+            "SQL", [_view("Console", "sql.console_view"), _view("Schema", "sql.schema_view")], cares_for_selection=False
+        ),
+    ]

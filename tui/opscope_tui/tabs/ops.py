@@ -1,0 +1,89 @@
+"""The Ops tab: from a type to its names or shapes, to their launches, to one task."""
+
+from functools import partial
+
+from rich.text import Text
+
+from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
+from opscope_engine.analysis.operators import (
+    Grouping,
+    duration_histogram,
+    groupings,
+    launches,
+    operator_tasks,
+    operators,
+)
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_tui.page import Content, Page, Spot
+from opscope_tui.present.bounds import BOUND_CELLS
+from opscope_tui.present.task import histogram_lines
+from opscope_tui.present.text import Draw, Room, line
+from opscope_tui.tabs.task import task_page, task_summary
+
+
+def operators_view(selection: Selection) -> Content:
+    return operators_page(selection)
+
+
+def operators_page(
+    selection: Selection,
+    among: TaskFilter = ALL_TASKS,
+    title: str = "",
+    by: Grouping = "type",
+    first: Grouping = "type",
+) -> Page | Unavailable:
+    """The operators of some tasks. `b` goes round the groupings from `first` on, and `enter` to a finer one."""
+    table = operators(selection, by, among)
+    if isinstance(table, Unavailable):
+        return table
+    offered = groupings(selection)
+    offered = offered[offered.index(first) :]
+    following = offered[(offered.index(by) + 1) % len(offered)]
+    has_tasks = selection.has("tasks")
+    return Page(
+        f"{title} by {by}".strip(),
+        table=table,
+        cells=BOUND_CELLS,
+        detail=partial(operator_detail, selection, among, by) if has_tasks else None,
+        open=partial(open_operator, selection, among, by),
+        locate=longest_launch if has_tasks else None,
+        regroup=partial(operators_page, selection, among, title, following, first) if following != by else None,
+    )
+
+
+def open_operator(selection: Selection, among: TaskFilter, by: Grouping, row: Row) -> Content:
+    tasks, finer = operator_tasks(row, by, among), groupings(selection)[1:]
+    if by == "type" and finer:
+        return operators_page(selection, tasks, row["op_type"], finer[-1], first=finer[0])
+    return launches_page(selection, tasks, row["name"] if by == "name" else row.get("input_shapes") or row["op_type"])
+
+
+def longest_launch(row: Row) -> Spot:
+    return Spot(task_id=row["longest_task_id"])
+
+
+def operator_detail(selection: Selection, among: TaskFilter, by: Grouping, row: Row) -> Draw:
+    histogram = duration_histogram(selection, operator_tasks(row, by, among))
+    longest = task_summary(selection, row["longest_task_id"])
+
+    def draw(room: Room) -> list[Text]:
+        lines = histogram_lines(histogram, room.width) if histogram else []
+        return [*lines, line(("Its longest launch:", "muted")), *longest(room)]
+
+    return draw
+
+
+def launches_page(selection: Selection, among: TaskFilter, title: str) -> Page | Unavailable:
+    table = launches(selection, among)
+    if isinstance(table, Unavailable):
+        return table
+    return Page(
+        title,
+        table=table,
+        cells=BOUND_CELLS,
+        detail=lambda row: task_summary(selection, row["task_id"]),
+        open=lambda row: task_page(selection, row["task_id"]),
+        locate=lambda row: Spot(task_id=row["task_id"]),
+    )

@@ -1,0 +1,62 @@
+"""The first screen, and the page that says how complete the capture is."""
+
+from functools import partial
+
+from rich.text import Text
+
+from opscope_engine.analysis.completeness import contents, run_notes
+from opscope_engine.analysis.filters import ALL_TASKS
+from opscope_engine.analysis.operators import operators
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.units import counted
+from opscope_tui.page import Content, Page
+from opscope_tui.present.bounds import BOUND_CELLS
+from opscope_tui.present.overview import capture_facts, labelled, overview
+from opscope_tui.present.text import Room, line, wrapped
+from opscope_tui.tabs.ops import longest_launch, open_operator, operator_detail
+
+_TALL_ROWS = 32
+
+
+def summary_page(selection: Selection) -> Content:
+    summary = overview(selection)
+    table = operators(selection, extras=False)
+    skipped = selection.profile.notes
+
+    def head(room: Room) -> list[Text]:
+        tall = room.height >= _TALL_ROWS
+        gap = [line()] * tall
+        lines = [*wrapped(summary.sentence, room.width), *gap, *summary.figure(room), *gap]
+        lines += summary.facts(room.width, most=3 if tall else 1)
+        if skipped:
+            lines += labelled(counted(len(skipped), "note"), (skipped[0], "muted"), room.width, most=1)
+        return [*lines, *gap]
+
+    if isinstance(table, Unavailable):
+        return Page("", head)
+    has_tasks = selection.has("tasks")
+    return Page(
+        "",
+        head,
+        table,
+        BOUND_CELLS,
+        detail=partial(operator_detail, selection, ALL_TASKS, "type") if has_tasks else None,
+        open=partial(open_operator, selection, ALL_TASKS, "type"),
+        locate=longest_launch if has_tasks else None,
+    )
+
+
+def capture_page(selection: Selection) -> Content:
+    facts, notes = capture_facts(selection), run_notes(selection.profile)
+    lacking = [content for content in contents(selection.whole) if not content.recorded]
+
+    def draw(room: Room) -> list[Text]:
+        lines = [text for label, fact in facts.items() for text in labelled(label, fact, room.width)]
+        lines += [line(), line(("Not captured, and the setting that records it", "title"))] * bool(lacking)
+        for content in lacking:
+            lines += labelled(content.name, (content.setting or "", "accent"), room.width)
+        lines += [line(), line(("Notes", "title"))] * bool(notes)
+        return lines + [text for note in notes for text in wrapped(note, room.width, label="- ")]
+
+    return Page("", draw, copy="\n".join(content.setting or "" for content in lacking) or None)

@@ -1,0 +1,15 @@
+"""The SQL tab: a console, and the schema."""
+
+from opscope_engine.analysis.console import schema_table
+from opscope_engine.selection import Selection
+from opscope_tui.page import Content, Custom, Page
+from opscope_tui.widgets.console import SqlConsole
+
+
+def console_view(selection: Selection) -> Content:
+    schema = list(schema_table(selection.profile))
+    return Custom("over every rank and step", lambda: SqlConsole(selection.profile, schema))
+
+
+def schema_view(selection: Selection) -> Content:
+    return Page("", table=schema_table(selection.profile))

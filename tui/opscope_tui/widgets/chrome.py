@@ -1,0 +1,64 @@
+"""The lines around a tab: its name among the others, and the keys that apply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+from textual import events
+from textual.message import Message
+
+from opscope_tui.present.text import Room, joined, line
+from opscope_tui.widgets.lines import Lines
+
+_ALWAYS_LISTED = ("help", "quit")
+_KEY_NAMES = {"⏎": "enter"}
+
+
+class TabBar(Lines):
+    @dataclass
+    class Clicked(Message):
+        index: int
+
+    _labels: Sequence[str] = ()
+
+    def show_tabs(self, names: Sequence[str], current: int) -> None:
+        def draw(room: Room) -> list[Text]:
+            labels = [f"{number} {name}" for number, name in enumerate(names, 1)]
+            if len(" ".join(labels)) > room.width:
+                labels = [label if index == current else label[:5] for index, label in enumerate(labels)]
+            roomy = len("   ".join(labels)) + 2 <= room.width
+            self._labels = labels = [f" {label} " if roomy else label for label in labels]
+            return [joined([(text, "selected") if i == current else text for i, text in enumerate(labels)], " ")]
+
+        self.show(draw)
+
+    def on_click(self, event: events.Click) -> None:
+        x = event.x - self.gutter.left
+        for index, label in enumerate(self._labels):
+            x -= len(label) + 1
+            if x < 0:
+                self.post_message(self.Clicked(index))
+                return
+
+
+class KeyBar(Lines):
+    """The keys that work right now, nearest to the focus first. Those that do not fit are in the help."""
+
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.show(self._keys))
+        self.show(self._keys)
+
+    def _keys(self, room: Room) -> list[Text]:
+        hints: dict[str, Text] = {}
+        for _, binding, enabled, _ in self.screen.active_bindings.values():
+            if binding.show and enabled and binding.description:
+                key = self.app.get_key_display(binding)
+                hints.setdefault(
+                    binding.description, line((_KEY_NAMES.get(key, key), "accent"), f" {binding.description}")
+                )
+        last = [hints.pop(name) for name in _ALWAYS_LISTED if name in hints]
+        # The keys that change what is shown matter more than the small comforts of a table.
+        first = [hints[name] for name in sorted(hints, key=lambda name: name in ("sort", "columns", "copy", "export"))]
+        while first and joined([*first, *last], "  ").cell_len > room.width:
+            first.pop()
+        return [joined([*first, *last], "  ")]

@@ -1,0 +1,229 @@
+"""Shows a `Page`, and gives every table the same keys."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.message import Message
+from textual.widget import Widget
+
+from opscope_engine.missing import Unavailable
+from opscope_engine.store.database import Row
+from opscope_engine.table import Column, Table, Unit
+from opscope_tui.page import Page, Target
+from opscope_tui.present.text import printable, unavailable_lines, wrapped
+from opscope_tui.widgets.lines import Document, Lines, nothing
+from opscope_tui.widgets.messages import Go
+from opscope_tui.widgets.table import VirtualTable
+from opscope_tui.widgets.text_box import TextBox
+from opscope_tui.widgets.work import in_background
+
+_WIDE_COLUMNS = 150
+_ROWS_FOR_DETAIL = 17
+_TYPING_PAUSE_S = 0.06
+
+
+def unavailable_page(missing: Unavailable, title: str = "") -> Page:
+    return Page(title, lambda room: unavailable_lines(missing, room.width), copy=missing.setting)
+
+
+class PageView(Widget):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "open", "open", id="open"),
+        Binding("escape", "clear_filter", "clear filter"),
+        Binding("i", "ask", "type", id="type"),
+        Binding("slash", "filter", "filter", id="search"),
+        Binding("b", "regroup", "group", id="regroup"),
+        Binding("o", "locate", "timeline", id="locate"),
+        Binding("less_than_sign", "sort(-1)", show=False, id="sort-left"),
+        Binding("greater_than_sign", "sort(1)", "sort", key_display="<>", id="sort-right"),
+        Binding("I", "invert", show=False, id="invert"),
+        Binding("c", "columns", "columns", id="columns"),
+        Binding("y", "copy", "copy", id="copy"),
+    ]
+
+    class Changed(Message):
+        """The cursor, the filter or the number of rows changed."""
+
+    def __init__(self, page: Page) -> None:
+        super().__init__()
+        self.page = page
+        self.grid = None if page.table is None else VirtualTable(page.table, page.cells, page.cursor)
+        self._document = Document(page.head or nothing)
+        self._detail = Lines(id="detail")
+        self._filter = TextBox(placeholder="filter: every word must match", id="filter")
+        self._wanted = page.table
+
+    def compose(self) -> ComposeResult:
+        if self.page.ask:
+            yield TextBox(self.page.ask.text, self.page.ask.placeholder, id="ask")
+        if self.grid is None:
+            yield self._document
+            return
+        if self.page.head:
+            yield Lines(self.page.head)
+        self._filter.display, self._detail.display = False, self.page.detail_leads
+        self.set_class(self.page.detail_leads, "detail-leads")
+        parts = (self._detail, self.grid) if self.page.detail_leads else (self.grid, self._detail)
+        yield Container(*parts, id="body")
+        yield self._filter
+
+    def take_focus(self) -> None:
+        self.screen.set_focus(self.grid or self._document, scroll_visible=False)
+
+    def on_resize(self) -> None:
+        if self.grid is not None and self.page.detail and not self.page.detail_leads:
+            wide = self.size.width >= _WIDE_COLUMNS
+            self.set_class(wide, "wide")
+            self._detail.display = wide or self.query_one("#body").size.height >= _ROWS_FOR_DETAIL
+        self._show_detail()
+
+    @property
+    def row(self) -> Row | None:
+        return {} if self.grid is None else self.grid.row
+
+    @property
+    def position(self) -> str:
+        if self.grid is None or not len(self.grid.table):
+            return ""
+        return f"{self.grid.cursor + 1:,}/{len(self.grid.table):,}"
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        page = self.page
+        needs: dict[str, object] = {
+            "open": page.open,
+            "ask": page.ask,
+            "regroup": page.regroup,
+            "locate": page.locate,
+            "copy": True,
+        }
+        needs["clear_filter"] = self._filter.value
+        return bool(needs.get(action, self.grid is not None))
+
+    @on(VirtualTable.Moved)
+    def _moved(self) -> None:
+        self._show_detail()
+        self.post_message(self.Changed())
+
+    def _show_detail(self) -> None:
+        if not self.page.detail or not self._detail.display:
+            return
+        row, detail = self.row, self.page.detail
+        in_background(
+            self,
+            "detail",
+            lambda: nothing if row is None else detail(row),
+            self._detail.show,
+            lambda message: self._detail.show(lambda room: wrapped((message, "bad"), room.width)),
+            delay_s=_TYPING_PAUSE_S,
+        )
+
+    def _go(self, find: Callable[[], Target | None], *, replace: bool = False) -> None:
+        def arrive(target: Target | None) -> None:
+            if target is not None:
+                self.post_message(Go(target, replace))
+
+        in_background(self, "go", lambda: ready(find()), arrive)
+
+    @on(VirtualTable.Chosen)
+    def action_open(self) -> None:
+        if self.page.open and self.row is not None:
+            self._go(partial(self.page.open, self.row))
+
+    def action_locate(self) -> None:
+        if self.page.locate and self.row is not None:
+            self._go(partial(self.page.locate, self.row))
+
+    def action_regroup(self) -> None:
+        if self.page.regroup:
+            self._go(self.page.regroup, replace=True)
+
+    def action_ask(self) -> None:
+        self.screen.set_focus(self.query_one("#ask"))
+
+    @on(TextBox.Submitted, "#ask")
+    def _answer(self, event: TextBox.Submitted) -> None:
+        if self.page.ask:
+            self._go(partial(self.page.ask.answer, event.value), replace=True)
+
+    def action_copy(self) -> None:
+        if self.grid is None:
+            text = self.page.copy or "\n".join(text.plain.rstrip() for text in self._document.lines)
+        else:
+            row = self.row or {}
+            text = "\t".join(printable(str(row[c.key])) if row.get(c.key) is not None else "" for c in self.grid.shown)
+        self.app.copy_to_clipboard(text)
+        self.notify("Copied.", timeout=1.5)
+
+    def action_filter(self) -> None:
+        self._filter.display = True
+        self.screen.set_focus(self._filter)
+
+    @on(TextBox.Changed, "#filter")
+    def _filter_typed(self, event: TextBox.Changed) -> None:
+        if self._wanted is not None and event.value != self._wanted.search:
+            self._arrange(self._wanted.filtered(event.value))
+
+    @on(TextBox.Submitted, "#filter")
+    def _filter_accepted(self) -> None:
+        self._filter.display = bool(self._filter.value)
+        self.take_focus()
+
+    @on(TextBox.Left)
+    def _box_left(self, event: TextBox.Left) -> None:
+        event.stop()
+        if self._filter.has_focus:
+            self._filter.value = ""
+        self._filter_accepted()
+
+    def action_clear_filter(self) -> None:
+        self._filter.value = ""
+        self._filter.display = False
+        self.refresh_bindings()
+
+    def action_sort(self, step: int) -> None:
+        if self.grid is None or self._wanted is None:
+            return
+        keys = [column.key for column in self.grid.shown]
+        current = self._wanted.ordering and self._wanted.ordering.key
+        index = keys.index(current) + step if current in keys else min(step, 0)
+        self._sort_by(self.grid.shown[index % len(keys)])
+
+    def action_invert(self) -> None:
+        if self._wanted is not None and (ordering := self._wanted.ordering):
+            self._arrange(self._wanted.sorted(ordering.key, not ordering.descending))
+        else:
+            self.action_sort(1)
+
+    @on(VirtualTable.HeaderClicked)
+    def _header_clicked(self, event: VirtualTable.HeaderClicked) -> None:
+        if self._wanted is not None and self._wanted.ordering and self._wanted.ordering.key == event.column.key:
+            self.action_invert()
+        else:
+            self._sort_by(event.column)
+
+    def _sort_by(self, column: Column) -> None:
+        if self._wanted is not None:
+            self._arrange(self._wanted.sorted(column.key, descending=column.unit not in (Unit.TEXT, Unit.ID)))
+
+    def _arrange(self, table: Table) -> None:
+        if self.grid is not None:
+            self._wanted = table
+            in_background(self, "arrange", table.arranged, self.grid.show)
+
+    def action_columns(self) -> None:
+        from opscope_tui.widgets.dialogs import ColumnChooser
+
+        if self.grid is not None:
+            self.app.push_screen(ColumnChooser(self.grid))
+
+
+def ready(target: Target | None) -> Target | None:
+    """With its table sorted already, which is work for a worker and not for the UI thread."""
+    if isinstance(target, Page) and target.table is not None:
+        target.table.arranged()
+    return target

@@ -1,0 +1,156 @@
+"""One tab: its views, and the stack of pages that drilling in has opened."""
+
+from typing import ClassVar, Protocol, runtime_checkable
+
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widget import Widget
+
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_tui.page import Content, Custom, Page, Spot, Tab, Target, View
+from opscope_tui.present.text import Room, clipped, fit, joined, line
+from opscope_tui.widgets.lines import Lines
+from opscope_tui.widgets.messages import Go
+from opscope_tui.widgets.page_view import PageView, ready, unavailable_page
+from opscope_tui.widgets.work import in_background
+
+_CRUMB_WIDTH = 32
+
+
+@runtime_checkable
+class ShowsSpots(Protocol):
+    def show_spot(self, spot: Spot) -> None: ...
+
+
+class TabPane(Widget, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "back", "back", id="back"),
+        Binding("v", "next_view", "view", id="next-view"),
+    ]
+
+    def __init__(self, tab: Tab) -> None:
+        super().__init__()
+        self.tab = tab
+        self.selection: Selection | None = None
+        self.view = tab.views[0]
+        self._stack: list[tuple[str, Widget]] = []
+        self._spot: Spot | None = None
+        self._crumbs = Lines(self._crumb_lines)
+
+    def compose(self) -> ComposeResult:
+        yield self._crumbs
+
+    @property
+    def top(self) -> Widget | None:
+        return self._stack[-1][1] if self._stack else None
+
+    @property
+    def views(self) -> list[View]:
+        offered = [view for view in self.tab.views if self.selection and view.applies(self.selection)]
+        return offered or [self.tab.views[0]]
+
+    def show(self, selection: Selection, view: View | None = None, spot: Spot | None = None) -> None:
+        """Come to the front. A tab is built when it is first seen, and again once its selection is out of date."""
+        stale = self.selection is None or (self.tab.cares_for_selection and self.selection != selection)
+        self.selection, self._spot = selection, spot
+        if view is None:
+            view = self.view if self.view in self.views else self.views[0]
+        if stale or view != self.view:
+            self._build(selection, view)
+        elif spot:
+            self._drop_pages(keep=1)
+        self._reveal_top()
+
+    def _build(self, selection: Selection, view: View) -> None:
+        self.view = view
+        self._drop_pages(keep=0)
+        in_background(
+            self,
+            "build",
+            lambda: ready(view.build(selection)),
+            self._push,
+            lambda message: self._push(Unavailable(f"This view failed. {message}")),
+        )
+
+    def _drop_pages(self, keep: int) -> None:
+        for _, widget in self._stack[keep:]:
+            widget.display = False
+            widget.remove()
+        del self._stack[keep:]
+
+    def _push(self, content: Target | None) -> None:
+        if isinstance(content, Unavailable):
+            content = unavailable_page(content)
+        if not isinstance(content, Page | Custom):
+            return
+        widget = PageView(content) if isinstance(content, Page) else content.make()
+        self._stack.append((content.title, widget))
+        self.call_next(self._mount_page, widget)
+
+    async def _mount_page(self, widget: Widget) -> None:
+        with self.app.batch_update():
+            await self.mount(widget)
+            self._reveal_top()
+
+    def _reveal_top(self) -> None:
+        top = self.top if self.top and self.top.is_mounted else None
+        for child in self.children[1:]:
+            child.display = child is top
+        if self._spot and isinstance(top, ShowsSpots):
+            top.show_spot(self._spot)
+            self._spot = None
+        if self.display:
+            self._focus(top or self)
+        self._show_crumbs()
+        self.refresh_bindings()
+
+    def _focus(self, widget: Widget) -> None:
+        if isinstance(widget, PageView):
+            widget.take_focus()
+        else:
+            focusable = (node for node in widget.walk_children(Widget, with_self=True) if node.focusable)
+            self.screen.set_focus(next(focusable, self), scroll_visible=False)
+
+    @on(Go)
+    def _go(self, event: Go) -> None:
+        if not isinstance(event.target, Content):
+            return
+        event.stop()
+        if event.replace and isinstance(event.target, Unavailable):
+            self.notify(str(event.target), severity="warning")
+            return
+        if event.replace:
+            self._drop_pages(keep=len(self._stack) - 1)
+        self._push(event.target)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return len(self._stack) > 1 if action == "back" else len(self.views) > 1
+
+    def action_back(self) -> None:
+        self._drop_pages(keep=len(self._stack) - 1)
+        self._reveal_top()
+
+    def action_next_view(self) -> None:
+        if self.selection:
+            views = self.views
+            self.show(self.selection, views[(views.index(self.view) + 1) % len(views)])
+
+    @on(PageView.Changed)
+    def _show_crumbs(self) -> None:
+        self._crumbs.show(self._crumb_lines)
+
+    def _crumb_lines(self, room: Room) -> list[Text]:
+        if len(self._stack) > 1:
+            *earlier, last = (title or self.view.name for title, _ in self._stack)
+            path = joined([*((fit(t, _CRUMB_WIDTH).rstrip(), "muted") for t in earlier[-2:]), (last, "title")], " › ")
+        else:
+            names = [line((f"[{v.name}]", "accent") if v == self.view else (v.name, "muted")) for v in self.views]
+            title = self._stack[0][0] if self._stack else "Working…"
+            if len(names) == 1 and not title:
+                return []
+            path = joined([*names * (len(names) > 1), (title, "title")], "  ")
+        position = self.top.position if isinstance(self.top, PageView) else ""
+        return [line(clipped(path, room.width - len(position) - 1, pad=True), " ", (position, "muted"))]

@@ -1,0 +1,175 @@
+"""A table of any length. It holds only the rows near the screen, and a cursor move repaints two lines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.cache import LRUCache
+from textual.geometry import Size, clamp
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from opscope_engine.store.database import Row
+from opscope_engine.table import Column, Table
+from opscope_tui.present.grid import SAMPLE_ROWS, Cells, Grid, lay_out, shown_columns
+from opscope_tui.present.text import line
+from opscope_tui.widgets.lines import to_strip
+
+
+class VirtualTable(ScrollView, can_focus=True, inherit_bindings=False):
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "move(1)", show=False, id="down"),
+        Binding("up,k", "move(-1)", show=False, id="up"),
+        Binding("pagedown", "turn_page(1)", show=False, id="page-down"),
+        Binding("pageup", "turn_page(-1)", show=False, id="page-up"),
+        Binding("home,g", "first", show=False, id="first"),
+        Binding("end,G", "last", show=False, id="last"),
+        Binding("right,l", "shift(1)", show=False, id="right"),
+        Binding("left,h", "shift(-1)", show=False, id="left"),
+    ]
+
+    class Moved(Message):
+        """The cursor is on another row."""
+
+        def can_replace(self, message: Message) -> bool:
+            return isinstance(message, VirtualTable.Moved)
+
+    class Chosen(Message):
+        """The cursor's row was clicked."""
+
+    @dataclass
+    class HeaderClicked(Message):
+        column: Column
+
+    def __init__(self, table: Table, cells: Cells | None = None, cursor: int = 0) -> None:
+        super().__init__()
+        self.table = table
+        self.cursor = cursor
+        self.shown = shown_columns(table)
+        self._cells = cells
+        self._scrolled_past = 0
+        self._pages: LRUCache[int, list[Row]] = LRUCache(8)
+        self._grid = Grid((), (), {})
+
+    @property
+    def row(self) -> Row | None:
+        return self._row(self.cursor) if self.cursor < len(self.table) else None
+
+    def show(self, table: Table) -> None:
+        """The same rows, sorted or filtered anew."""
+        self.table = table
+        self._pages.clear()
+        self._lay_out()
+        self.move_to(0)
+        if table.ordering:
+            self.reveal(table.ordering.key)
+
+    def show_columns(self, columns: Sequence[Column]) -> None:
+        self.shown, self._scrolled_past = list(columns), 0
+        self._lay_out()
+
+    def reveal(self, key: str) -> None:
+        """Scroll sideways until a column is on the screen."""
+        keys = [column.key for column in self.shown]
+        if key not in keys or any(column.key == key for column in self._grid.columns):
+            return
+        for scrolled_past in range(keys.index(key)):
+            self._scrolled_past = scrolled_past
+            self._lay_out()
+            if any(column.key == key for column in self._grid.columns):
+                return
+
+    def on_resize(self) -> None:
+        self._lay_out()
+        self.call_after_refresh(self._keep_cursor_in_view)
+
+    def _lay_out(self) -> None:
+        width = self.scrollable_content_region.width
+        columns = self.shown[:1] + self.shown[1 + self._scrolled_past :]
+        nearby = self._page(0) + self._page(self.scroll_offset.y // SAMPLE_ROWS) * (self.scroll_offset.y > 0)
+        # The last cell is kept for the sign that more columns follow.
+        self._grid = lay_out(columns, nearby, max(1, width - 1), self._cells)
+        self.virtual_size = Size(width, len(self.table) + 1)
+        self.refresh()
+
+    def _page(self, number: int) -> list[Row]:
+        if number not in self._pages:
+            self._pages[number] = self.table.page(number * SAMPLE_ROWS, (number + 1) * SAMPLE_ROWS)
+        return self._pages[number]
+
+    def _row(self, index: int) -> Row:
+        number, offset = divmod(index, SAMPLE_ROWS)
+        if number not in self._pages and self._grid.cuts_numbers(self._page(number)):
+            self.call_later(self._lay_out)
+        return self._page(number)[offset]
+
+    @property
+    def _more_columns(self) -> bool:
+        return self._scrolled_past + len(self._grid.columns) < len(self.shown)
+
+    @property
+    def _rows_in_view(self) -> int:
+        return max(1, self.size.height - 1)
+
+    def render_line(self, y: int) -> Strip:
+        index = self.scroll_offset.y + y - 1
+        width = self.scrollable_content_region.width
+        if y == 0:
+            text = self._grid.header(self.table.ordering)
+            text.truncate(max(1, width - 1), pad=True)
+            text.append("›" if self._more_columns else "‹" if self._scrolled_past else "", "muted")
+        elif index >= len(self.table):
+            text = line(("No rows match." if self.table.search else "No rows.", "muted")) if index == 0 else Text()
+        elif index == self.cursor:
+            text = line((self._grid.row(self._row(index)).plain, "selected"))
+        else:
+            text = self._grid.row(self._row(index))
+        return to_strip(self, text, width)
+
+    def move_to(self, index: int) -> None:
+        before, self.cursor = self.cursor, clamp(index, 0, max(0, len(self.table) - 1))
+        self._keep_cursor_in_view()
+        self.refresh_lines(before + 1)
+        self.refresh_lines(self.cursor + 1)
+        self.post_message(self.Moved())
+
+    def _keep_cursor_in_view(self) -> None:
+        # Half a screen at a time: scrolling by a line would send the whole table at every key.
+        if not 0 <= self.cursor - self.scroll_offset.y < self._rows_in_view:
+            self.scroll_to(y=self.cursor - self._rows_in_view // 2, animate=False, immediate=True)
+
+    def action_move(self, rows: int) -> None:
+        self.move_to(self.cursor + rows)
+
+    def action_turn_page(self, pages: int) -> None:
+        rows = pages * self._rows_in_view
+        self.scroll_to(y=self.scroll_offset.y + rows, animate=False, immediate=True)
+        self.move_to(self.cursor + rows)
+
+    def action_first(self) -> None:
+        self.move_to(0)
+
+    def action_last(self) -> None:
+        self.move_to(len(self.table))
+
+    def action_shift(self, columns: int) -> None:
+        if columns < 0 or self._more_columns:
+            self._scrolled_past = max(0, self._scrolled_past + columns)
+            self._lay_out()
+
+    def on_click(self, event: events.Click) -> None:
+        if (offset := event.get_content_offset(self)) is None:
+            return
+        index = self.scroll_offset.y + offset.y - 1
+        if offset.y == 0:
+            if column := self._grid.column_at(offset.x):
+                self.post_message(self.HeaderClicked(column))
+        elif index == self.cursor:
+            self.post_message(self.Chosen())
+        elif index < len(self.table):
+            self.move_to(index)
