@@ -71,6 +71,7 @@ def test_a_depthwise_convolution_with_channels_last():
         ("MatMul", "2,3;3,5", "2,5", 31),
         ("aten::mm", "2,3;3,5", None, 31),
         ("aten::add", "4,8;8", None, 72),
+        ("aten::clamp_min", "4,8;;4,8", None, 64),
         ("GatherV2", "1000,8;4", "4,8", 64),
         ("ZerosLike", "64", "64", 64),
         ("aten::copy_", "64;64;", None, 128),

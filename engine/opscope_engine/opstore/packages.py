@@ -49,11 +49,11 @@ class Files:
 
 
 def find_packages(folders: Iterable[Path], files: Files) -> list[Package]:
-    """Each folder is the root of a store, or else a custom package. Of several roots, the earlier wins."""
+    """Each folder is the root of a store, a custom package or a folder of those. Of several roots, the earlier wins."""
     found: list[Package] = []
     for folder in folders:
         try:
-            packages = list(_packages_in(folder, files))
+            packages = _packages_in(folder, files)
         except OSError as error:
             files.pass_over(folder, error.strerror or "it cannot be read")
             continue
@@ -64,18 +64,18 @@ def find_packages(folders: Iterable[Path], files: Files) -> list[Package]:
     return sorted(dict.fromkeys(found), key=lambda package: order.index(package.origin))
 
 
-def _packages_in(folder: Path, files: Files) -> Iterator[Package]:
+def _packages_in(folder: Path, files: Files) -> list[Package]:
     root = folder / "opp" if (folder / "opp").is_dir() else folder
-    yield from _vendors(root / "vendors", files)
     layouts = [
         Package("built-in", "built-in", root / "built-in/op_impl"),
         Package("vendor", "custom", root / "op_impl/custom"),
         Package("built-in", "built-in", root / "op_impl/built-in"),
     ]
     present = [package for package in layouts if package.op_impl.is_dir()]
-    yield from present
-    if not present and (root / "op_impl").is_dir():
-        yield Package("built-in" if root.name == "built-in" else "custom path", root.name, root / "op_impl")
+    if present or (root / "vendors").is_dir():
+        return [*_vendors(root / "vendors", files), *present]
+    loose = [path.parent for path in [*root.glob("op_impl")] or sorted(root.glob("*/op_impl"))]
+    return [Package("built-in" if p.name == "built-in" else "custom path", p.name, p / "op_impl") for p in loose]
 
 
 def _vendors(folder: Path, files: Files) -> Iterator[Package]:

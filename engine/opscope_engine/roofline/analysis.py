@@ -1,5 +1,6 @@
 """The roofline: each operator and shape by its arithmetic intensity and its rate, under the device's peaks."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ from opscope_engine.missing import Unavailable
 from opscope_engine.roofline.peaks import Peaks, device_peaks
 from opscope_engine.roofline.work import RATES_SQL, rate_columns, task_work
 from opscope_engine.selection import Selection, remembered
-from opscope_engine.store.database import Row
+from opscope_engine.store.database import Row, literal
 from opscope_engine.table import Column, Table, Unit
 
-# More points than a terminal has cells for would add nothing to the plot.
+# The operators in the last hundredth of the time would stretch the plot's axes over many more powers of ten.
+_PLOTTED_SHARE = 0.99
 _MAX_POINTS = 2000
 
 _POINT_SQL = f"""
@@ -32,6 +34,7 @@ class Roofline:
     operators: Table
     """A row for each type and shape that has an estimate, longest first. Not all have both coordinates."""
     points: tuple[Point, ...]
+    """Those that take nearly all of the time."""
     peaks: Peaks
     covered_share: float
     """Of the summed compute time, the part that has an estimate."""
@@ -55,7 +58,7 @@ def roofline(selection: Selection) -> Roofline | Unavailable:
         columns,
         f"""
         SELECT work_operator AS operator, input_shapes, input_dtypes, count(*) AS count,
-            sum(dur_ns)::BIGINT AS total_ns, arg_max(op_type, dur_ns) AS op_type, {_POINT_SQL}
+            sum(dur_ns)::BIGINT AS total_ns, arg_max(task_id, dur_ns) AS longest_task_id, {_POINT_SQL}
         FROM selected JOIN {work.name} USING (task_id) GROUP BY operator, input_shapes, input_dtypes
         ORDER BY total_ns DESC, operator, input_shapes, input_dtypes""",
     )
@@ -63,15 +66,32 @@ def roofline(selection: Selection) -> Roofline | Unavailable:
         if has_shapes(selection.whole):
             return Unavailable("No operator here has a formula that fits its recorded shapes.")
         return selection.lacks("shapes", "No input shapes were recorded, so FLOPs and bytes cannot be estimated.")
-    points = filter(None, map(point_of, table.page(0, _MAX_POINTS)))
     covered_share = selection.value(f"""
         SELECT sum(dur_ns) FILTER (work_ns IS NOT NULL) / nullif(sum(dur_ns), 0)
         FROM selected LEFT JOIN {work.name} USING (task_id) WHERE kind = 'compute'""")
-    return Roofline(table, tuple(points), device_peaks(selection), covered_share or 0.0)
+    return Roofline(
+        table, tuple(_main_points(table.page(0, _MAX_POINTS))), device_peaks(selection), covered_share or 0.0
+    )
+
+
+def _main_points(rows: list[Row]) -> Iterator[Point]:
+    timed = [(point, row["total_ns"]) for row in rows if (point := point_of(row))]
+    left_ns = _PLOTTED_SHARE * sum(total_ns for _, total_ns in timed)
+    for point, total_ns in timed:
+        if left_ns >= 0:
+            yield point
+        left_ns -= total_ns
 
 
 def point_of(row: Row) -> Point | None:
     return Point(row["intensity"], row["tflops"]) if row["intensity"] and row["tflops"] else None
+
+
+def tasks_of(row: Row) -> TaskFilter:
+    """The tasks behind a row of `Roofline.operators`: on a GPU, every kernel that its operator launched."""
+    name = literal(row["operator"])
+    named = TaskFilter(f"op_type = {name} OR op_span_id IN (SELECT span_id FROM host_spans WHERE name = {name})")
+    return named.where(kind="compute", input_shapes=row["input_shapes"], input_dtypes=row["input_dtypes"])
 
 
 def roof_tflops(intensity: float, peak_tflops: float | None, memory_gb_s: float | None) -> float | None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -54,14 +54,22 @@ _VIEWS = re.compile(r"reshape|flatten|(un)?squeeze|expanddims")
 _WRITES_ITS_ARGUMENT = ("aten::copy", "aten::fill", "aten::zero")
 
 
-def estimate(name: str, inputs: Iterable[Tensor], outputs: Iterable[Tensor], next_input: Shape = ()) -> Work | None:
+def estimate(name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], next_input: Shape = ()) -> Work | None:
     """None for an operator with no formula, and for shapes that are unknown or do not fit it."""
+    if not outputs and _ends_in_out_argument(name, inputs):
+        inputs, outputs = inputs[:-1], inputs[-1:]
     call = Call([t for t in inputs if t.shape != ()], [t for t in outputs if t.shape != ()], next_input)
     if not (call.inputs or call.outputs) or not all(t.shape and t.elements for t in (*call.inputs, *call.outputs)):
         return None
     if formula := _formula(name):
         return _product_work(formula, call)
     return _recorded_work(name, call) if call.outputs else _inferred_work(name, call)
+
+
+def _ends_in_out_argument(name: str, inputs: Sequence[Tensor]) -> bool:
+    """`torch.mul(x, 2, out=y)` records `y` as an input."""
+    fits = len(inputs) >= 3 and inputs[-2].shape == () and inputs[-1].shape == inputs[0].shape
+    return fits and name.startswith("aten::") and op_class(name) is OpClass.ELEMENTWISE
 
 
 @lru_cache(maxsize=4096)
@@ -88,7 +96,7 @@ def _recorded_work(name: str, call: Call) -> Work | None:
         return Work(None, _bytes(*call.outputs), dtype)
     if _READS_WHAT_IT_WRITES.fullmatch(_key(name)):
         return Work(None, _bytes(*call.outputs, *call.outputs), dtype)
-    if kind in _STREAMING or (kind is OpClass.LAYOUT and not _VIEWS.fullmatch(_key(name))):
+    if kind in {*_STREAMING, OpClass.OPTIMIZER} or (kind is OpClass.LAYOUT and not _VIEWS.fullmatch(_key(name))):
         flops = sum(tensor.elements for tensor in call.outputs) if kind is OpClass.ELEMENTWISE else None
         return Work(flops, _bytes(*call.inputs, *call.outputs), dtype)
     return None

@@ -43,6 +43,11 @@ class Peaks:
     def all_tflops(self) -> list[float]:
         return [rate for key, rate in self.rates.items() if key.endswith("_tflops")]
 
+    @property
+    def ridges(self) -> list[float]:
+        """The intensities, in FLOPs a byte, above which each peak and not the bandwidth is the limit."""
+        return [1e3 * tflops / self.memory_gb_s for tflops in self.all_tflops] if self.memory_gb_s else []
+
     def tflops(self, dtype: str | None, on_matrix_unit: bool) -> float | None:
         if dtype is None:
             return None
@@ -89,7 +94,7 @@ def _ascend_peaks(chip: Chip) -> Peaks:
     vector = chip.cube_cores * (2 if split else 1) * chip.mhz * _VECTOR_FLOPS_PER_CYCLE / 1e6
     rates = {"fp16_tflops": cube, "bf16_tflops": cube, "int8_tflops": 2 * cube}
     rates |= {"vector_fp16_tflops": vector, "vector_fp32_tflops": vector / 2}
-    source = f"Peaks of {chip.cube_cores} cube cores at {chip.mhz:,.0f} MHz."
+    source = f"Peaks of a {chip.cube_cores}-core chip at {chip.mhz:,.0f} MHz."
     if not split:
         return Peaks(rates, f"{source} Its bandwidth is not known: set memory_gb_s under [peaks].")
     small = chip.memory_bytes is not None and chip.memory_bytes <= 32 * GIB

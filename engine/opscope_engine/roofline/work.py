@@ -63,12 +63,12 @@ def _task_work(selection: Selection) -> StoredResult:
     result = StoredResult(selection.profile.db)
     query = f"""
         WITH counted AS (
-            SELECT task_id, operator, dur_ns, part, {cube_fops} AS cube, nullif(cube + {vector_fops}, 0) AS fops,
-                hash({_SIGNATURE}, next_input) AS signature
+            SELECT task_id, operator, dur_ns, part, takes_shortcut,
+                {cube_fops} AS cube, nullif(cube + {vector_fops}, 0) AS fops, hash({_SIGNATURE}, next_input) AS signature
             FROM ({calls})),
         amounts AS (
             SELECT task_id, operator AS work_operator, dur_ns AS work_ns, fops IS NOT NULL AS work_counted,
-                upper_bound AND NOT work_counted AS work_upper_bound,
+                (upper_bound OR takes_shortcut) AND NOT work_counted AS work_upper_bound,
                 coalesce(fops, flops * part) AS work_flops, bytes * part AS work_bytes,
                 work_flops / 1e3 / if(if(work_counted, cube > 0, on_matrix_unit), matrix_tflops, vector_tflops)
                     AS compute_floor_ns,
@@ -88,8 +88,11 @@ def _calls_sql(selection: Selection) -> str:
     """Compute tasks with their operator, and the `part` of its work that each is credited with."""
     tasks = "FROM tasks WHERE kind = 'compute' AND dur_ns > 0 AND unit IS DISTINCT FROM 'AI_CPU'"
     if selection.facts.accelerator == ASCEND:
-        return f"SELECT *, op_type AS operator, NULL::VARCHAR AS next_input, 1 AS part {tasks}"
+        return f"""
+            SELECT *, op_type AS operator, NULL::VARCHAR AS next_input, 1 AS part, false AS takes_shortcut {tasks}"""
     # Elsewhere the shapes are those of the launching operator, whose kernels share its work by their durations.
+    # Winograd and FFT convolutions reach the result with fewer operations than the formula counts.
+    operator = "coalesce(spans.name, op_type)" if selection.facts.runtime in ("pytorch", "mindspore") else "op_type"
     return f"""
         WITH kernels AS (SELECT *, coalesce(op_span_id, -1 - task_id) AS call_id {tasks} AND input_shapes IS NOT NULL),
         calls AS (
@@ -97,7 +100,8 @@ def _calls_sql(selection: Selection) -> str:
                 lead(nullif(split_part(any_value(input_shapes), ';', 1), '') IGNORE NULLS)
                     OVER (ORDER BY min(start_ns), call_id) AS following
             FROM kernels GROUP BY call_id)
-        SELECT kernels.*, coalesce(spans.name, op_type) AS operator, dur_ns / call_ns AS part,
+        SELECT kernels.*, {operator} AS operator, dur_ns / call_ns AS part,
+            contains(lower(kernels.name), 'winograd') OR contains(kernels.name, 'fft') AS takes_shortcut,
             CASE WHEN contains(lower(operator), 'conv') THEN following END AS next_input
         FROM kernels JOIN calls USING (call_id)
         LEFT JOIN (SELECT span_id, name FROM host_spans WHERE category = 'operator') spans ON span_id = op_span_id"""

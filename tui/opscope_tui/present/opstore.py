@@ -13,9 +13,9 @@ from opscope_engine.opstore.store import Explanation
 from opscope_engine.opstore.verdict import Verdict
 from opscope_engine.selection import Selection
 from opscope_engine.store.summary import ASCEND
+from opscope_engine.units import counted
 from opscope_tui.present.task import labelled
 from opscope_tui.present.text import Draw, Part, joined, line, wrapped
-from opscope_tui.present.units import counted
 
 _MOST_VERDICTS = 3
 _MOST_LINES = 20
@@ -74,11 +74,11 @@ def _server(explanation: Explanation, entry: Entry) -> Text:
 def _entry_lines(entry: Entry, width: int) -> list[Text]:
     lines = _list("Inputs", [_tensor(spec) for spec in entry.inputs], width)
     lines += _list("Outputs", [_tensor(spec) for spec in entry.outputs], width)
-    lines += _list("Attrs", [_attribute(attribute) for attribute in entry.attributes], width)
     if entry.flag("dynamicFormat"):
         lines += labelled(
             "", ("Its code chooses the dtypes and formats, so the table may not list them.", "muted"), width
         )
+    lines += _list("Attrs", [_attribute(attribute) for attribute in entry.attributes], width)
     settings = [line((f"{name}=", "muted"), value) for name, value in entry.effective_settings.items()]
     return lines + labelled("Settings", joined(settings, "  "), width, _MOST_LINES)
 

@@ -11,10 +11,10 @@ from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.roofline.analysis import Point, Roofline, point_of, rates_of, roof_tflops
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
+from opscope_engine.units import number, percent
 from opscope_tui.present.grid import Cells, Drawn
 from opscope_tui.present.task import labelled
 from opscope_tui.present.text import Draw, Room, clipped, fit, joined, line, wrapped
-from opscope_tui.present.units import number, percent
 
 _Y_LABEL_WIDTH = 7
 _MIN_PLOT_ROWS, _MAX_PLOT_ROWS = 4, 28
@@ -28,7 +28,7 @@ def _at_most(row: Row, figure: str) -> str:
 
 
 RATE_CELLS: Cells = {
-    "tflops": Drawn(lambda row, width: line(_at_most(row, number(row["tflops"])).rjust(width)), 9),
+    "tflops": Drawn(lambda row, width: line(_at_most(row, number(row["tflops"])).rjust(width)), 10),
     "peak_share": Drawn(lambda row, width: line(_at_most(row, percent(row["peak_share"])).rjust(width)), 7),
 }
 """For any table that has the rate columns: marks an upper bound beside the figure itself."""
@@ -53,21 +53,19 @@ def rates_detail(selection: Selection, among: TaskFilter) -> Draw:
 
 @dataclass(frozen=True)
 class _Axis:
-    """A logarithmic scale from one power of ten to another."""
+    """A logarithmic scale. Its ends are exponents of ten."""
 
     low: int
-    high: int
+    high: float
     cells: int
 
     @classmethod
     def around(cls, values: Iterable[float], cells: int) -> "_Axis":
         powers = [math.log10(value) for value in values]
-        low = math.floor(min(powers))
-        return cls(low, max(math.ceil(max(powers)), low + 1), cells)
+        return cls(math.floor(min(powers)), max(*powers, math.floor(min(powers)) + 1), cells)
 
     def cell(self, value: float) -> int:
-        place = round((math.log10(value) - self.low) / (self.high - self.low) * (self.cells - 1))
-        return min(max(place, 0), self.cells - 1)
+        return round((math.log10(value) - self.low) / (self.high - self.low) * (self.cells - 1))
 
     def value(self, cell: int) -> float:
         return math.pow(10, self.low + (self.high - self.low) * cell / (self.cells - 1))
@@ -75,7 +73,8 @@ class _Axis:
     def ticks(self, spacing: int) -> dict[int, str]:
         """Labels by cell, at least `spacing` cells apart."""
         every = math.ceil(spacing * (self.high - self.low) / (self.cells - 1))
-        return {self.cell(10.0**power): f"{10.0**power:g}" for power in range(self.high, self.low - 1, -every)}
+        powers = range(math.floor(self.high), self.low - 1, -every)
+        return {self.cell(10.0**power): f"{10.0**power:g}" for power in powers}
 
 
 def plot_lines(roofline: Roofline, row: Row, room: Room) -> list[Text]:
@@ -85,14 +84,15 @@ def plot_lines(roofline: Roofline, row: Row, room: Room) -> list[Text]:
     if not roofline.points or room.width < 3 * _Y_LABEL_WIDTH:
         return caption + wrapped(("Nothing has both FLOPs and bytes to plot.", "muted"), room.width)
     rows = min(max(room.height - len(caption) - 1, _MIN_PLOT_ROWS), _MAX_PLOT_ROWS)
-    x = _Axis.around([point.intensity for point in roofline.points], room.width - _Y_LABEL_WIDTH)
-    y = _Axis.around([*(point.tflops for point in roofline.points), *roofline.peaks.all_tflops], rows)
+    points = [*roofline.points, *filter(None, [chosen])]
+    x = _Axis.around([*(point.intensity for point in points), *roofline.peaks.ridges], room.width - _Y_LABEL_WIDTH)
+    y = _Axis.around([*(point.tflops for point in points), *roofline.peaks.all_tflops], rows)
 
     canvas = _roof(x, y, row["peak_tflops"], roofline.peaks.memory_gb_s)
     canvas |= _marks(x, y, roofline.points, ("○", "compute")) | _marks(x, y, filter(None, [chosen]), ("◆", "selected"))
     for column, character in enumerate(" TFLOPS"):
         canvas.setdefault((column, rows - 1), (character, "muted"))
-    ticks = y.ticks(spacing=2)
+    ticks = y.ticks(spacing=1)
     lines = [
         line(
             (fit(ticks.get(height, ""), _Y_LABEL_WIDTH - 1, right=True) + "│┤"[height in ticks], "muted"),
@@ -108,7 +108,7 @@ def _roof(x: _Axis, y: _Axis, peak_tflops: float | None, memory_gb_s: float | No
     roof = {}
     for column in range(x.cells):
         tflops = roof_tflops(x.value(column), peak_tflops, memory_gb_s)
-        if tflops and y.value(0) <= tflops <= y.value(y.cells - 1):
+        if tflops and 0 <= y.cell(tflops) < y.cells:
             roof[column, y.cell(tflops)] = ("━" if tflops == peak_tflops else "·", "accent")
     return roof
 

@@ -1,0 +1,26 @@
+"""The roofline view of the Bounds tab."""
+
+from functools import partial
+
+from opscope_engine.missing import Unavailable
+from opscope_engine.roofline.analysis import roofline, tasks_of
+from opscope_engine.selection import Selection
+from opscope_engine.units import percent
+from opscope_tui.page import Content, Page
+from opscope_tui.present.roofline import RATE_CELLS, plot_lines
+from opscope_tui.tabs.ops import launches_page, longest_launch
+
+
+def roofline_view(selection: Selection) -> Content:
+    found = roofline(selection)
+    if isinstance(found, Unavailable):
+        return found
+    return Page(
+        f"estimates for {percent(found.covered_share, 0)} of compute time",
+        table=found.operators,
+        cells=RATE_CELLS,
+        detail=lambda row: partial(plot_lines, found, row),
+        detail_leads=True,
+        open=lambda row: launches_page(selection, tasks_of(row), row["operator"]),
+        locate=longest_launch,
+    )
