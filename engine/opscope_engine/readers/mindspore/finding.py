@@ -21,7 +21,7 @@ _SUBFOLDERS = ("FRAMEWORK", "ASCEND_PROFILER_OUTPUT", "host_info")
 _LINE_ROLES = {
     "cpu_runs": r"[^;\n]*;(?:HostCpuOps|host_cpu_ops);\d+,",
     "gpu_runs": r"[^;\n]*;(?:Gpu)?Ops;\d+,",
-    "kernel_runs": r"[^;\n]+;\d+;\d{10,};\d[\d.e+-]*\s*(?:\n|$)",
+    "kernel_runs": r".+;\d+;\d{10,};\d[\d.e+-]*\s*(?:\n|$)",
     "shapes": r"(?:;;\d+;\s+)*\w+;[^;\n]+;\d+;input_1:",
     "clocks": r"host_monotonic_raw_time\(ns\)",
     "step_lines": r"\S+-op\d+(?:,\d+ \S+,\d+| \d+,\d+)\s",

@@ -106,7 +106,10 @@ def _kernel_runs(out: Staging, file: ProfileFile) -> str:
 
 
 def _load_timeline(out: Staging, file: ProfileFile) -> None:
-    """The merged, idle and scope lanes repeat the work of the others, and are left out."""
+    """The merged, idle and scope lanes repeat the work of the others, and are left out.
+
+    In eager mode every step can be drawn from the start of the first, so each begins no earlier than the last ends.
+    """
     args = {"full_name": Arg("fullname"), "owner": Arg("op_full_name"), "op_type": Arg("type"), "args": ALL_ARGS}
     read_events(out, file, args, keep="ph = 'X'")
     out.execute("""
@@ -123,8 +126,10 @@ def _load_timeline(out: Staging, file: ProfileFile) -> None:
             WHEN origin = 'cpu' THEN 'HostCpuOps ' || regexp_extract(tid, '\\d*$') WHEN origin = 'gpu' THEN 'GpuOps'
             WHEN origin = 'aicpu' THEN 'AI CPU' ELSE tid END, start_ns, dur_ns
         FROM drawn WHERE origin IS NOT NULL;
-        INSERT INTO steps SELECT TRY_CAST(full_name AS INTEGER) AS step, start_ns, start_ns + dur_ns
-        FROM drawn WHERE tid = '100000' AND step IS NOT NULL;
+        INSERT INTO steps SELECT step, greatest(start_ns, lag(end_ns) OVER (ORDER BY step)), end_ns
+        FROM (
+            SELECT TRY_CAST(full_name AS INTEGER) AS step, start_ns, start_ns + dur_ns AS end_ns FROM drawn
+            WHERE tid = '100000' AND step IS NOT NULL);
         INSERT INTO tensors SELECT DISTINCT ON (full_name) full_name, op_type, NULL, args
         FROM drawn WHERE origin = 'core' ORDER BY start_ns""")
 
