@@ -10,12 +10,12 @@ from opscope_engine.missing import Unavailable
 from opscope_engine.options import parse_bytes
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
+from opscope_engine.units import counted, duration, size
 from opscope_tui.page import Ask, Page, View
 from opscope_tui.present.bars import shades
 from opscope_tui.present.document import Block, Heading, Paragraph, Rows
 from opscope_tui.present.grid import Cells, Drawn
 from opscope_tui.present.text import Draw, Room, clipped, joined, line, wrapped
-from opscope_engine.units engine.opscope_engine.readers.delimited_columns.py engine.opscope_engine.analysis.operators.py import counted, duration, size
 
 _MARKS = (("●", "compute"), ("◆", "communication"), ("■", "copy"), ("▲", "cube"), ("×", "vector"), ("○", "aicpu"))
 _SHARED_MARK = ("+", "title")
