@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opscope_engine.options import GIB
 from opscope_engine.roofline.gpus import find_gpu
 from opscope_engine.selection import Selection
 from opscope_engine.store.summary import ASCEND, Chip
@@ -25,6 +24,7 @@ _MATRIX_KEYS = {"float16": "fp16_tflops", "bfloat16": "bf16_tflops", "float32": 
 # FP16 operations a core and cycle: a 16x16x16 multiply-add on the cube, and 128 of them on the vector unit.
 _CUBE_FLOPS_PER_CYCLE = 8192
 _VECTOR_FLOPS_PER_CYCLE = 256
+# Cores and clock do not tell a 64 GB part from a 32 GB card, which has half of this.
 _A2_MEMORY_GB_S = 1.6 * 2**40 / 1e9
 
 
@@ -67,7 +67,7 @@ def device_peaks(selection: Selection) -> Peaks:
 
 
 def _unknown(why: str) -> Peaks:
-    return Peaks({}, f"{why} Give its peaks under [peaks] in the settings file.")
+    return Peaks({}, f"{why} Set [peaks] in the settings file.")
 
 
 def _gpu_peaks(chip: Chip) -> Peaks:
@@ -88,15 +88,14 @@ def _gpu_peaks(chip: Chip) -> Peaks:
 
 def _ascend_peaks(chip: Chip) -> Peaks:
     if not chip.cube_cores or not chip.mhz:
-        return _unknown("The chip's core count and clock were not recorded.")
+        return _unknown("No core count or clock was recorded.")
     split = chip.vector_cores == 2 * chip.cube_cores
     cube = chip.cube_cores * chip.mhz * _CUBE_FLOPS_PER_CYCLE / 1e6
     vector = chip.cube_cores * (2 if split else 1) * chip.mhz * _VECTOR_FLOPS_PER_CYCLE / 1e6
     rates = {"fp16_tflops": cube, "bf16_tflops": cube, "int8_tflops": 2 * cube}
     rates |= {"vector_fp16_tflops": vector, "vector_fp32_tflops": vector / 2}
-    source = f"Peaks of a {chip.cube_cores}-core chip at {chip.mhz:,.0f} MHz."
+    source = f"Peaks of a {chip.cube_cores}-core chip at {chip.mhz:,.0f} MHz"
     if not split:
-        return Peaks(rates, f"{source} Its bandwidth is not known: set memory_gb_s under [peaks].")
-    small = chip.memory_bytes is not None and chip.memory_bytes <= 32 * GIB
-    rates |= {"fp32_tflops": cube / 2, "memory_gb_s": _A2_MEMORY_GB_S / (2 if small else 1)}
-    return Peaks(rates, f"{source} The bandwidth is assumed, as that of a {32 if small else 64} GB part.")
+        return Peaks(rates, f"{source}. Set memory_gb_s under [peaks] for its bandwidth.")
+    rates |= {"fp32_tflops": cube / 2, "memory_gb_s": _A2_MEMORY_GB_S}
+    return Peaks(rates, f"{source}, with {rates['memory_gb_s']:,.0f} GB/s assumed.")

@@ -64,7 +64,8 @@ def _task_work(selection: Selection) -> StoredResult:
     query = f"""
         WITH counted AS (
             SELECT task_id, operator, dur_ns, part, takes_shortcut,
-                {cube_fops} AS cube, nullif(cube + {vector_fops}, 0) AS fops, hash({_SIGNATURE}, next_input) AS signature
+                {cube_fops} AS cube, nullif(cube + {vector_fops}, 0) AS fops,
+                hash({_SIGNATURE}, next_input) AS signature
             FROM ({calls})),
         amounts AS (
             SELECT task_id, operator AS work_operator, dur_ns AS work_ns, fops IS NOT NULL AS work_counted,

@@ -17,7 +17,7 @@ from opscope_tui.present.task import labelled
 from opscope_tui.present.text import Draw, Room, clipped, fit, joined, line, wrapped
 
 _Y_LABEL_WIDTH = 7
-_MIN_PLOT_ROWS, _MAX_PLOT_ROWS = 4, 28
+_MIN_PLOT_ROWS = 4
 
 Cell = tuple[str, str]
 """A glyph and its role."""
@@ -42,8 +42,9 @@ def rates_text(row: Row) -> Text:
     if row["gb_s"] is not None:
         of_peak = f", {percent(row['bandwidth_share'], 0)} of peak"
         parts.append(f"{number(row['gb_s'])} GB/s{of_peak if row['bandwidth_share'] else ''}")
-    basis = {"counted": "FLOPs counted", "upper bound": "estimated upper bound"}.get(row["flops_from"], "estimated")
-    return joined([*parts, row["estimated_bound"] and f"{row['estimated_bound']}-bound", (basis, "muted")])
+    basis = {"counted": "FLOPs counted", "upper bound": "upper bound"}.get(row["flops_from"], "estimated")
+    bound = row["estimated_bound"] and f"est. {row['estimated_bound']}-bound"
+    return joined([*parts, bound, None if bound and basis == "estimated" else (basis, "muted")])
 
 
 def rates_detail(selection: Selection, among: TaskFilter) -> Draw:
@@ -55,14 +56,15 @@ def rates_detail(selection: Selection, among: TaskFilter) -> Draw:
 class _Axis:
     """A logarithmic scale. Its ends are exponents of ten."""
 
-    low: int
+    low: float
     high: float
     cells: int
 
     @classmethod
     def around(cls, values: Iterable[float], cells: int) -> "_Axis":
         powers = [math.log10(value) for value in values]
-        return cls(math.floor(min(powers)), max(*powers, math.floor(min(powers)) + 1), cells)
+        # A whole power of ten is always in range, so that there is a label.
+        return cls(min(*powers, max(powers) - 1), max(powers), cells)
 
     def cell(self, value: float) -> int:
         return round((math.log10(value) - self.low) / (self.high - self.low) * (self.cells - 1))
@@ -73,17 +75,17 @@ class _Axis:
     def ticks(self, spacing: int) -> dict[int, str]:
         """Labels by cell, at least `spacing` cells apart."""
         every = math.ceil(spacing * (self.high - self.low) / (self.cells - 1))
-        powers = range(math.floor(self.high), self.low - 1, -every)
+        powers = range(math.floor(self.high), math.ceil(self.low) - 1, -every)
         return {self.cell(10.0**power): f"{10.0**power:g}" for power in powers}
 
 
 def plot_lines(roofline: Roofline, row: Row, room: Room) -> list[Text]:
     """Every point under the roof of the chosen row's dtype, with that row marked and described."""
     chosen = point_of(row)
-    caption = wrapped(rates_text(row), room.width, label=("◆ " if chosen else "", "accent"), most=2)
+    caption = clipped(line(("◆ " if chosen else "Not plotted: ", "accent"), rates_text(row)), room.width)
     if not roofline.points or room.width < 3 * _Y_LABEL_WIDTH:
-        return caption + wrapped(("Nothing has both FLOPs and bytes to plot.", "muted"), room.width)
-    rows = min(max(room.height - len(caption) - 1, _MIN_PLOT_ROWS), _MAX_PLOT_ROWS)
+        return wrapped(rates_text(row), room.width)
+    rows = max(room.height - 2, _MIN_PLOT_ROWS)
     points = [*roofline.points, *filter(None, [chosen])]
     x = _Axis.around([*(point.intensity for point in points), *roofline.peaks.ridges], room.width - _Y_LABEL_WIDTH)
     y = _Axis.around([*(point.tflops for point in points), *roofline.peaks.all_tflops], rows)
@@ -100,8 +102,7 @@ def plot_lines(roofline: Roofline, row: Row, room: Room) -> list[Text]:
         )
         for height in reversed(range(rows))
     ]
-    lines += [clipped(line((_x_labels(x), "muted")), room.width), *caption]
-    return lines + wrapped((roofline.peaks.source, "muted"), room.width) * (len(lines) + 2 <= room.height)
+    return [*lines, line((_x_labels(x), "muted")), caption]
 
 
 def _roof(x: _Axis, y: _Axis, peak_tflops: float | None, memory_gb_s: float | None) -> dict[tuple[int, int], Cell]:
@@ -125,4 +126,4 @@ def _x_labels(x: _Axis) -> str:
     text = fit("FLOP/B", _Y_LABEL_WIDTH - 1) + "└"
     for cell, label in sorted(x.ticks(spacing=12).items()):
         text = text.ljust(_Y_LABEL_WIDTH + min(cell, x.cells - len(label)), "─") + label
-    return text
+    return text.ljust(_Y_LABEL_WIDTH + x.cells, "─")

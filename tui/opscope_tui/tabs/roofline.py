@@ -8,6 +8,7 @@ from opscope_engine.selection import Selection
 from opscope_engine.units import percent
 from opscope_tui.page import Content, Page
 from opscope_tui.present.roofline import RATE_CELLS, plot_lines
+from opscope_tui.present.text import wrapped
 from opscope_tui.tabs.ops import launches_page, longest_launch
 
 
@@ -15,12 +16,14 @@ def roofline_view(selection: Selection) -> Content:
     found = roofline(selection)
     if isinstance(found, Unavailable):
         return found
+    unplotted = "" if found.points else " Nothing here has both FLOPs and bytes to plot."
     return Page(
         f"estimates for {percent(found.covered_share, 0)} of compute time",
+        head=lambda room: wrapped((found.peaks.source + unplotted, "muted"), room.width, most=3),
         table=found.operators,
         cells=RATE_CELLS,
         detail=lambda row: partial(plot_lines, found, row),
-        detail_leads=True,
+        detail_leads=bool(found.points),
         open=lambda row: launches_page(selection, tasks_of(row), row["operator"]),
         locate=longest_launch,
     )
