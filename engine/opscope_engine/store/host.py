@@ -15,6 +15,7 @@ from opscope_engine.store.parquet import stored_columns, write_parquet
 _OUTERMOST_FIRST = ["step", "range", "module", "python", "communication", "operator"]
 
 BATCH_SPANS = 1 << 18
+_NEVER = -(2**63) + 1
 _SORT_BYTES_PER_THREAD = 128 * MIB
 
 
@@ -30,10 +31,10 @@ def write_host_spans(db: Queries, path: Path, more: str | None = None) -> int:
     with _sorted(db, in_order, path.with_suffix(".sorting")) as count:
         db.execute("DROP TABLE host_spans")
         tree = _tree(db, count)
-        _create_keyed_spans(db, tree)
         db.execute("""
             CREATE TABLE step_spans AS SELECT min(step) AS step, start_ns, max(start_ns + dur_ns) AS end_ns
-            FROM sorted_spans WHERE category = 'step' AND step IS NOT NULL GROUP BY start_ns""")
+            FROM sorted_spans WHERE category = 'step' AND step IS NOT NULL GROUP BY start_ns ORDER BY start_ns""")
+        _create_keyed_spans(db, tree)
         forward = np.full(count, NONE, np.int32)
         links = db.arrays("""
             SELECT backward.span_id AS backward, keyed_spans.span_id AS forward
@@ -68,27 +69,47 @@ def _sorted(db: Queries, ordered_sql: str, path: Path) -> Iterator[int]:
 
 def _tree(db: Queries, count: int) -> Tree:
     tree = Tree(count)
-    for first in range(0, count, BATCH_SPANS):
-        batch = db.arrays(f"""
+    for batch in _batches(count):
+        spans = db.arrays(f"""
             SELECT (hash(thread) >> 1)::BIGINT, start_ns + dur_ns, dur_ns, category IS NOT DISTINCT FROM 'operator'
-            FROM sorted_spans WHERE span_id >= {first} AND span_id < {first + BATCH_SPANS}""")
-        tree.extend(*batch.values())
+            FROM sorted_spans WHERE {_within(batch)}""")
+        tree.extend(*spans.values())
     return tree
 
 
 def _create_keyed_spans(db: Queries, tree: Tree) -> None:
-    """The first span of each key. It is `outermost` if no operator holds it."""
-    outermost = np.append(tree.operator, np.int32(NONE))[tree.parent] == NONE
-    db.execute(
-        f"""
-        CREATE TABLE keyed_spans AS
-        SELECT key, span_id, start_ns, nullif(operator, {NONE})::BIGINT AS operator_id, outermost
-        FROM sorted_spans POSITIONAL JOIN tree WHERE key IS NOT NULL""",
-        using={"tree": {"operator": tree.operator, "outermost": outermost}},
-    )
+    """The first span of each key, with the step in which it starts. It is `outermost` if no operator holds it."""
+    db.execute("""
+        CREATE TABLE keyed_spans (
+            key BIGINT, span_id INTEGER, start_ns BIGINT, operator_id INTEGER, outermost BOOLEAN, step INTEGER)""")
+    # A first step that holds nothing gives every span one to look at.
+    steps = db.arrays(f"SELECT 0 AS step, {_NEVER} AS start_ns, {_NEVER} AS end_ns UNION ALL FROM step_spans")
+    for batch in _batches(len(tree.parent)):
+        spans = db.arrays(f"SELECT key, span_id, start_ns FROM sorted_spans WHERE {_within(batch)} AND key NOTNULL")
+        holder = tree.parent[spans["span_id"]]
+        latest = np.searchsorted(steps["start_ns"], spans["start_ns"], side="right") - 1
+        spans |= {
+            "operator": tree.operator[spans["span_id"]],
+            "outermost": (holder == NONE) | (tree.operator[holder] == NONE),
+            "step": steps["step"][latest],
+            "in_step": spans["start_ns"] < steps["end_ns"][latest],
+        }
+        db.execute(
+            f"""INSERT INTO keyed_spans
+            SELECT key, span_id, start_ns, nullif(operator, {NONE}), outermost, if(in_step, step, NULL) FROM spans""",
+            using={"spans": spans},
+        )
     keys = np.sort(db.arrays("SELECT key FROM keyed_spans")["key"])
     if np.any(keys[1:] == keys[:-1]):
         db.execute("DELETE FROM keyed_spans WHERE span_id NOT IN (SELECT min(span_id) FROM keyed_spans GROUP BY key)")
+
+
+def _batches(count: int) -> Iterator[slice]:
+    return (slice(first, first + BATCH_SPANS) for first in range(0, count, BATCH_SPANS))
+
+
+def _within(batch: slice) -> str:
+    return f"span_id >= {batch.start} AND span_id < {batch.stop}"
 
 
 def operators_at(db: Queries, moments_sql: str) -> Arrays:
@@ -102,8 +123,7 @@ def operators_at(db: Queries, moments_sql: str) -> Arrays:
         ORDER BY thread, start_ns, NOT is_operator, id""")
     threads, ends, is_operator, ids = spans.values()
     tree = Tree(len(ids))
-    for first in range(0, len(ids), BATCH_SPANS):
-        batch = slice(first, first + BATCH_SPANS)
+    for batch in _batches(len(ids)):
         tree.extend(threads[batch], ends[batch], np.zeros_like(ends[batch]), is_operator[batch])
     held = ~is_operator & (tree.operator != NONE)
     return {"moment_id": ids[held], "span_id": ids[tree.operator[held]]}
@@ -113,14 +133,9 @@ def with_launches(tasks_sql: str) -> str:
     """Add the launch columns to a query of tasks, and give a task with no step the one that launched it."""
     # The operator decides the step: a task queue can delay the runtime call into the next one.
     return f"""
-        SELECT tasks.* REPLACE (
-            coalesce(tasks.step, CASE WHEN issued_ns < steps.end_ns THEN steps.step END) AS step)
-        FROM (
-            SELECT tasks.*, call.span_id AS call_span_id,
-                coalesce(op.span_id, call.operator_id) AS op_span_id,
-                coalesce(call.start_ns, op.start_ns) AS launch_ns,
-                coalesce(op.start_ns, call.start_ns) AS issued_ns
-            FROM ({tasks_sql}) tasks
-            LEFT JOIN keyed_spans call ON call.key = call_key
-            LEFT JOIN keyed_spans op ON op.key = op_key) tasks
-        ASOF LEFT JOIN step_spans steps ON issued_ns >= steps.start_ns"""
+        SELECT tasks.* REPLACE (coalesce(tasks.step, if(op.key IS NULL, call.step, op.step)) AS step),
+            call.span_id::BIGINT AS call_span_id, coalesce(op.span_id, call.operator_id)::BIGINT AS op_span_id,
+            coalesce(call.start_ns, op.start_ns) AS launch_ns
+        FROM ({tasks_sql}) tasks
+        LEFT JOIN keyed_spans call ON call.key = call_key
+        LEFT JOIN keyed_spans op ON op.key = op_key"""

@@ -64,7 +64,8 @@ def add_collectives(out: Staging) -> None:
                 coalesce(calls.shapes, own.shapes) AS shapes, coalesce(calls.dtypes, own.dtypes) AS dtypes
             FROM communication tasks
             LEFT JOIN described kernel USING (key)
-            LEFT JOIN (FROM described JOIN keyed_spans USING (key)) op ON op.span_id = op_span_id
+            LEFT JOIN (SELECT span_id, described.* FROM described JOIN keyed_spans USING (key)) op
+                ON op.span_id = op_span_id
             LEFT JOIN calls USING (call_span_id)
             LEFT JOIN ranges own ON own.range_id = op_span_id),
         named AS (
