@@ -1,0 +1,88 @@
+"""Finds the ranks that make the others wait: among ranks that do the same work, those that wait least."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from opscope_engine.cluster.causes import Cause, why_late
+from opscope_engine.cluster.delays import Delay, delays_among
+from opscope_engine.cluster.meetings import meetings
+from opscope_engine.cluster.roster import ONE_RANK, Floats, Roster, roster
+from opscope_engine.intervals import Ints
+from opscope_engine.missing import Unavailable
+from opscope_engine.profile import Profile
+
+_LEAST_MATCHED_SHARE = 0.25
+"""Of the time in communication. With less, the waits that are seen say nothing of the job."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    stragglers: tuple[Delay, ...]
+    """Worst first. Empty means that there is none."""
+    cause: Cause | None
+    """Of the worst."""
+    matched: int
+    """How many collectives were matched. With none, waiting is taken from the totals of exposed communication."""
+    largest_share: float
+    """The longest delay of any member, as a share of the time compared."""
+    held_up_ns: int
+    """How long a typical member waited for ranks that were not captured."""
+
+
+def find_stragglers(profile: Profile, step: int | None = None) -> Verdict | Unavailable:
+    return profile.memo.recall((find_stragglers, step), lambda: _judge(roster(profile), step))
+
+
+def _judge(job: Roster, step: int | None) -> Verdict | Unavailable:
+    if len(job.members) < 2:
+        return ONE_RANK
+    met, chosen = meetings(job.profile), job.columns(step)
+    window, compute, exposed = map(job.grid, ("window_ns", "compute_ns", "exposed_communication_ns"))
+    if not len(met.member) and not np.nansum(exposed):
+        return job.members[0].lacks("communication", "No communication was recorded, so no rank is seen to wait.")
+    if met.dur_ns[met.counted].sum() < _LEAST_MATCHED_SHARE * met.dur_ns.sum():
+        return Unavailable(
+            f"Only {met.matched.sum():,} of {len(met.member):,} collectives could be matched across ranks. The rest "
+            "have their partners on missing ranks, or have no common name and differ in number or in time."
+        )
+    waits = met.grid(met.wait_ns) if len(met.member) else exposed
+
+    grids = np.stack([waits, exposed, compute, window])[:, :, chosen]
+    delays = [
+        delay
+        for peers in _alike(job, met.grid(met.counted)[:, chosen].sum(axis=1), window[:, chosen])
+        for delay in delays_among(peers, grids)
+    ]
+    if not delays:
+        return Unavailable("No two of the captured ranks do the same work in the same steps, so none can be compared.")
+    late = sorted((delay for delay in delays if delay.straggles), key=lambda delay: -delay.exposed_ns)
+    return Verdict(
+        tuple(late),
+        why_late(late[0], job.selection(late[0].member, step), job.selection(late[0].peer, step)) if late else None,
+        len(np.unique(met.meeting.ids[met.matched & chosen[met.column]])),
+        max(delay.share for delay in delays),
+        int(np.median(met.grid(met.held_up_ns)[:, chosen].sum(axis=1))),
+    )
+
+
+def _alike(job: Roster, ops_counted: Floats, window: Floats) -> list[Ints]:
+    """Sets of two or more members in one pipeline stage, whose waits are sums over equally many ops."""
+    stages = job.stages if any(stage is not None for stage in job.stages) else _stages_by_sends(job)
+    alike = defaultdict(list)
+    for member in np.flatnonzero(~np.isnan(window).all(axis=1)).tolist():
+        alike[stages[member], ops_counted[member]].append(member)
+    return [np.array(members) for members in alike.values() if len(members) > 1]
+
+
+def _stages_by_sends(job: Roster) -> list[int | None]:
+    """With no recorded pipeline, ranks that send to one another in a named group are still taken to differ."""
+    places = job.profile.db.rows(
+        f"""SELECT member, min(place) FROM (
+            SELECT member, row_number() OVER (PARTITION BY group_name ORDER BY member) AS place
+            FROM (SELECT DISTINCT member, group_name FROM {job.joined("collectives")} WHERE p2p AND group_name != ''))
+        GROUP BY member""",
+        using=job.using,
+    )
+    return list(map(dict(places).get, range(len(job.members))))

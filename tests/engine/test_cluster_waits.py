@@ -1,0 +1,138 @@
+"""Matching and waits, on jobs small enough to work out by hand."""
+
+import pytest
+
+from opscope_engine.cluster.findings import cluster_findings
+from opscope_engine.cluster.meetings import meetings
+from opscope_engine.cluster.ranks import heat_map, longest_waits, ranks_table
+from opscope_engine.cluster.roster import ONE_RANK, absent_ranks
+from opscope_engine.cluster.stages import pipeline
+from opscope_engine.cluster.straggler import find_stragglers
+from opscope_engine.missing import Unavailable
+from opscope_engine.store.summary import Group
+from tests.support.staged import capture, staged_job, task
+
+MS = 1_000_000
+
+
+def rank(number, compute_ms, ends_ms=None, clock_ms=0, keyed=True, recorded_wait_ms=None, **facts):
+    """Steps of 100 ms, in which it computes for `compute_ms` and is then in an all-reduce until `ends_ms`."""
+    tasks, collectives = [], []
+    for step, busy_ms in enumerate(compute_ms):
+        start_ns, end_ms = (clock_ms + 100 * step) * MS, ends_ms[step] if ends_ms else 100
+        tasks.append(task("MatMul", start_ns, busy_ms * MS, step=step))
+        if end_ms:
+            reduction = task("allReduce", start_ns + busy_ms * MS, (end_ms - busy_ms) * MS, "communication", step=step)
+            recorded = {key: reduction[key] for key in ("name", "step", "start_ns", "dur_ns")}
+            identity = {"match_key": f"reduce{step}", "group_name": "all"} if keyed else {}
+            wait_ns = recorded_wait_ms and recorded_wait_ms * MS
+            collectives.append(recorded | identity | {"task_id": len(tasks), "wait_ns": wait_ns})
+            tasks.append(reduction)
+    return capture(tasks, facts={"rank": number, **facts}, collectives=collectives)
+
+
+def late(profile, step=None):
+    return {delay.member: delay.exposed_ns // MS for delay in find_stragglers(profile, step).stragglers}
+
+
+@pytest.mark.parametrize("keyed", [True, False])
+def test_the_rank_that_waits_least_is_the_straggler_on_any_clock(keyed):
+    profile = staged_job(rank(0, [60, 60], keyed=keyed), rank(1, [90, 85], clock_ms=-7000, keyed=keyed))
+    assert late(profile) == {1: 55}
+    assert late(profile, step=1) == {1: 25}
+    assert meetings(profile).offsets_ns.tolist() == [0, -7000 * MS]
+    assert [(row["wait_ns"], row["came_last"]) for row in ranks_table(profile)] == [(55 * MS, 0), (0, 2)]
+    waits = [(row["step"], row["last"], row["longest_wait_ns"], row["dur_ns"]) for row in longest_waits(profile)]
+    assert waits == [(0, "rank 1", 30 * MS, 10 * MS), (1, "rank 1", 25 * MS, 15 * MS)]
+    [finding] = cluster_findings(profile)
+    assert finding.title == "Straggler: rank 1 makes the others wait 55.00 ms; it computes longer"
+    assert "MatMul +55.00 ms" in finding.evidence[-1]
+    assert (finding.selection.device.rank, finding.recoverable_ns) == (1, 55 * MS)
+
+
+def test_ranks_that_take_turns_at_coming_last_are_no_stragglers():
+    assert late(staged_job(rank(0, [60, 90, 60, 90]), rank(1, [90, 60, 90, 60]))) == {}
+
+
+def test_one_slow_step_is_a_hiccup():
+    profile = staged_job(rank(0, [50, 50, 50]), rank(1, [50, 95, 50]))
+    assert late(profile) == {}
+    assert find_stragglers(profile).largest_share == 0.15
+    assert late(profile, step=1) == {1: 45}
+
+
+def test_two_slow_ranks_do_not_hide_each_other():
+    profile = staged_job(*(rank(n, [90 if n in (1, 2) else 60]) for n in range(5)))
+    assert late(profile) == {1: 30, 2: 30}
+    assert cluster_findings(profile)[0].evidence[-1].endswith("rank 2.")
+
+
+def test_a_rank_whose_capture_ends_early_is_compared_over_the_steps_that_it_has():
+    assert late(staged_job(rank(0, [60, 60, 60]), rank(1, [60, 60]), rank(2, [80, 80, 80]))) == {2: 40}
+
+
+def test_unnamed_collectives_that_do_not_coincide_are_not_matched():
+    first = rank(0, [10, 10, 10], [20, 20, 20], keyed=False)
+    second = rank(1, [10, 50, 80], [20, 60, 90], keyed=False)
+    for ranks in (first, second):
+        for row in ranks["tables"]["collectives"]:
+            row["step"] = 0
+    assert "0 of 6 collectives" in find_stragglers(staged_job(first, second)).reason
+
+
+def test_unnamed_collectives_are_not_matched_where_one_was_lost():
+    first, second = rank(0, [60, 60], keyed=False), rank(1, [90, 90], [0, 100], keyed=False)
+    for row in first["tables"]["collectives"] + second["tables"]["collectives"]:
+        row["step"] = 1
+    assert isinstance(find_stragglers(staged_job(first, second)), Unavailable)
+
+
+def test_a_rank_that_itself_waits_for_a_missing_one_is_not_blamed():
+    profile = staged_job(
+        rank(0, [10], recorded_wait_ms=85, world_size=4), rank(1, [30], recorded_wait_ms=65, world_size=4)
+    )
+    assert absent_ranks(profile) == [2, 3]
+    assert late(profile) == {}
+    assert find_stragglers(profile).held_up_ns == 65 * MS
+
+
+def test_a_heavy_pipeline_stage_is_imbalance_and_no_straggler():
+    ranks = [rank(n, [90 if n > 1 else 50], groups=[Group("p", "pp", [n % 2, n % 2 + 2])]) for n in range(4)]
+    profile = staged_job(*ranks)
+    assert late(profile) == {}
+    assert [(stage.members, stage.compute_ns) for stage in pipeline(profile).stages] == [
+        ((0, 1), 50 * MS),
+        ((2, 3), 90 * MS),
+    ]
+    [finding] = cluster_findings(profile)
+    assert (finding.rule, finding.recoverable_ns) == ("stage-imbalance", 20 * MS)
+    assert "stage 1 (ranks 2-3) computes 90.00 ms" in finding.title
+
+
+def test_ranks_that_send_to_each_other_are_not_compared_though_no_pipeline_is_recorded():
+    ranks = [rank(0, [50]), rank(1, [90])]
+    for one in ranks:
+        one["tables"]["collectives"][0]["name"] = "batchSendRecv"
+    assert "same work" in find_stragglers(staged_job(*ranks)).reason
+
+
+def test_a_late_start_of_the_only_step_is_not_called_a_slow_host():
+    profile = staged_job(rank(0, [60]), rank(1, [60], [70], clock_ms=30))
+    assert find_stragglers(profile).cause.kind == "start"
+
+
+def test_what_cannot_be_judged_says_why():
+    assert find_stragglers(staged_job(rank(0, [60]))) == ONE_RANK
+    silent = find_stragglers(staged_job(rank(0, [60], [0]), rank(1, [90], [0])))
+    assert "No communication" in silent.reason
+    assert "Level1" in silent.setting
+
+
+def test_a_step_that_a_rank_lacks_is_unknown_and_not_zero():
+    profile = staged_job(rank(0, [60, 80]), rank(1, [40]))
+    assert [row["compute_ns"] for row in ranks_table(profile, 1)] == [80 * MS, None]
+    heat = heat_map(profile, "compute_ns")
+    assert (heat.low_ns, heat.high_ns) == (40 * MS, 80 * MS)
+    assert heat.row(0, 10) == [0.5, 1.0]
+    assert heat.row(0, 1) == [1.0]
+    assert heat.row(1, 10) == pytest.approx([0, float("nan")], nan_ok=True)

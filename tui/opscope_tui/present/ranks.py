@@ -1,0 +1,119 @@
+"""A job's ranks side by side, for the Ranks tab and the report."""
+
+import math
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from opscope_engine.cluster.findings import cluster_findings
+from opscope_engine.cluster.links import LinkMatrix
+from opscope_engine.cluster.ranks import Heat, ranks_table
+from opscope_engine.cluster.roster import NOTABLE_SHARE, absent_ranks
+from opscope_engine.cluster.straggler import Verdict, find_stragglers
+from opscope_engine.missing import Unavailable
+from opscope_engine.profile import Profile
+from opscope_engine.selection import listed
+from opscope_engine.store.database import Row
+from opscope_engine.table import Table
+from opscope_engine.units import UNKNOWN, counted, duration, percent
+from opscope_tui.present.document import Block, Heading, Paragraph, Rows
+from opscope_tui.present.grid import Cells, Drawn
+from opscope_tui.present.split import split_bar
+from opscope_tui.present.text import fit, line
+
+HEAT_NAMES = {
+    "compute_ns": "Compute",
+    "exposed_communication_ns": "Exposed communication",
+    "idle_ns": "Idle time",
+    "window_ns": "Step time",
+}
+
+_HEAT_SCALE = (("·", "muted"), ("░", "accent"), ("▒", "warning"), ("▓", "exposed"), ("█", "bad"))
+_WIDEST_HEAT_CELL = 6
+_DURATION_WIDTH = 9
+_REPORTED_RANKS = 16
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    sentences: list[Text]
+    table: Table
+    cells: Cells
+
+
+def job_summary(profile: Profile, step: int | None) -> JobSummary:
+    findings = cluster_findings(profile, step)
+    sentences = [line((f"{finding.title}.", "warning")) for finding in findings]
+    if not any(finding.rule == "straggler" for finding in findings):
+        sentences.insert(0, no_straggler(find_stragglers(profile, step)))
+    if absent := absent_ranks(profile):
+        sentences.append(line((f"Missing {'ranks' if absent[1:] else 'rank'}: ", "title"), f"{listed(absent)}."))
+    table = ranks_table(profile, step)
+    longest_ns = max(row["window_ns"] or 0 for row in table)
+
+    def time_cell(row: Row, width: int) -> Text:
+        bar_width = width - _DURATION_WIDTH
+        bar = split_bar(row["time"], bar_width, longest_ns) if row["time"] else " " * bar_width
+        return line(bar, fit(duration(row["window_ns"]), _DURATION_WIDTH, right=True))
+
+    return JobSummary(sentences, table, {"window_ns": Drawn(time_cell, 19, 80)})
+
+
+def no_straggler(verdict: Verdict | Unavailable) -> Text:
+    if isinstance(verdict, Unavailable):
+        return line(("Cannot look for a straggler. ", "title"), str(verdict))
+    largest = percent(verdict.largest_share)
+    if verdict.largest_share < NOTABLE_SHARE:
+        finding = f"no rank holds its peers up for more than {largest} of the time."
+    else:
+        finding = f"a rank holds its peers up for {largest} of the time, but in fewer than half of the steps."
+    others = f" All waited {duration(verdict.held_up_ns)} for ranks that are missing." * bool(verdict.held_up_ns)
+    return line(("No straggler: ", "good"), finding, others)
+
+
+def ranks_blocks(profile: Profile, step: int | None = None) -> list[Block]:
+    """The report's section. Of many ranks it lists those that wait least."""
+    if len(profile.devices) < 2:
+        return []
+    summary = job_summary(profile, step)
+    table, blocks = summary.table, [Paragraph(sentence) for sentence in summary.sentences]
+    if len(table) > _REPORTED_RANKS:
+        table = table.sorted("exposed_communication_ns", descending=False)
+        blocks.append(Paragraph(f"Of {counted(len(table), 'device')}, those with the least exposed communication:"))
+    return [Heading("Ranks"), *blocks, Rows(table, _REPORTED_RANKS, summary.cells)]
+
+
+def heat_strip(levels: list[float], width: int) -> Text:
+    cell_width = min(_WIDEST_HEAT_CELL, width // len(levels))
+    return line(*((glyph * cell_width, role) for glyph, role in map(_heat_cell, levels)))
+
+
+def _heat_cell(level: float) -> tuple[str, str]:
+    return (" ", "muted") if math.isnan(level) else _HEAT_SCALE[round(level * (len(_HEAT_SCALE) - 1))]
+
+
+def heat_legend(heat: Heat) -> Text:
+    return line((f"{duration(heat.low_ns)} ", "muted"), *_HEAT_SCALE, (f" {duration(heat.high_ns)}", "muted"))
+
+
+def matrix_cells(matrix: LinkMatrix) -> Cells:
+    """Bandwidths, with `!` on a slow link, and in brackets where too little was sent to judge."""
+
+    def cell(key: str) -> Drawn:
+        def draw(row: Row, _: int) -> Text:
+            if (link := row["links"].get(key)) is None:
+                return line(("·", "muted"))
+            speed = f"{link['gb_per_s']:.{1 if link['gb_per_s'] < 100 else 0}f}"
+            styled = {"slow": (f"{speed}!", "bad"), "ok": (speed, "good")}
+            return line(styled.get(link["verdict"], (f"({speed})", "muted")))
+
+        return Drawn(draw, 6)
+
+    return {column.key: cell(column.key) for column in matrix.table.columns[1:]}
+
+
+LINK_CELLS: Cells = {
+    "verdict": Drawn(
+        lambda row, _: line((row["verdict"] or UNKNOWN, "bad" if row["verdict"] == "slow" else "muted")), 4
+    )
+}

@@ -1,0 +1,156 @@
+"""The Ranks tab: the whole job, whichever rank is open."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from rich.text import Text
+
+from opscope_engine.cluster.findings import link_finding, straggler_finding
+from opscope_engine.cluster.links import SLOW_BELOW, link_matrix, links
+from opscope_engine.cluster.ranks import HEAT_MEASURES, heat_map, longest_waits
+from opscope_engine.cluster.roster import ONE_RANK, roster
+from opscope_engine.cluster.straggler import find_stragglers
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_engine.table import Column, Table, Unit, list_table
+from opscope_engine.units import counted, percent
+from opscope_tui.page import Content, Page, Spot
+from opscope_tui.present.grid import Drawn
+from opscope_tui.present.ranks import (
+    HEAT_NAMES,
+    LINK_CELLS,
+    heat_legend,
+    heat_strip,
+    job_summary,
+    matrix_cells,
+    no_straggler,
+)
+from opscope_tui.present.split import split_legend, split_lines
+from opscope_tui.present.text import Draw, Part, Room, line, wrapped
+
+_STRIP_FROM_RANKS = 16
+
+
+def ranks_view(selection: Selection) -> Content:
+    job = roster(selection.profile)
+    summary = job_summary(selection.profile, selection.step)
+
+    def head(room: Room) -> list[Text]:
+        return [*_paragraphs(summary.sentences, room.width), split_legend(), line()]
+
+    def detail(row: Row) -> Draw:
+        title = line((job.labels[row["member"]], "title"))
+        return lambda room: [title, *(split_lines(row["time"], room.width) if row["time"] else ())]
+
+    return Page(
+        "",
+        head,
+        summary.table,
+        summary.cells,
+        cursor=job.members.index(selection.whole),
+        detail=detail,
+        open=lambda row: job.selection(row["member"], selection.step),
+    )
+
+
+def heat_view(selection: Selection, measure: int = 0) -> Page | Unavailable:
+    job = roster(selection.profile)
+    if len(job.members) < 2:
+        return ONE_RANK
+    key = HEAT_MEASURES[measure % len(HEAT_MEASURES)]
+    heat = heat_map(selection.profile, key)
+    first, last = heat.steps[0], heat.steps[-1]
+    steps = "Whole capture" if first is None else f"Step {first}" if first == last else f"Steps {first}-{last}"
+
+    def head(room: Room) -> list[Text]:
+        lines = [line((f"{HEAT_NAMES[key]} by rank and step  ", "title"), heat_legend(heat))]
+        if len(job.members) > _STRIP_FROM_RANKS:
+            label = f"All {counted(len(job.members), 'rank')} "
+            width = max(1, room.width - len(label))
+            lines.append(line((label, "muted"), heat_strip(heat.across_ranks(width), width)))
+        return [*lines, line()]
+
+    # The map is drawn in a column of its own, which sorts as the mean does.
+    rank, *numbers = heat.table.columns
+    rows = [row | {"map": row["mean_ns"]} for row in heat.table]
+    return Page(
+        "",
+        head,
+        list_table((rank, Column("map", steps, Unit.NS), *numbers), rows),
+        {"map": Drawn(lambda row, width: heat_strip(heat.row(row["member"], width), width), 8, 6 * len(heat.steps))},
+        cursor=job.members.index(selection.whole),
+        open=lambda row: job.selection(row["member"], row["max_step"]),
+        regroup=partial(heat_view, selection, measure + 1),
+    )
+
+
+def straggler_view(selection: Selection) -> Content:
+    profile, step, job = selection.profile, selection.step, roster(selection.profile)
+    verdict = find_stragglers(profile, step)
+    if isinstance(verdict, Unavailable):
+        return verdict
+    sentences: list[Part] = [no_straggler(verdict)]
+    if finding := straggler_finding(profile, step):
+        sentences = [
+            (f"{finding.title}.", "warning"),
+            *finding.evidence,
+            line(("What to do: ", "title"), finding.action),
+        ]
+    waits = longest_waits(profile, step)
+
+    def locate(row: Row) -> Spot | None:
+        return None if row["task_id"] is None else Spot(row["task_id"], selection=job.selection(row["member"], step))
+
+    page = Page("", lambda room: [*_paragraphs(sentences, room.width), line()])
+    if not len(waits):
+        return page
+    return replace(page, table=waits, open=lambda row: job.selection(row["member"], step), locate=locate)
+
+
+def links_view(selection: Selection) -> Content:
+    table = links(selection.profile, selection.step)
+    if isinstance(table, Unavailable):
+        return table
+    if not len(table):
+        return Unavailable("Nothing was sent between two devices here.")
+    finding = link_finding(selection.profile, selection.step)
+    if finding:
+        verdict = line((f"{finding.title}. ", "warning"), finding.action)
+    elif table.page(0, 1)[0]["verdict"]:
+        verdict = line(("No slow link: ", "good"), f"none is under {percent(SLOW_BELOW, 0)} of its peers' speed.")
+    else:
+        verdict = line("No two links of one type carried like traffic, so none can be called slow.")
+    return _matrix_page(selection, table, verdict)
+
+
+def _matrix_page(selection: Selection, table: Table, verdict: Text) -> Page:
+    matrix = link_matrix(table)
+    if not len(matrix.table):
+        return _link_list_page(selection, table, verdict)
+    what = "GB/s" if matrix.ranks_per_block == 1 else f"GB/s of the slowest link between {matrix.ranks_per_block} ranks"
+    legend = line((f"{what}. ! is slow, ( ) has no peer or too little traffic. b lists the links.", "muted"))
+    return Page(
+        "",
+        lambda room: [*_paragraphs([verdict, legend], room.width), line()],
+        matrix.table,
+        matrix_cells(matrix),
+        regroup=partial(_link_list_page, selection, table, verdict),
+    )
+
+
+def _link_list_page(selection: Selection, table: Table, verdict: Text) -> Page:
+    profile = selection.profile
+    return Page(
+        "",
+        lambda room: [*wrapped(verdict, room.width), line()],
+        table,
+        LINK_CELLS,
+        open=lambda row: roster(profile).of_rank(row["src_rank"], selection.step),
+        regroup=partial(_matrix_page, selection, table, verdict),
+    )
+
+
+def _paragraphs(sentences: Sequence[Part], width: int) -> list[Text]:
+    return [text for sentence in sentences for text in wrapped(sentence, width, most=4)]
