@@ -3,8 +3,9 @@
 import errno
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,11 @@ from opscope_engine.store.summary import Summary
 
 _WORK_TABLES = {"tasks", "op_totals", "step_totals", "step_phases", "collectives", "core_counters", "costs"}
 _MEMORY_PER_CAPTURE_BYTES = 256 * MIB
+
+Result = Entry | ProfileError
+Finished = Generator[tuple[int, Result], None, None]
+Indexer = Callable[[dict[int, Capture]], Finished]
+"""Indexes captures, given by their places in the run, and yields each as it finishes."""
 
 
 class NoRoom(ProfileError):
@@ -64,45 +70,54 @@ def _fill(capture: Capture, options: Options, folder: Path) -> Summary:
     return summary
 
 
-def index_captures(captures: Sequence[Capture], options: Options, scratch: Path) -> list[Entry | ProfileError]:
+def index_captures(captures: Sequence[Capture], options: Options, scratch: Path) -> list[Result]:
     """An entry or an error for each capture. Entries that the cache cannot take go under `scratch`."""
-    cache, private = Cache(options.cache_dir), Cache(scratch)
-    results: dict[int, Entry | ProfileError] = {}
-    if options.cache:
-        loaded = (cache.load(entry_name(capture, options.source)) for capture in captures)
-        results = {place: entry for place, entry in enumerate(loaded) if entry}
-    missing = [place for place in range(len(captures)) if place not in results]
-    if not missing:
-        return list(results.values())
+    return index_missing(captures, options, partial(_on_threads, options, Cache(scratch)))
 
-    workers = max(1, min(options.threads, len(missing), options.memory_limit_bytes // _MEMORY_PER_CAPTURE_BYTES))
+
+def index_missing(captures: Sequence[Capture], options: Options, index: Indexer) -> list[Result]:
+    """Take what is cached, and hand the rest to `index`."""
+    cache, job = Cache(options.cache_dir), current_job()
+    results: dict[int, Result] = {}
+    for place, capture in enumerate(captures if options.cache else ()):
+        job.check()
+        if entry := cache.load(entry_name(capture, options.source)):
+            results[place] = entry
+    if missing := {place: capture for place, capture in enumerate(captures) if place not in results}:
+        job.on_progress(Progress("Indexing", len(results), len(captures)))
+        with closing(index(missing)) as finished:
+            for place, result in finished:
+                results[place] = result
+                job.on_progress(Progress("Indexing", len(results), len(captures)))
+        if options.cache:
+            cache.trim(options.cache_limit_bytes, {r.folder for r in results.values() if isinstance(r, Entry)})
+    return [results[place] for place in range(len(captures))]
+
+
+def _on_threads(options: Options, private: Cache, captures: dict[int, Capture]) -> Finished:
+    workers = max(1, min(options.threads, len(captures), options.memory_limit_bytes // _MEMORY_PER_CAPTURE_BYTES))
     share = replace(
         options, threads=options.threads // workers, memory_limit_bytes=options.memory_limit_bytes // workers
     )
     job = current_job()
-    job.on_progress(Progress("Indexing", len(results), len(captures)))
     with ThreadPoolExecutor(workers) as pool:
-        futures = {
-            pool.submit(job.run, partial(_index_anywhere, captures[place], share, cache, private)): place
-            for place in missing
-        }
         try:
+            futures = {
+                pool.submit(job.run, partial(_index_anywhere, capture, share, private)): place
+                for place, capture in captures.items()
+            }
             for future in as_completed(futures):
-                results[futures[future]] = future.result()
-                job.on_progress(Progress("Indexing", len(results), len(captures)))
+                yield futures[future], future.result()
         except BaseException:
             job.cancel()
             pool.shutdown(cancel_futures=True)
             raise
-    if options.cache:
-        cache.trim(options.cache_limit_bytes, {r.folder for r in results.values() if isinstance(r, Entry)})
-    return [results[place] for place in range(len(captures))]
 
 
-def _index_anywhere(capture: Capture, options: Options, cache: Cache, private: Cache) -> Entry | ProfileError:
+def _index_anywhere(capture: Capture, options: Options, private: Cache) -> Result:
     try:
         try:
-            return index_capture(capture, options, cache if options.cache else private)
+            return index_capture(capture, options, Cache(options.cache_dir) if options.cache else private)
         except NoRoom as error:
             if not options.cache:
                 raise
