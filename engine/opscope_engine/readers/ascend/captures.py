@@ -9,7 +9,15 @@ from pathlib import Path
 
 from opscope_engine.jobs import current_job
 from opscope_engine.readers.ascend.identity import identify
-from opscope_engine.readers.ascend.roles import EXPORT_FOLDERS, SETTINGS, SIDE_FOLDER, UNUSED, role_of, settings_role
+from opscope_engine.readers.ascend.roles import (
+    EXPORT_FOLDERS,
+    FRAMEWORK_NAME,
+    SETTINGS,
+    SIDE_FOLDER,
+    UNUSED,
+    role_of,
+    settings_role,
+)
 from opscope_engine.readers.contract import Capture, ProfileFile
 
 READER = "opscope_engine.readers.ascend"
@@ -22,8 +30,6 @@ _EVERY_FILE_COUNTS = SETTINGS | {"raw", "block_counters", "model_info", UNUSED}
 
 _SLICE = re.compile(r"_slice_(\d+)")
 _STAMP = re.compile(r"_(\d{14})(?!\d)")
-# The framework's files know the steps and the Python side, which those of msprof beside them do not.
-_FRAMEWORK_NAME = re.compile(r"kernel_details\.|trace_view\.|ascend_(?:pytorch|mindspore)_profiler(?:_\d+)?\.")
 
 
 def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
@@ -150,7 +156,7 @@ def _newest_slices(oldest_first: list[ProfileFile]) -> list[ProfileFile]:
 def _preference(file: ProfileFile) -> tuple[bool, bool, bool, str, int]:
     name = file.path.name
     in_framework_export = file.path.parent.name == "ASCEND_PROFILER_OUTPUT"
-    return bool(_FRAMEWORK_NAME.match(name)), in_framework_export, "ai_vector" not in name, _stamp(file), -len(name)
+    return bool(FRAMEWORK_NAME.match(name)), in_framework_export, "ai_vector" not in name, _stamp(file), -len(name)
 
 
 def _series(name: str) -> str:

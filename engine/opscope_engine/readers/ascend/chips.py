@@ -11,44 +11,48 @@ _SAMPLE_TASKS = 50_000
 _MIN_CORE_TIME_US = 1
 _MIN_MHZ, _MAX_MHZ = 100, 5000
 _MAX_CORES = 256
+# Any other count of cores in use only shows that no kernel used them all.
+_SPLIT_CORE_COUNTS = (20, 24)
 
 
 def recover_chips(out: Staging) -> None:
     """Fill in what no file recorded, and only that."""
-    if not {"total_cycles", "aic_total_cycles"} & set(out.counters):
-        return
-    for (device,) in out.rows("SELECT DISTINCT device FROM tasks"):
+    for (device,) in out.rows("SELECT DISTINCT device FROM tasks") if out.row_counts.get("tasks") else []:
         chip = out.chips.get(device) or out.chips.get(None) or Chip()
-        if not (chip.cube_cores and chip.mhz):
-            out.chips[device] = _recovered(out, device, chip)
+        if not (chip.cube_cores and chip.mhz) and {"total_cycles", "aic_total_cycles"} & set(out.counters):
+            chip = _from_counters(out, device, chip)
+        if not chip.mhz and "samples" in out.staged:
+            chip = replace(chip, mhz=out.value("SELECT nullif(max(value), 0) FROM samples WHERE name = 'core_mhz'"))
+        out.chips[device] = chip
 
 
-def _recovered(out: Staging, device: int | None, known: Chip) -> Chip:
+def _from_counters(out: Staging, device: int | None, known: Chip) -> Chip:
+    def counter(name: str, at_least: float) -> str:
+        return f"CASE WHEN {name} >= {at_least} THEN {name} END" if name in out.counters else "NULL::DOUBLE"
+
     split = "aic_total_cycles" in out.counters
-
-    def counter(name: str) -> str:
-        return f"nullif({name}, 0)" if name in out.counters else "NULL::DOUBLE"
-
-    cube_cycles = counter("aic_total_cycles" if split else "total_cycles")
-    # A core's time is cycles / blocks / MHz, times the waves that the blocks need: so this is MHz / waves.
-    rates = [
-        f"CASE WHEN {time} >= {_MIN_CORE_TIME_US} AND {main} THEN {cycles} / block_dim / {time} END"
-        for cycles, time, main in (
-            (cube_cycles, counter("aicore_time_us"), "unit IS DISTINCT FROM 'MIX_AIV'"),
-            (counter("aiv_total_cycles"), counter("aiv_time_us"), "unit IS DISTINCT FROM 'MIX_AIC'"),
-        )
-    ]
-    [(mhz, core_mhz)] = out.rows(f"""
-        WITH sample AS (
-            SELECT coalesce({rates[1]}, {rates[0]}) AS mhz, block_dim,
-                CASE WHEN {counter("cube_utilization_pct")} >= 1
-                    THEN 1e5 * {cube_cycles} / cube_utilization_pct / nullif(dur_ns, 0) END AS core_mhz
-            FROM (SELECT {"*" if "cube_utilization_pct" in out.counters else "*, NULL AS cube_utilization_pct"}
-                FROM tasks WHERE device IS NOT DISTINCT FROM {literal(device)} LIMIT {_SAMPLE_TASKS}))
-        SELECT (SELECT median(mhz) FROM sample WHERE mhz > 0.9 * (SELECT quantile_disc(mhz, 0.95) FROM sample)),
-            (SELECT median(core_mhz) FROM sample)""")
+    cube_cycles = counter("aic_total_cycles" if split else "total_cycles", 1)
+    # A core time is cycles / MHz / blocks, times the waves that the blocks need. So cycles / time is the MHz of
+    # the cores in use, together, and one block's share of that is the MHz itself in a task of one wave.
+    # Cube utilization is 100 x cycles / (MHz x cores x duration).
+    [(mhz, all_cores_mhz, used_cores_mhz)] = out.rows(f"""
+        WITH rates AS (
+            SELECT {cube_cycles} / {counter("aicore_time_us", _MIN_CORE_TIME_US)} AS cube_mhz,
+                {counter("aiv_total_cycles", 1)} / {counter("aiv_time_us", _MIN_CORE_TIME_US)} AS vector_mhz,
+                if(unit = 'MIX_AIV', vector_mhz, coalesce(cube_mhz, vector_mhz)) / block_dim AS block_mhz,
+                1e5 * {cube_cycles} / {counter("cube_utilization_pct", 1)} / nullif(dur_ns, 0) AS all_cores_mhz
+            FROM tasks WHERE device IS NOT DISTINCT FROM {literal(device)} LIMIT {_SAMPLE_TASKS})
+        SELECT median(block_mhz) FILTER (block_mhz > 0.9 * (SELECT quantile_disc(block_mhz, 0.95) FROM rates)),
+            median(all_cores_mhz), greatest(quantile_disc(cube_mhz, 0.99), quantile_disc(vector_mhz, 0.99) / 2)
+        FROM rates""")
     mhz = known.mhz or (float(round(mhz / 5) * 5) if mhz and _MIN_MHZ <= mhz <= _MAX_MHZ else None)
-    cores = known.cube_cores or (round(core_mhz / mhz) if mhz and core_mhz and core_mhz < mhz * _MAX_CORES else None)
+    cores = known.cube_cores or _cores(all_cores_mhz, mhz)
+    if not cores and split and _cores(used_cores_mhz, mhz) in _SPLIT_CORE_COUNTS:
+        cores = _cores(used_cores_mhz, mhz)
     # Each cube core of a split chip has two vector cores.
     vector_cores = known.vector_cores or (2 * cores if split and cores else None)
-    return replace(known, cube_cores=cores or None, vector_cores=vector_cores, mhz=mhz)
+    return replace(known, cube_cores=cores, vector_cores=vector_cores, mhz=mhz)
+
+
+def _cores(together_mhz: float | None, mhz: float | None) -> int | None:
+    return round(together_mhz / mhz) if together_mhz and mhz and 0.5 < together_mhz / mhz < _MAX_CORES else None

@@ -16,4 +16,4 @@ class Form:
     streamed: tuple[DelimitedFile, ...] = ()
     """Files that the queries read as they run. Each query runs once, and then the files' faults are noted."""
     has_units: bool = True
-    """False at level 0, where a kernel table does not say what ran a task."""
+    """False for a level-0 kernel table, which has none, and a timeline, which calls most kernels AI_CORE."""

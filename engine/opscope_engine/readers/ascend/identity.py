@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from opscope_engine.readers.ascend.layouts import KERNELS
+from opscope_engine.readers.ascend.sqlite import glance
 from opscope_engine.readers.contract import Capture, ProfileFile
 from opscope_engine.readers.delimited_columns import find_header, fits
 
@@ -54,6 +55,8 @@ def _rank(capture: Capture, framework: dict[str, Any]) -> int | None:
             return rank
     # One msprof folder can hold the devices of several ranks, and then it is none of them.
     ranks = {natural(settings_in(file).get("rank_id")) for file in capture.having("device_info")} - {None}
+    for file in [] if ranks else capture.having("database"):
+        ranks |= set(map(natural, glance(file, "SELECT rankId FROM RANK_DEVICE_MAP"))) - {None}
     return ranks.pop() if len(ranks) == 1 else None
 
 

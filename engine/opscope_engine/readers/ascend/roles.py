@@ -4,7 +4,8 @@ import re
 from collections.abc import Set
 
 from opscope_engine.readers.ascend.layouts import TABLE_ROLES
-from opscope_engine.readers.ascend.sqlite import table_names
+from opscope_engine.readers.ascend.raw import is_raw
+from opscope_engine.readers.ascend.sqlite import TABLE_NAMES, glance
 from opscope_engine.readers.contract import ProfileFile
 from opscope_engine.readers.delimited_columns import find_header, fits, text
 
@@ -15,6 +16,8 @@ SETTINGS = frozenset({"profiler_info", "profiler_metadata", "device_info", "samp
 
 EXPORT_FOLDERS = frozenset({"ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output"})
 SIDE_FOLDER = re.compile(r"device_(\d+)|host")
+# The framework's files know the steps and the Python side, which those of msprof beside them do not.
+FRAMEWORK_NAME = re.compile(r"kernel_details\.|trace_view\.|ascend_(?:pytorch|mindspore)_profiler(?:_\d+)?\.")
 
 _SETTINGS_BY_NAME = re.compile(
     r"(?:(?P<profiler_info>profiler_info(?:_\d+)?\.json)|(?P<profiler_metadata>profiler_metadata\.json)"
@@ -34,16 +37,18 @@ _EXPORTS_BY_NAME = re.compile(
     r"|(?P<analysis>(?:analysis|communication_analyzer)\.db)"
 )
 
+_SQLITE_FOLDER = {
+    "ai_core_op_summary.db": "device_summary",
+    "ascend_task.db": "device_tasks",
+    "api_event.db": "host_api",
+    "ge_model_info.db": "model_info",
+    "acl_module.db": "acl_calls",
+}
 _DATABASES_BY_TABLE = {
     "STRING_IDS": "database",
     "StepTraceTime": "analysis",
     "CommAnalyzerTime": "analysis",
     "ge_summary": "device_summary",
-    "AscendTask": "device_tasks",
-    "ApiData": "host_api",
-    "GELoad": "model_info",
-    "GeFusionOpInfo": "model_info",
-    "acl_data": "acl_calls",
 }
 
 # Only torch_npu and msprof write a Unix time as a string.
@@ -67,8 +72,10 @@ def role_of(file: ProfileFile) -> str | None:
         return role
     if folder in EXPORT_FOLDERS and (match := _EXPORTS_BY_NAME.fullmatch(name)):
         return match.lastgroup if file.size_bytes else UNUSED
-    if folder == "data" and in_side_folder:
+    if in_side_folder and is_raw(file):
         return "raw"
+    if in_side_folder and folder == "sqlite":
+        return _SQLITE_FOLDER.get(name.removesuffix(".gz")) if file.size_bytes else None
     if folder == "timeline" and in_side_folder and _PART_OF_TIMELINE.fullmatch(name):
         return "trace_part"
     if folder == "FRAMEWORK" or name.endswith(".done") or not file.size_bytes:
@@ -80,7 +87,7 @@ def _role_by_content(file: ProfileFile) -> str | None:
     head = file.head()
     start = head.lstrip()[:16]
     if start.startswith("SQLite format 3"):
-        tables = table_names(file)
+        tables = glance(file, TABLE_NAMES)
         return next((role for table, role in _DATABASES_BY_TABLE.items() if table in tables), None)
     if re.match(r"\[\s*\{|\{\s*\"", head.lstrip()):
         return _json_role(head)

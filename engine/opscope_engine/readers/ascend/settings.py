@@ -1,6 +1,7 @@
 """The named capture settings, chips and groups that the profiler records beside its data."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from opscope_engine.readers.ascend.identity import dig, natural, settings_in
@@ -33,7 +34,7 @@ _METRIC_GROUPS = {
     "ACL_AICORE_L2_CACHE": "L2Cache",
     "ACL_AICORE_NONE": "none",
 }
-_CHIPS_BY_PLATFORM = {0: "Ascend 310", 1: "Ascend 910", 4: "Ascend 310P", 5: "Ascend 910B", 7: "Ascend 310B"}
+_CHIPS_BY_PLATFORM = {0: "Ascend310", 1: "Ascend910", 4: "Ascend310P", 5: "Ascend910B", 7: "Ascend310B"}
 _MAX_SETTING_CHARACTERS = 200
 _MAX_CORES = 4096
 
@@ -55,6 +56,11 @@ def device_of(file: ProfileFile) -> int | None:
     return next((natural(match[1]) for match in folders if match), None)
 
 
+def name_chip(out: Staging, device: int | None, name: str) -> None:
+    """A database knows the chip's family, and nothing else about it."""
+    out.chips[device] = replace(out.chips.get(device, Chip()), name=name[:_MAX_SETTING_CHARACTERS])
+
+
 def take_metadata(metadata: Mapping[str, Any], facts: Facts) -> None:
     """From `profiler_metadata.json`, or the same keys in a database."""
     recorded = {name: dig(metadata, "ENV_VARIABLES", name) for name in _ENVIRONMENT}
@@ -68,6 +74,8 @@ def take_metadata(metadata: Mapping[str, Any], facts: Facts) -> None:
 
 def group_hash(name: str) -> str:
     """The number that stands for a group's name in `communication.json`, and whose end is in each op's name."""
+    if name.isdecimal():
+        return name
     high = low = 0
     for byte in name.encode(errors="replace"):
         high, low = (high * 29 + byte) % 2**32, (low * 131 + byte) % 2**32

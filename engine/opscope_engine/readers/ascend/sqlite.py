@@ -1,9 +1,135 @@
 """The vendor's SQLite files, which DuckDB could only read with a download."""
 
-import re
+import sqlite3
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from itertools import count
+from typing import TYPE_CHECKING
 
+from opscope_engine.errors import ProfileError
+from opscope_engine.jobs import current_job
 from opscope_engine.readers.contract import ProfileFile
+from opscope_engine.store.database import identifier
+
+if TYPE_CHECKING:
+    from opscope_engine.store.staging import Staging
+
+MAX_UNPACKED_BYTES = 1 << 30
+_BATCH_ROWS = 100_000
+
+_serial = count()
 
 
-def table_names(file: ProfileFile) -> set[str]:
-    return set(re.findall(r"CREATE TABLE (\w+)", file.head(1 << 16)))
+@contextmanager
+def connected(file: ProfileFile) -> Iterator[sqlite3.Connection]:
+    """An immutable database takes no lock, and gets no journal or other side file."""
+    try:
+        gzipped = file.gzipped
+        address = "file::memory:" if gzipped else f"{file.path.absolute().as_uri()}?mode=ro&immutable=1"
+        with closing(sqlite3.connect(address, uri=True)) as connection:
+            if gzipped:
+                connection.deserialize(_unpacked(file))
+            connection.text_factory = lambda text: text.decode(errors="replace")
+            with current_job().interruptible(connection.interrupt):
+                yield connection
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        raise ProfileError(f"{file.path}: not a sound SQLite database ({error}).") from error
+
+
+def _unpacked(file: ProfileFile) -> bytes:
+    with file.open() as content:
+        unpacked = content.read(MAX_UNPACKED_BYTES + 1)
+    if not 0 < len(unpacked) <= MAX_UNPACKED_BYTES:
+        raise ProfileError(f"{file.path}: a gzipped database must unpack to between 1 byte and 1 GiB. Unpack it first.")
+    return unpacked
+
+
+def glance(file: ProfileFile, sql: str) -> list[object]:
+    """The first column of a small query. Empty if the file cannot answer it."""
+    with suppress(ProfileError, OSError, EOFError, zlib.error), connected(file) as connection:
+        return [row[0] for row in connection.execute(sql).fetchmany(1000)]
+    return []
+
+
+# Views and virtual tables are left alone: they would run code that the file chose.
+TABLE_NAMES = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+
+
+class Tables:
+    """Copies tables of one file into the staging session."""
+
+    def __init__(self, connection: sqlite3.Connection, out: "Staging") -> None:
+        self._connection, self._out = connection, out
+        self.names = {name for (name,) in connection.execute(TABLE_NAMES)}
+
+    def columns(self, table: str) -> list[str]:
+        described = self._connection.execute("SELECT name FROM pragma_table_info(?)", [table])
+        return [name for (name,) in described] if table in self.names else []
+
+    @cached_property
+    def strings(self) -> str:
+        return self.copy("STRING_IDS", id="BIGINT", text="VARCHAR value")
+
+    def copy(self, table: str, **columns: str) -> str:
+        """Return what to select the copy from. Each column is `"TYPE"`, or `"TYPE spelling..."` to rename it.
+
+        Any table or column can be absent, and is then empty or NULL. `rowid` is a column too. The type
+        `STRING` is text that the file stores as an id.
+        """
+        strings = [name for name, spec in columns.items() if spec.startswith("STRING")]
+        copy = self._copy_as_stored(table, {name: spec.replace("STRING", "BIGINT") for name, spec in columns.items()})
+        if not strings:
+            return copy
+        texts = ", ".join(f"{name}_string.text AS {name}" for name in strings)
+        joins = " ".join(
+            f"LEFT JOIN {self.strings} {name}_string ON {name}_string.id = {copy}.{name}" for name in strings
+        )
+        return f"(SELECT {copy}.* REPLACE ({texts}) FROM {copy} {joins})"
+
+    def _copy_as_stored(self, table: str, columns: Mapping[str, str]) -> str:
+        copy = f"sqlite_{next(_serial)}"
+        types = {name: spec.split()[0] for name, spec in columns.items()}
+        self._out.execute(f"CREATE TABLE {copy} ({', '.join(f'{identifier(n)} {t}' for n, t in types.items())})")
+        present = {name.lower() for name in self.columns(table)}
+        found = {
+            name: spelling
+            for name, spec in columns.items()
+            for spelling in reversed(spec.split()[1:] or [name])
+            if present and spelling.lower() in (*present, "rowid")
+        }
+        if found:
+            values = ", ".join(f"""unnest(from_json(?, '["{types[name]}"]')) AS {identifier(name)}""" for name in found)
+            for batch in self._batches(table, [(spelling, types[name]) for name, spelling in found.items()]):
+                self._out.execute(f"INSERT INTO {copy} BY NAME SELECT {values}", batch)
+        return copy
+
+    def _batches(self, table: str, columns: list[tuple[str, str]]) -> Iterator[list[str]]:
+        """Each column as one JSON array, so that Python never holds a row."""
+        values = ", ".join(f"{_value_sql(identifier(name), kind)} AS c{n}" for n, (name, kind) in enumerate(columns))
+        arrays = ", ".join(f"json_group_array(c{n})" for n in range(len(columns)))
+        query = f"""
+            SELECT max(place), count(*), {arrays} FROM (
+                SELECT _rowid_ AS place, {values} FROM {identifier(table)}
+                WHERE _rowid_ > ? ORDER BY _rowid_ LIMIT {_BATCH_ROWS})"""
+        after, rows = -(2**63), _BATCH_ROWS
+        while rows == _BATCH_ROWS:
+            last, rows, *batch = self._connection.execute(query, [after]).fetchone()
+            if rows and not (isinstance(last, int) and last > after):
+                raise sqlite3.DatabaseError(f"the rows of {table} are out of order")
+            after = last
+            yield batch
+
+
+def _value_sql(column: str, kind: str) -> str:
+    """JSON would print a large real with 15 digits, and has no word for an infinite one."""
+    real = f"CAST(round({column}) AS INTEGER)" if kind == "BIGINT" else column
+    limit = "4e18" if kind == "BIGINT" else "1e300"
+    return f"CASE typeof({column}) WHEN 'real' THEN CASE WHEN abs({column}) < {limit} THEN {real} END ELSE {column} END"
+
+
+@contextmanager
+def tables_of(file: ProfileFile, out: "Staging") -> Iterator[Tables]:
+    with connected(file) as connection:
+        yield Tables(connection, out)

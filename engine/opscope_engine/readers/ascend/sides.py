@@ -1,0 +1,77 @@
+"""Collects what a capture's files hold besides its tasks. A broken one costs only its own rows."""
+
+from collections.abc import Callable
+from functools import partial
+
+from opscope_engine.readers.ascend.choosing import noting_failure
+from opscope_engine.readers.ascend.forms import Form
+from opscope_engine.readers.ascend.side_tables import SideReader
+from opscope_engine.readers.ascend.sqlite import Tables, tables_of
+from opscope_engine.readers.contract import Capture, ProfileFile
+from opscope_engine.readers.delimited import streaming
+from opscope_engine.store.database import literal
+from opscope_engine.store.schema import TABLES
+from opscope_engine.store.staging import Staging
+
+_WITH_DEVICE = "UNION ALL BY NAME SELECT NULL::INTEGER AS device WHERE false"
+
+
+class Sides:
+    """What files other than the tasks' hold, each stored in a table at once, so that a fault is that file's."""
+
+    def __init__(self, capture: Capture, out: Staging) -> None:
+        self.capture, self._out = capture, out
+        self.tables: dict[str, list[str]] = {}
+        self._count = 0
+
+    def read(self, role: str, reader: SideReader) -> None:
+        """Add the files of a role to their tables."""
+        for file in self.capture.having(role):
+            with noting_failure(file, self._out):
+                for table, query in reader(file, self._out).items():
+                    self._store(table, query)
+
+    def read_database(self, role: str, reader: Callable[[Tables], dict[str, str]]) -> None:
+        """Fill the tables that no text file did."""
+
+        def read(file: ProfileFile, out: Staging) -> dict[str, str]:
+            with tables_of(file, out) as db:
+                return {table: query for table, query in reader(db).items() if table not in self.tables}
+
+        self.read(role, read)
+
+    def offer(self, form: Form) -> None:
+        """Fill the tables that are still empty."""
+        for table, query in form.tables.items():
+            if table == "host_spans" and table not in self._out.staged:
+                self._out.add(table, query)
+            elif table not in (*self.tables, "host_spans"):
+                streaming(() if form.tasks else form.streamed, partial(self._store, table, query))
+
+    def query(self, table: str) -> str | None:
+        return " UNION ALL BY NAME ".join(f"FROM {part}" for part in self.tables.get(table, ())) or None
+
+    def replace(self, table: str, query: str) -> None:
+        del self.tables[table]
+        self._store(table, query)
+
+    def devices(self, *queries: str) -> set[int]:
+        """Those that any table, or any of the queries, names."""
+        parts = [*queries, *(f"FROM {part}" for parts in self.tables.values() for part in parts)]
+        rows = " UNION ALL BY NAME ".join(
+            f"(SELECT DISTINCT COLUMNS('^device$') FROM ({part} {_WITH_DEVICE}))" for part in parts
+        )
+        return {device for (device,) in self._out.rows(rows) if device is not None} if parts else set()
+
+    def stage(self, table: str, device: int | None) -> None:
+        """Hand a table over, with `device` for rows that have none."""
+        query = self.query(table)
+        del self.tables[table]
+        if "device" in TABLES[table].names:
+            query = f"SELECT * REPLACE (coalesce(device, {literal(device)}) AS device) FROM ({query} {_WITH_DEVICE})"
+        self._out.add(table, str(query))
+
+    def _store(self, table: str, query: str) -> None:
+        self._count += 1
+        if self._out.value(f"CREATE TABLE side_{self._count} AS {query}"):
+            self.tables.setdefault(table, []).append(f"side_{self._count}")
