@@ -82,6 +82,10 @@ def test_bytes(name, inputs, outputs, elements):
     assert work(name, inputs, outputs).bytes == 2 * elements
 
 
+def test_a_shape_too_short_for_its_format_is_read_as_plain():
+    assert work("Conv2D", "1,2,16;4,2,3", "1,4,16", "NDC1HWC0").flops == 2 * 16 * 24
+
+
 def test_an_unknown_dtype_gives_flops_and_no_bytes():
     found = work("aten::mm", "2,3;3,5", dtype="")
     assert (found.flops, found.bytes) == (60, None)

@@ -146,6 +146,16 @@ def test_a_built_in_has_fixed_and_registered_code_which_is_never_run(root):
     assert found == [("fixed", "mine.py", "my_op", "opFile"), ("dynamic", "both.py", "b", "registration")]
 
 
+def test_a_split_store_keeps_code_and_kernels_in_a_folder_for_each_library(root):
+    ai_core_table(root / "built-in", {"MyOp": entry(dynamicCompileStatic="true")}, part="-nn")
+    tbe = root / "built-in/op_impl/ai_core/tbe"
+    path = write(tbe / "impl/ops_nn/dynamic/my_op.py", "")
+    write(tbe / "kernel/config/ascend910b/ops_nn/my_op.json", {"binList": [{"inputs": [{"dtype": "float16"}]}]})
+    found = explain("MyOp", [root])
+    assert [(code.path, code.found) for code in found.implementations] == [(path, True)]
+    assert found.variants[0][0].dtype == "float16"
+
+
 def test_dynamic_code_serves_fixed_shapes_too_when_the_table_says_so(root):
     ai_core_table(root / "built-in", {"MyOp": entry(dynamicCompileStatic="true")})
     (code,) = explain("MyOp", [root]).implementations

@@ -1,5 +1,6 @@
 """Where an entry's code is, and which variants of it come compiled."""
 
+import glob
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ def find_implementations(entry: Entry, files: Files) -> tuple[Implementation, ..
         return ()
     if entry.package.origin != "built-in":
         return (_in_package(entry, files),)
-    folder = entry.package.op_impl / _CORE_FOLDERS[entry.engine] / "impl"
+    folder = _library_folder(entry, entry.package.op_impl / _CORE_FOLDERS[entry.engine] / "impl")
     found = []
     if not entry.flag("dynamicCompileStatic"):
         found.append(next(_named(entry, folder, files)))
@@ -55,6 +56,12 @@ def find_implementations(entry: Entry, files: Files) -> tuple[Implementation, ..
         named = next(_named(entry, folder / "dynamic", files))
         found.append(_registered(entry.op_type, named.path, files) or named)
     return tuple(found)
+
+
+def _library_folder(entry: Entry, folder: Path) -> Path:
+    """A store whose table is split, as in `ops-info-nn.json`, keeps each part's files apart too, in `ops_nn`."""
+    library = entry.table.stem.partition("ops-info-")[2]
+    return next(folder.glob(glob.escape(f"ops_{library}")), folder)
 
 
 def _in_package(entry: Entry, files: Files) -> Implementation:
@@ -95,10 +102,9 @@ def _registered(op_type: str, likeliest: Path, files: Files) -> Implementation |
 
 
 def variant_lists(entry: Entry, soc: str) -> list[Path]:
-    """The files that may list the entry's prebuilt kernels. Newer stores keep them in a folder for each library."""
-    folder = entry.package.op_impl / "ai_core/tbe/kernel/config" / soc
-    folders = [folder, *sorted(folder.glob("ops_*"))]
-    return [parent / f"{stem}.json" for stem in _stems(entry).values() for parent in folders]
+    """The files that may list the entry's prebuilt kernels."""
+    folder = _library_folder(entry, entry.package.op_impl / "ai_core/tbe/kernel/config" / soc)
+    return [folder / f"{stem}.json" for stem in _stems(entry).values()]
 
 
 def parse_variants(kernel_list: dict[str, Any]) -> tuple[Variant, ...]:

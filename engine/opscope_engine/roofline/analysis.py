@@ -47,9 +47,9 @@ def roofline(selection: Selection) -> Roofline | Unavailable:
     work, rates = task_work(selection), {column.key: column for column in rate_columns(selection)}
     columns = (
         Column("operator", "Operator"),
+        Column("input_shapes", "Input shapes"),
         Column("total_ns", "Total", Unit.NS),
         *(rates.pop(key) for key in ("tflops", "peak_share", "gb_s")),
-        Column("input_shapes", "Input shapes"),
         Column("intensity", "FLOP/B", Unit.NUMBER, meaning="FLOPs for each byte moved"),
         *rates.values(),
         Column("count", "Count", Unit.COUNT),

@@ -153,7 +153,7 @@ def _positions(image: Tensor) -> int:
     shape = image.shape or ()
     if len(shape) < 3:
         return image.elements
-    if image.format in _CHANNELS_SPLIT:
+    if image.format in _CHANNELS_SPLIT and len(shape) >= 5:
         return image.elements // (shape[_CHANNELS_SPLIT[image.format]] * shape[-1])
     return image.elements // shape[-1 if image.format in _CHANNELS_LAST else 1]
 

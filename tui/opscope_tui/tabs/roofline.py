@@ -18,7 +18,7 @@ def roofline_view(selection: Selection) -> Content:
         return found
     unplotted = "" if found.points else " Nothing here has both FLOPs and bytes to plot."
     return Page(
-        f"estimates for {percent(found.covered_share, 0)} of compute time",
+        f"{percent(found.covered_share, 0)} of compute time",
         head=lambda room: wrapped((found.peaks.source + unplotted, "muted"), room.width, most=3),
         table=found.operators,
         cells=RATE_CELLS,
