@@ -28,13 +28,23 @@ class Opened:
         same_rank = (s for s in other.profile.selections if s.device.label == selection.device.label)
         return selection.on(next(same_rank, other))
 
+    def pair(self, selection: Selection) -> tuple[Selection, Selection]:
+        """Base and new, whichever of the two `selection` is."""
+        selection = selection.in_step(selection.step)
+        other = self.counterpart(selection)
+        selection = other.on(selection)
+        return (selection, other) if self.side_of(selection) == "base" else (other, selection)
+
 
 def open_requested(request: Request) -> Opened | Sequence[Run]:
     if len(request.paths) == 2:
         together = open_profile(request.paths, request.options)
         if not together.other_runs:
             return Opened(request.select(together))
-        base, new = (request.select(open_profile(path, request.options)) for path in request.paths)
+        from opscope_engine.diff.comparison import paired
+
+        before, after = (open_profile(path, request.options) for path in request.paths)
+        base, new = paired(before, after, request.rank, request.device, request.step)
         return Opened(new, base)
     runs = find_runs(request.paths or Path.cwd())
     return open_chosen(request, runs[0]) if request.paths and len(runs) == 1 else runs

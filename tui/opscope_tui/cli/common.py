@@ -113,9 +113,9 @@ def open_one_device(request: Request) -> Selection:
     return selection
 
 
-def tell_notes(profile: Profile) -> None:
+def tell_notes(profile: Profile, label: str = "Note") -> None:
     for note in profile.notes:
-        tell(f"Note: {note}")
+        tell(f"{label}: {note}")
 
 
 def available(answer: T | Unavailable) -> T:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from opscope_engine.table import Table
+    from opscope_tui.present.document import Block
     from opscope_tui.present.grid import Cells
 
 _CLEAR_LINE = "\r\x1b[K"
@@ -69,6 +70,16 @@ def print_lines(lines: Iterable[Text], ascii_only: bool) -> None:
             console.print(text, soft_wrap=True)
             console.line(int(not text.end))
     print_text(capture.get(), ascii_only)
+
+
+def print_document(blocks: Iterable[Block], form: str, ascii_only: bool) -> None:
+    """As `text` or `markdown`."""
+    from opscope_tui.present.document import document_lines, document_markdown
+
+    if form == "markdown":
+        print_text(document_markdown(blocks), ascii_only)
+    else:
+        print_lines(document_lines(blocks, output_width()), ascii_only)
 
 
 def print_json(data: object) -> None:

@@ -1,7 +1,7 @@
 import click
 
 from opscope_tui.cli.common import format_option, open_newest, takes_request
-from opscope_tui.cli.output import output_width, print_json, print_lines, print_text
+from opscope_tui.cli.output import print_document, print_json
 from opscope_tui.request import Request
 
 
@@ -20,10 +20,6 @@ def print_report(request: Request, form: str) -> None:
     if form == "json":
         print_json(result.as_json())
         return
-    from opscope_tui.present.document import document_lines, document_markdown
     from opscope_tui.present.report import report_blocks
 
-    if form == "markdown":
-        print_text(document_markdown(report_blocks(result)), request.ascii_only)
-    else:
-        print_lines(document_lines(report_blocks(result), output_width()), request.ascii_only)
+    print_document(report_blocks(result), form, request.ascii_only)

@@ -10,20 +10,35 @@ from opscope_tui.page import Content, Tab, View
 TIMELINE = 3
 
 
+def _function(where: str) -> Callable[..., Content]:
+    module, name = where.split(".")
+    function: Callable[..., Content] = getattr(import_module(f"{__name__}.{module}"), name)
+    return function
+
+
 def _view(name: str, where: str, *tables: str) -> View:
     """`where` is `module.function`. With `tables`, the view is offered only for a capture that has one of them."""
-    module, function = where.split(".")
+    return View(
+        name,
+        lambda selection: _function(where)(selection),
+        lambda selection: not tables or any(map(selection.has, tables)),
+    )
 
-    def build(selection: Selection) -> Content:
-        make: Callable[[Selection], Content] = getattr(import_module(f"{__name__}.{module}"), function)
-        return make(selection)
 
-    return View(name, build, lambda selection: not tables or any(map(selection.has, tables)))
+def _first_tab(opened: Opened) -> Tab:
+    def diff_view(name: str, where: str) -> View:
+        return View(name, lambda selection: _function(where)(*opened.pair(selection)))
+
+    views = [_view("Summary", "overview.summary_page"), _view("Capture", "overview.capture_page")]
+    if opened.base is None:
+        return Tab("Overview", views)
+    operators = diff_view("Operators", "diff.operators_diff_view")
+    return Tab("Diff", [operators, diff_view("Collectives", "diff.collectives_diff_view"), *views])
 
 
 def tabs_for(opened: Opened) -> list[Tab]:
     return [
-        Tab("Overview", [_view("Summary", "overview.summary_page"), _view("Capture", "overview.capture_page")]),
+        _first_tab(opened),
         Tab(
             "Ops",
             [
@@ -32,7 +47,7 @@ def tabs_for(opened: Opened) -> list[Tab]:
                 _view("Host ops", "host.host_operators_view", "host_spans", "host_totals"),
                 _view("Host API", "host.host_api_view", "host_spans", "host_totals"),
                 _view("Cores", "cores.cores_view", "core_counters"),
-                _view("Costs", "costs.costs_view", "costs"),
+                _view("Costs", "costs.cost_page", "costs"),
             ],
         ),
         Tab("Bounds", [_view("Bounds", "bounds.bounds_view"), _view("Roofline", "roofline.roofline_view")]),
@@ -46,7 +61,16 @@ def tabs_for(opened: Opened) -> list[Tab]:
             ],
         ),
         Tab("Advice", [_view("Advice", "advice.advice_view")]),
-        Tab("Ranks", [_view("Ranks", "ranks.ranks_view")]),
+        Tab(
+            "Ranks",
+            [
+                _view("Ranks", "ranks.ranks_view"),
+                _view("Straggler", "ranks.straggler_view"),
+                _view("Heat map", "ranks.heat_view"),
+                _view("Links", "ranks.links_view"),
+                _view("Lanes", "ranks.lanes_view"),
+            ],
+        ),
         Tab("Mem", [_view("Memory", "memory.memory_view")]),
         Tab(
             "SQL", [_view("Console", "sql.console_view"), _view("Schema", "sql.schema_view")], cares_for_selection=False

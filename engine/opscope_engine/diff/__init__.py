@@ -1,0 +1,1 @@
+"""Compares two runs: their time, their operators, their collectives and their memory."""

@@ -1,0 +1,111 @@
+import pytest
+
+from opscope_engine.diff.comparison import compare
+from opscope_engine.errors import ProfileError
+from tests.support.staged import span, staged_profile, task
+
+OPERATORS = {"MatMul": 400, "Add": 100, "Cast": 50}
+
+
+def run(operators=OPERATORS, steps=3, jitter=0, warm_up=1, stepped=True, **parts):
+    """Each step runs the operators in turn, then a collective, then rests."""
+    tasks, now = [], 0
+    for step in range(steps):
+        for name, spec in [*operators.items(), (f"hcom_allReduce__586_{step}_1", {"ns": 200, "kind": "communication"})]:
+            spec = dict(spec) if isinstance(spec, dict) else {"ns": spec}
+            dur_ns = spec.pop("ns") * (warm_up if step == 0 else 1) + jitter * (step % 3 - 1)
+            for _ in range(spec.pop("calls", 1)):
+                tasks.append(task(name, now, dur_ns, **{"step": step if stepped else None} | spec))
+                now += dur_ns
+        now += 250
+    return staged_profile(tasks, **parts).select()
+
+
+def by_name(comparison):
+    return {row["operator"]: row for row in comparison.operators}
+
+
+def test_a_run_against_itself_shows_no_change():
+    comparison = compare(run(), run())
+    assert comparison.time.total_ns.difference == 0 and not comparison.time.slower_than(0)
+    assert {row["change_ns"] for row in [*comparison.operators, *comparison.collectives]} == {0}
+
+
+def test_a_planted_slowdown_comes_first_and_fails_the_gate_one_way():
+    base, slow = run(), run(OPERATORS | {"Add": 300})
+    comparison = compare(base, slow)
+    first = comparison.operators.page(0, 1)[0]
+    assert (first["operator"], first["change_ns"], first["from_speed_ns"]) == ("Add", 200, 200)
+    assert comparison.time.parts_ns["compute_ns"].difference == comparison.time.total_ns.difference == 200
+    assert comparison.time.slower_than(19.9) and not comparison.time.slower_than(20)
+    assert not compare(slow, base).time.slower_than(0)
+
+
+def test_longer_captures_and_warm_up_steps_change_nothing():
+    comparison = compare(run(steps=3), run(steps=9, warm_up=10))
+    assert comparison.time.total_ns.difference == 0
+    assert {row["change_ns"] for row in [*comparison.operators, *comparison.collectives]} == {0}
+
+
+def test_calls_are_told_from_time_per_call():
+    row = by_name(compare(run(), run(OPERATORS | {"Add": {"ns": 110, "calls": 2}})))["Add"]
+    assert (row["from_calls_ns"], row["from_speed_ns"], row["remark"]) == (100, 20, "calls 1→2, each ×1.10")
+
+
+def test_new_and_vanished_operators_and_changed_bounds_and_units():
+    base = run({"A": {"ns": 9, "mac_ratio": 0.9}, "B": {"ns": 9, "unit": "AI_CORE"}, "Old": 9})
+    new = run({"A": {"ns": 9, "vec_ratio": 0.9}, "B": {"ns": 9, "unit": "AI_CPU"}, "New": 9})
+    remarks = {name: row["remark"] for name, row in by_name(compare(base, new)).items()}
+    assert remarks == {"A": "cube→vector", "B": "to AI CPU", "Old": "vanished", "New": "new"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("MatMul-op3", "MatMul-op71"),
+        ("trans_Cast_12", "trans_Cast_9"),
+        ("Conv2D1", "Conv2D17"),
+        (f"k_{'a1' * 16}_x", f"k_{'b2' * 16}_x"),
+    ],
+)
+def test_names_match_through_generated_suffixes(before, after):
+    base, new = (run({name: {"ns": 10, "op_type": "Conv2D"}}) for name in (before, after))
+    assert [row["remark"] for row in compare(base, new, "name").operators] == [""]
+
+
+@pytest.mark.parametrize("stepped", [True, False])
+def test_a_change_within_the_spread_is_noise(stepped):
+    base, new = (run(ops, jitter=5, stepped=stepped) for ops in (OPERATORS, OPERATORS | {"Add": 104, "MatMul": 500}))
+    rows = by_name(compare(base, new))
+    assert rows["Add"]["noise"] and not rows["MatMul"]["noise"]
+
+
+def test_without_steps_busy_time_is_judged():
+    base, new = (staged_profile([task("a", 0, 10), task("b", start, 10)]).select() for start in (20, 9000))
+    time = compare(base, new).time
+    assert (time.basis, time.total_ns.base, time.total_ns.new) == ("busy time", 20, 20)
+
+
+def test_accelerators_match_by_class_or_by_framework_operator():
+    outer = span("aten::mm", 0, 9, key=1)
+    ascend = staged_profile([task("MatMulV2", 10, 30, op_key=2)], host_spans=[outer, span("aclnnMm", 1, 2, key=2)])
+    gpu = staged_profile(
+        [task("ampere_sgemm_128x64", 10, 20, op_key=1)], host_spans=[outer], facts={"accelerator": "GPU"}
+    )
+    for by, key in ((None, "matmul"), ("operator", "aten::mm")):
+        rows = by_name(compare(ascend.select(), gpu.select(), by))
+        assert {name: row["change_ns"] for name, row in rows.items()} == {key: -10}
+
+
+def test_totals_compare_with_tasks():
+    totals = staged_profile(op_totals=[{"op_type": "Add", "calls": 2, "total_ns": 30}]).select()
+    tasks = staged_profile([task("Add", 0, 20), task("Add", 50, 20)]).select()
+    comparison = compare(totals, tasks)
+    assert (comparison.time.basis, by_name(comparison)["Add"]["change_ns"]) == ("operator time", 10)
+    with pytest.raises(ProfileError, match="cannot be matched by shape"):
+        compare(totals, tasks, "shape")
+
+
+def test_peak_memory_is_compared():
+    base, new = (run(memory=[{"component": "allocator", "time_ns": 1, "allocated_bytes": peak}]) for peak in (80, 100))
+    assert compare(base, new).peak_memory_bytes.fraction == 0.25

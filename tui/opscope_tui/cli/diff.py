@@ -1,0 +1,43 @@
+from typing import Any
+
+import click
+
+from opscope_tui.cli.common import format_option, open_newest, takes_request, tell_notes
+from opscope_tui.cli.output import print_document, print_json
+from opscope_tui.request import Request
+
+
+class _Percent(click.ParamType[float]):
+    name = "percent"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        percent = click.FLOAT.convert(str(value).removesuffix("%"), param, ctx)
+        if not abs(percent) < float("inf"):
+            self.fail(f"{value} is not a percentage.", param, ctx)
+        return percent
+
+
+@click.command()
+@takes_request
+@click.option("--fail-above", type=_Percent(), help="Exit 1 if NEW is slower by more than this.")
+@click.option("--by", type=click.Choice(["type", "name", "shape", "operator", "class"]), help="How operators match.")
+@click.option("--top", type=click.IntRange(1), default=15, show_default=True, metavar="N", help="Rows in each table.")
+@format_option("text", "json", "markdown")
+def diff(request: Request, fail_above: float | None, by: Any, top: int, form: str) -> int:
+    """Compare two runs: give BASE, then NEW."""
+    from opscope_engine.diff.comparison import compare, paired
+    from opscope_tui.present.diff import diff_blocks
+
+    if len(request.paths) != 2:
+        raise click.UsageError("Give two paths: BASE and NEW.")
+    base, new = (open_newest(request, path) for path in request.paths)
+    tell_notes(base, "Base")
+    tell_notes(new, "New")
+    comparison = compare(*paired(base, new, request.rank, request.device, request.step), by)
+    failed = fail_above is not None and comparison.time.slower_than(fail_above)
+    if form == "json":
+        gate = None if fail_above is None else {"fail_above_percent": fail_above, "failed": failed}
+        print_json(comparison.as_json() | {"gate": gate})
+    else:
+        print_document(diff_blocks(comparison, top, fail_above), form, request.ascii_only)
+    return int(failed)

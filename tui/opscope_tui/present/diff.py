@@ -1,0 +1,93 @@
+"""A comparison of two runs, for the Diff tab and the `diff` command."""
+
+from rich.text import Text
+
+from opscope_engine.diff.comparison import Comparison
+from opscope_engine.diff.timing import PARTS, Change, TimeChange
+from opscope_engine.table import Column, Table, Unit, list_table
+from opscope_engine.units import duration, formatted, percent, size
+from opscope_tui.present.document import Block, Heading, Item, Paragraph, Rows
+from opscope_tui.present.split import selection_title
+from opscope_tui.present.text import joined, line
+
+_SUBJECTS = {
+    "typical step": "The typical step",
+    "step": "The step",
+    "busy time": "Busy time",
+    "operator time": "Summed operator time",
+}
+_WHY_NOT_STEPS = {
+    "busy time": "A run has no steps, so busy time is compared: the idle time of such a capture is arbitrary.",
+    "operator time": "A run has only operator totals, so their sum is compared.",
+}
+_PART_COLUMNS = (
+    Column("part", "Part"),
+    Column("base_ns", "Base", Unit.NS),
+    Column("new_ns", "New", Unit.NS),
+    Column("change_ns", "Change", Unit.NS_CHANGE),
+    Column("change_share", "%", Unit.SHARE_CHANGE),
+)
+
+
+def change_sentence(time: TimeChange) -> Text:
+    total, subject = time.total_ns, _SUBJECTS[time.basis]
+    moved = sorted(time.parts_ns.items(), key=lambda part: -abs(part[1].difference))
+    parts = [f"{PARTS[part]} {formatted(ns.difference, Unit.NS_CHANGE)}" for part, ns in moved if ns.difference]
+    causes = f": {', '.join(parts)}" if parts else ""
+    if not total.difference:
+        return line((f"No change. {subject} is {duration(total.base)} in both runs", "title"), f"{causes}.")
+    slower = total.difference > 0
+    amount = duration(abs(total.difference)) if total.fraction is None else percent(abs(total.fraction))
+    return line(
+        (f"{subject} is ", "title"),
+        (f"{amount} {'slower' if slower else 'faster'}", "title" if time.noise else "bad" if slower else "good"),
+        f", {duration(total.base)} → {duration(total.new)}{causes}.",
+        f" That is noise: steps vary by {duration(time.spread_ns)}." if time.noise else "",
+    )
+
+
+def memory_sentence(peak: Change) -> str:
+    change = f" ({formatted(peak.fraction, Unit.SHARE_CHANGE)})" if peak.difference else ", unchanged"
+    return f"Peak memory: {size(peak.base)} → {size(peak.new)}{change}."
+
+
+def gate_sentence(time: TimeChange, limit_percent: float) -> str:
+    verdict = "Failed" if time.slower_than(limit_percent) else "Passed"
+    change = formatted(time.total_ns.fraction, Unit.SHARE_CHANGE)
+    return f"{verdict}: {_SUBJECTS[time.basis].lower()} changed by {change}, and the limit is {limit_percent:+g}%."
+
+
+def side_lines(comparison: Comparison) -> list[Text]:
+    sides = (("base", comparison.base), ("new", comparison.new))
+    return [joined([(f"{name}:", "muted"), selection_title(side)], " ") for name, side in sides]
+
+
+def diff_blocks(comparison: Comparison, most: int, limit_percent: float | None) -> list[Block]:
+    time = comparison.time
+    per = ", per step" * time.per_step
+    blocks: list[Block] = [Paragraph(change_sentence(time))]
+    if limit_percent is not None:
+        blocks.append(Paragraph(gate_sentence(time, limit_percent)))
+    if time.basis in _WHY_NOT_STEPS:
+        blocks.append(Paragraph(_WHY_NOT_STEPS[time.basis]))
+    blocks += map(Item, side_lines(comparison))
+    if time.parts_ns:
+        blocks += [Heading(f"Time{per}"), Rows(_parts_table(time))]
+    blocks += _changed(f"Operators by {comparison.by}{per}", comparison.operators, most)
+    blocks += _changed(f"Collectives{per}", comparison.collectives, most)
+    if comparison.peak_memory_bytes:
+        blocks += [Heading("Memory"), Paragraph(memory_sentence(comparison.peak_memory_bytes))]
+    return blocks
+
+
+def _parts_table(time: TimeChange) -> Table:
+    keys = [column.key for column in _PART_COLUMNS]
+    rows = ((PARTS[part], ns.base, ns.new, ns.difference, ns.fraction) for part, ns in time.parts_ns.items())
+    return list_table(_PART_COLUMNS, (dict(zip(keys, row, strict=True)) for row in rows))
+
+
+def _changed(title: str, table: Table, most: int) -> list[Block]:
+    if not len(table):
+        return []
+    rows = [row for row in table if row["change_ns"] or row["remark"]]
+    return [Heading(title), Rows(list_table(table.columns[:6], rows), most) if rows else Paragraph("No change.")]

@@ -1,0 +1,46 @@
+"""The Diff tab, which takes the Overview's place when two runs are open."""
+
+from functools import partial
+
+from rich.text import Text
+
+from opscope_engine.diff.comparison import Comparison, compare
+from opscope_engine.diff.operators import Matching, matchings, operator_changes
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_tui.page import Content, Page
+from opscope_tui.present.diff import change_sentence, memory_sentence, side_lines
+from opscope_tui.present.text import Draw, Room, line, wrapped
+
+
+def operators_diff_view(base: Selection, new: Selection, by: Matching | None = None) -> Page:
+    comparison, offered = compare(base, new, by), matchings(base, new)
+    finer: list[Matching] = [by for by in ("shape", "name") if by in offered and comparison.by == "type"]
+
+    def open_type(row: Row) -> Page:
+        table = operator_changes(base, new, finer[0], per_step=comparison.time.per_step, op_type=row["op_type"])
+        return Page(f"{row['operator']} by {finer[0]}", table=table)
+
+    return Page(
+        f"by {comparison.by}{', per step' * comparison.time.per_step}",
+        _head(comparison),
+        comparison.operators,
+        open=open_type if finer else None,
+        regroup=partial(operators_diff_view, base, new, offered[(offered.index(comparison.by) + 1) % len(offered)]),
+    )
+
+
+def collectives_diff_view(base: Selection, new: Selection) -> Content:
+    comparison = compare(base, new)
+    if not len(comparison.collectives):
+        return Unavailable("Neither run has a collective.")
+    return Page("per step" * comparison.time.per_step, _head(comparison), comparison.collectives)
+
+
+def _head(comparison: Comparison) -> Draw:
+    def draw(room: Room) -> list[Text]:
+        memory = [line(memory_sentence(peak))] if (peak := comparison.peak_memory_bytes) else []
+        return [*wrapped(change_sentence(comparison.time), room.width), *memory, *side_lines(comparison), line()]
+
+    return draw
