@@ -9,6 +9,7 @@ from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.counters.meanings import describe_counter
 from opscope_engine.counters.pipes import WEAK_RATIO
 from opscope_engine.missing import Unavailable
+from opscope_engine.roofline.work import RATES_SQL, rate_columns, task_work
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Row, identifier
 from opscope_engine.table import Column, Table, Unit
@@ -44,6 +45,8 @@ def operators(
     keys = ", ".join(column.key for column in _KEYS[by])
     same_keys = " AND ".join(f"totals.{c.key} IS NOT DISTINCT FROM limits.{c.key}" for c in _KEYS[by])
     counter_names = selection.summary.counters if extras else ()
+    countable = has_shapes(selection.whole) or any(name.endswith("_fops") for name in counter_names)
+    work = task_work(selection) if extras and countable else None
     steps = 1 if selection.step is not None else sum(1 for step in selection.device.steps if step.time)
     columns = (
         *_KEYS[by],
@@ -57,6 +60,7 @@ def operators(
         _MAX,
         _MIN,
         Column("wait_ns", "Wait", Unit.NS, meaning="the summed gaps before its launches"),
+        *(rate_columns(selection) if work else ()),
         *_KIND_AND_UNIT,
         Column("per_step", "Per step", Unit.NUMBER, shown=steps > 1, meaning="launches in one step"),
         Column("workspace_bytes", "Workspace", Unit.BYTES, shown=False),
@@ -70,9 +74,10 @@ def operators(
                 quantile_cont(dur_ns, [0.5, 0.95]) AS quantiles, max(dur_ns) AS max_ns, min(dur_ns) AS min_ns,
                 sum(wait_ns)::BIGINT AS wait_ns, max(workspace_bytes) AS workspace_bytes,
                 nullif(count(step), 0) / nullif({0 if selection.span else steps}, 0) AS per_step,
-                arg_max(task_id, dur_ns) AS longest_task_id
+                arg_max(task_id, dur_ns) AS longest_task_id {f", {RATES_SQL}" if work else ""}
                 {"".join(f", {_aggregate(name)} AS {identifier(name)}" for name in counter_names)}
-            FROM selected WHERE {among.sql} GROUP BY {keys}),
+            FROM selected {f"LEFT JOIN {work.name} USING (task_id)" if work else ""}
+            WHERE {among.sql} GROUP BY {keys}),
         parts AS (
             SELECT {keys}, kind, unit, bound, bound_pipe, sum(dur_ns) AS part_ns,
                 weighted_avg(bound_ratio, greatest(dur_ns, 1)) AS bound_ratio

@@ -8,7 +8,7 @@ from types import FrameType
 
 import click
 
-from opscope_engine.errors import Cancelled, ProfileError
+from opscope_engine.errors import Cancelled, ProfileError, first_line
 from opscope_engine.jobs import Job
 
 _COMMANDS = ("report", "ops", "timeline", "sql", "diff", "explain", "export", "index", "cache")
@@ -89,6 +89,15 @@ def run(args: list[str]) -> int:
         # Python flushes stdout once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    # Python's own status for a crash is 1, which here would read as a failed regression gate.
+    except Exception as error:
+        if job.cancelled:
+            return 128 + received[-1]
+        if os.environ.get("OPSCOPE_DEBUG"):
+            raise
+        hint = "" if isinstance(error, OSError) else " Set OPSCOPE_DEBUG=1 for the details to report."
+        tell(f"opscope: {type(error).__name__}: {first_line(error)}.{hint}")
+        return 2
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

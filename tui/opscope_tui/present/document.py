@@ -14,7 +14,7 @@ from opscope_tui.present.text import Draw, Part, Room, line, printable, wrapped
 _MARKDOWN_WIDTH = 100
 _MARKDOWN_CELL = 120
 # An underscore inside a word starts no emphasis. `@`, `#` and `://` would become mentions and links.
-_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|~&#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|~&#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=](?=[-+= ])")
 
 
 @dataclass(frozen=True)

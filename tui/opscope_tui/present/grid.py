@@ -25,6 +25,8 @@ class Drawn:
     draw: Callable[[Row, int], Text]
     width: int
     max_width: int = 0
+    right: bool = False
+    """Whether its title is aligned as a number's."""
 
 
 Cells = Mapping[str, Drawn]
@@ -60,7 +62,7 @@ class Grid:
         return any(
             len(formatted(row[column.key], column.unit)) > width
             for column, width in zip(self.columns, self.widths, strict=True)
-            if self._right(column)
+            if self._right(column) and column.key not in self.cells
             for row in rows
         )
 
@@ -72,7 +74,7 @@ class Grid:
         return None
 
     def _right(self, column: Column) -> bool:
-        return column.unit is not Unit.TEXT and column.key not in self.cells
+        return self.cells[column.key].right if column.key in self.cells else column.unit is not Unit.TEXT
 
 
 def lay_out(columns: Sequence[Column], sample: Sequence[Row], width: int, cells: Cells | None = None) -> Grid:

@@ -34,7 +34,7 @@ def task_headline(detail: TaskDetail) -> Text:
 
 
 def brief_task_lines(detail: TaskDetail, width: int) -> list[Text]:
-    lines = [line((detail.task["name"][:width], "title")), task_headline(detail)]
+    lines = [joined([(fit(detail.task["name"], width // 3).rstrip(), "title"), task_headline(detail)])]
     lines += _tensor_lines("Inputs", detail.inputs, width)[:1]
     pipes = [line((pipe, BOUND_OF_PIPE[pipe]), f" {ratio:.0%}") for pipe, ratio in detail.pipes.items() if ratio]
     return lines + (labelled("Pipes", joined(pipes, "  "), width, 1) if pipes else [])

@@ -18,6 +18,7 @@ from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
 from opscope_tui.page import Content, Page, Spot
 from opscope_tui.present.bounds import BOUND_CELLS
+from opscope_tui.present.roofline import RATE_CELLS
 from opscope_tui.present.task import histogram_lines
 from opscope_tui.present.text import Draw, Room, line
 from opscope_tui.tabs.task import task_page, task_summary
@@ -45,7 +46,7 @@ def operators_page(
     return Page(
         f"{title} by {by}".strip(),
         table=table,
-        cells=BOUND_CELLS,
+        cells={**BOUND_CELLS, **RATE_CELLS},
         detail=partial(operator_detail, selection, among, by) if has_tasks else None,
         open=partial(open_operator, selection, among, by),
         locate=longest_launch if has_tasks else None,
@@ -65,8 +66,9 @@ def longest_launch(row: Row) -> Spot:
 
 
 def operator_detail(selection: Selection, among: TaskFilter, by: Grouping, row: Row) -> Draw:
-    histogram = duration_histogram(selection, operator_tasks(row, by, among))
-    longest = task_summary(selection, row["longest_task_id"])
+    tasks = operator_tasks(row, by, among)
+    histogram = duration_histogram(selection, tasks)
+    longest = task_summary(selection, row["longest_task_id"], tasks)
 
     def draw(room: Room) -> list[Text]:
         lines = histogram_lines(histogram, room.width) if histogram else []

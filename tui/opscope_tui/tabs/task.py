@@ -2,9 +2,12 @@
 
 from rich.text import Text
 
+from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.task import task_detail
 from opscope_engine.selection import Selection
 from opscope_tui.page import Page, Spot
+from opscope_tui.present.opstore import store_detail
+from opscope_tui.present.roofline import rates_detail
 from opscope_tui.present.task import brief_task_lines, counter_lines, task_lines
 from opscope_tui.present.text import Draw, Room, line
 
@@ -12,23 +15,32 @@ _ROWS_FOR_EVERYTHING = 16
 
 
 def task_page(selection: Selection, task_id: int) -> Page:
-    detail = task_detail(selection, task_id)
+    detail, alone = task_detail(selection, task_id), ALL_TASKS.where(task_id=task_id)
+    rates = rates_detail(selection.whole, alone)
+    sections: dict[str, Draw] = {
+        "Operator store": store_detail(selection.whole, detail.task["op_type"], alone, full=True),
+        "Counters": lambda room: counter_lines(detail, room.width),
+    }
 
     def draw(room: Room) -> list[Text]:
-        lines = task_lines(detail, room.width, name_lines=12)
-        if detail.counters:
-            lines += [line(), line(("Counters", "title")), *counter_lines(detail, room.width)]
+        lines = task_lines(detail, room.width, name_lines=6) + rates(room)
+        for title, section in sections.items():
+            if body := section(Room(room.width)):
+                lines += [line(), line((title, "title")), *body]
         return lines
 
-    return Page("task", draw, locate=lambda _: Spot(task_id=task_id))
+    return Page("task", draw, locate=lambda _: Spot(task_id=task_id), copy=detail.task["name"])
 
 
-def task_summary(selection: Selection, task_id: int) -> Draw:
+def task_summary(selection: Selection, task_id: int, among: TaskFilter | None = None) -> Draw:
+    """With `among`, the operator store speaks for all of those tasks."""
     detail = task_detail(selection, task_id)
+    store = store_detail(selection, detail.task["op_type"], among or ALL_TASKS.where(task_id=task_id))
 
     def draw(room: Room) -> list[Text]:
-        if room.height < _ROWS_FOR_EVERYTHING:
-            return brief_task_lines(detail, room.width)
-        return task_lines(detail, room.width)
+        if room.height >= _ROWS_FOR_EVERYTHING:
+            return [*task_lines(detail, room.width), *store(room)]
+        headline, *rest = brief_task_lines(detail, room.width)
+        return [headline, *store(room), *rest]
 
     return draw

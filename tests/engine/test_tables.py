@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.export import FileExists, export_table, export_tasks
+from opscope_engine.table import Column, Unit, list_table
+from tests.support.staged import capture, staged_job, staged_profile, task
+
+COLUMNS = (Column("name", "Name"), Column("bytes", "Size", Unit.BYTES))
+SIZES = {"Big copy": 9, "small COPY": 1, "50%_'": None, "tie": 9}
+
+
+@pytest.fixture(scope="module")
+def profile():
+    return staged_profile([task(name, at, 1, bytes=size) for at, (name, size) in enumerate(SIZES.items())])
+
+
+@pytest.fixture(params=["list", "query"])
+def table(request, profile):
+    if request.param == "list":
+        return list_table(COLUMNS, ({"name": name, "bytes": size} for name, size in SIZES.items()))
+    return profile.select().table(COLUMNS, "SELECT name, bytes FROM selected")
+
+
+def names(rows):
+    return [row["name"] for row in rows]
+
+
+def test_sorting_is_stable_and_puts_unknowns_last(table):
+    assert names(table.sorted("bytes")) == ["Big copy", "tie", "small COPY", "50%_'"]
+    assert names(table.sorted("bytes", descending=False).page(1, 9)) == ["Big copy", "tie", "50%_'"]
+
+
+def test_a_filter_is_plain_words_in_any_case(table):
+    assert names(table.filtered("copy")) == ["Big copy", "small COPY"]
+    assert names(table.filtered("COPY sm")) == ["small COPY"]
+    assert names(table.filtered("%_'")) == ["50%_'"]
+    assert len(table.filtered("9")) == 0
+
+
+def test_sql_joins_across_ranks_by_id_alone():
+    ranks = [capture([task("a", 0, 5, mac_ratio=0.1 * (rank + 1))], facts={"rank": rank}) for rank in (0, 1)]
+    rows = staged_job(*ranks).sql("SELECT t.rank, mac_ratio FROM tasks t JOIN counters USING (task_id) ORDER BY 1;")
+    assert list(rows) == [{"rank": 0, "mac_ratio": 0.1}, {"rank": 1, "mac_ratio": 0.2}]
+
+
+@pytest.mark.parametrize(
+    "query", ["SHOW TABLES", "DESCRIBE tasks", "SUMMARIZE tasks", "FROM Tasks -- all", "SELECT ';'"]
+)
+def test_queries_of_every_kind_run(profile, query):
+    assert len(profile.sql(query)) > 0
+
+
+def test_sql_only_reads(profile, tmp_path):
+    for query in (f"COPY tasks TO '{tmp_path}/x.csv'", "DROP VIEW tasks", "SELECT 1; SELECT 2", "", "SELEC 1"):
+        with pytest.raises(ProfileError):
+            profile.sql(query)
+    assert not list(tmp_path.iterdir())
+
+
+def test_extensions_are_never_fetched(profile):
+    settings = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
+    assert [row["value"] for row in profile.sql(settings)] == ["false", "false"]
+
+
+@pytest.mark.parametrize("name", ["=cmd|' /C calc'!A0", "+1", "-2", "@SUM(A1)", "  =1", "\t=1"])
+def test_a_name_never_becomes_a_formula(name, tmp_path):
+    profile = staged_profile([task(name, 0, 1)])
+    export_tasks(profile.selections, tmp_path / "tasks.csv")
+    export_table(profile.sql("SELECT name, -5 AS n FROM tasks"), profile, tmp_path / "table.csv")
+    assert f"'{name}" in (tmp_path / "tasks.csv").read_text()
+    assert (tmp_path / "table.csv").read_text() == f"name,n\n'{name},-5\n"
+
+
+def test_an_export_replaces_a_file_only_when_asked(profile, table, tmp_path):
+    target = tmp_path / "out.json"
+    target.write_text("mine")
+    with pytest.raises(FileExists):
+        export_table(table, profile, target)
+    assert target.read_text() == "mine"
+    export_table(table, profile, target, replace=True)
+    assert json.loads(target.read_text())[2] == {"name": "50%_'", "bytes": None}
+
+
+def test_a_failed_export_leaves_nothing(profile, tmp_path):
+    broken = list_table(COLUMNS, [{"name": "a", "bytes": 1}, {"name": "no size"}])
+    with pytest.raises(KeyError):
+        export_table(broken, profile, tmp_path / "out.json")
+    assert not list(tmp_path.iterdir())
