@@ -14,6 +14,8 @@ def private_home(tmp_path_factory):
         patch.setenv("OPSCOPE_CACHE_DIR", str(home / "cache"))
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("XDG_STATE_HOME", str(home / "state"))
+        patch.setenv("OPSCOPE_DEBUG", "1")
+        patch.setenv("TERM", "xterm-256color")
         patch.setenv("LC_ALL", "C.UTF-8")
         for name in ("ASCEND_OPP_PATH", "ASCEND_CUSTOM_OPP_PATH", "NO_COLOR", "OPSCOPE_CONFIG", "COLUMNS"):
             patch.delenv(name, raising=False)
