@@ -148,7 +148,7 @@ def typed_sql(value: str, column: Column) -> str:
 def plain_sql(cell: str, column: Column) -> str:
     """The value of a cell as a profiler writes it. Only text and instants are not yet doubles."""
     if column.kind == "instant":
-        # Dropping the point costs a fraction of parsing so wide a decimal.
+        # Dropping the point costs a fraction of parsing so wide a decimal. Doubling overflows a wild time.
         return f"""CASE WHEN regexp_full_match({cell}, '[0-3]?\\d{{1,15}}\\.\\d{{3}}\\t?')
             THEN replace({cell}, '.', '')::BIGINT ELSE ({cell}::DECIMAL(24, 3) * 2000)::BIGINT // 2 END"""
     return _scaled_sql(cell, column)

@@ -10,7 +10,7 @@ from opscope_engine.readers.ascend.sqlite import Tables, tables_of
 from opscope_engine.readers.ascend.vocabulary import (
     DATABASE_DETAILS,
     counter_for,
-    counter_sql,
+    database_counters_sql,
     is_copy_sql,
     kernel_kind_sql,
     message_bytes_sql,
@@ -116,7 +116,7 @@ def _work(db: Tables, ops: str, out: Staging) -> str:
         CREATE VIEW database_work AS
         SELECT {placed}, name, {kernel_kind_sql("name", "task_type")} AS kind, {DATABASE_DETAILS},
             coalesce({unit_sql("task_type")}, {unit_sql("host_type")}) AS unit
-            {"".join(f", {counter_sql(name, name)} AS {name}" for name in counters)}
+            {database_counters_sql(counters)}
         FROM {kernels} JOIN {tasks} USING (task) LEFT JOIN ({counted}) USING (task)
         WHERE name != 'N/A' AND NOT prefix(name, 'hcom_')
         UNION ALL BY NAME

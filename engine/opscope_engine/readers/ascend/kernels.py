@@ -56,12 +56,13 @@ def _tasks_sql(table: DelimitedFile) -> str:
     # A row with no name is housekeeping, not a fault.
     layout["name"] = replace(layout["name"], needed=False)
     counters = counter_columns(header)
+    level_0 = "block_dim" in layout and not header.cells(KERNELS["op_type"])
     cleaned = details_sql() | {
         "stream": "stream::VARCHAR",
         "device": f"coalesce(device, {literal(device_of(table.file))})",
     }
     columns = {name: cleaned.get(name, name) for name in layout if name != "task_type"}
-    columns |= {name: counter_sql(name, name) if "block_dim" in layout else name for name in counters}
+    columns |= {name: counter_sql(name, name) if level_0 else name for name in counters}
     return f"""
         SELECT {kernel_kind_sql("name", "task_type")} AS kind, {unit_sql("task_type")} AS unit,
             {", ".join(f"{sql} AS {name}" for name, sql in columns.items())}

@@ -10,7 +10,7 @@ from opscope_engine.readers.ascend.vocabulary import (
     DATABASE_DETAILS,
     MAX_NS,
     counter_for,
-    counter_sql,
+    database_counters_sql,
     is_copy_sql,
     kernel_kind_sql,
     level_sql,
@@ -86,7 +86,7 @@ def _device_tasks_sql(capture: Capture, file: ProfileFile, out: Staging) -> str:
         FROM (
             SELECT stream, vendor_task_id, times.start_ns, times.dur_ns, connection, name, 'compute' AS kind,
                 coalesce({unit_sql("task_type")}, {unit_sql("host_type")}, {unit_sql("device_type")}) AS unit,
-                {DATABASE_DETAILS} {"".join(f", {counter_sql(name, name)} AS {name}" for name in counters)}
+                {DATABASE_DETAILS} {database_counters_sql(counters)}
             FROM ({keyed(times)}) times JOIN {once(kernels)} {same_task}
             LEFT JOIN {once(metrics)} {same_task} LEFT JOIN {once(hosted)} {same_task}
             WHERE name != 'N/A' AND NOT coalesce({communication}, false)

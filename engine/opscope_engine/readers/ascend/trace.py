@@ -106,7 +106,7 @@ _TASKS = f"""
             vendor_task_id, connection, bytes
         FROM on_streams WHERE kind IS NOT NULL AND NOT (kind = 'copy' AND (
             coalesce(connection IN (SELECT connection FROM ops WHERE connection >= 0), false)
-            OR (stream, start_ns) IN (SELECT (piece_stream, start_ns) FROM spans WHERE piece_stream IS NOT NULL)))
+            OR (stream, start_ns) IN (SELECT (piece_stream, start_ns) FROM spans WHERE prefix(thread, 'Plane'))))
         UNION ALL BY NAME
         SELECT pid, tid, device, name, 'communication' AS kind, start_ns, dur_ns, connection FROM ops
         WHERE name IS NOT NULL)

@@ -1,6 +1,7 @@
 """SQL that turns the vendor's words, which differ from form to form, into ours."""
 
 import re
+from collections.abc import Iterable
 
 from opscope_engine.counters.pipes import counter_name
 
@@ -57,6 +58,12 @@ def counter_for(header: str, in_database: bool = False) -> str | None:
 def counter_sql(counter: str, value: str) -> str:
     """With no block dim, as at level 0, the vendor cannot turn cycles into times, and writes 0."""
     return f"CASE WHEN block_dim = 0 THEN nullif({value}, 0) ELSE {value} END" if "time_us" in counter else value
+
+
+def database_counters_sql(counters: Iterable[str]) -> str:
+    """Further select items. Ratios get the decimals of the CSV, so that every form gives a task the same bound."""
+    rounded = {name: f"round({name}, 3)" if name.endswith("_ratio") else name for name in counters}
+    return "".join(f", {counter_sql(name, value)} AS {name}" for name, value in rounded.items())
 
 
 def unit_sql(task_type: str) -> str:
