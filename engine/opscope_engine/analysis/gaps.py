@@ -1,0 +1,170 @@
+"""A device's idle intervals, each with one cause. See docs/causes.md for the rules."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opscope_engine.analysis.host_activity import NONE, Cause, host_activity, on_driving_threads
+from opscope_engine.analysis.operators import no_tasks
+from opscope_engine.intervals import Intervals, Ints, Span
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection, remembered
+
+CAUSES = tuple(Cause)
+
+LAUNCH_LATENCY_NS = 100_000
+"""A task that starts this soon after its launch call returned was held up by nothing else."""
+LONGEST_LAUNCH_NS = 10_000_000
+"""A host that launches nothing for longer than this is not launching slowly, but doing something else."""
+_LONG_GAP_NS = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """A column for each fact, in order of time."""
+
+    start_ns: Ints
+    end_ns: Ints
+    cause: Ints
+    """An index into `CAUSES`."""
+    activity_ns: Ints
+    """How much of the gap the host spent in the activity that is its cause."""
+    span_id: Ints
+    """The host call behind it, or NONE."""
+    queued: NDArray[np.bool_]
+    """The next task had been launched for most of the gap, so the host is not to blame."""
+
+    def __len__(self) -> int:
+        return len(self.start_ns)
+
+    def __getitem__(self, chosen: NDArray[np.bool_] | Ints | slice) -> Gaps:
+        return Gaps(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    @property
+    def time(self) -> Intervals:
+        return Intervals(self.start_ns, self.end_ns)
+
+    def caused_by(self, cause: Cause) -> Gaps:
+        return self[self.cause == CAUSES.index(cause)]
+
+    def longest(self, count: int) -> Gaps:
+        if len(self) <= count:
+            return self
+        return self[np.sort(np.argpartition(self.time.lengths, -count)[-count:])]
+
+    def clip(self, span: Span) -> Gaps:
+        inside = self[np.maximum(self.start_ns, span.start_ns) < np.minimum(self.end_ns, span.end_ns)]
+        starts, ends = np.maximum(inside.start_ns, span.start_ns), np.minimum(inside.end_ns, span.end_ns)
+        return replace(inside, start_ns=starts, end_ns=ends, activity_ns=np.minimum(inside.activity_ns, ends - starts))
+
+
+def find_gaps(selection: Selection) -> Gaps | Unavailable:
+    """They add up to the selection's idle time. A gap that a range cuts keeps the cause of the whole gap."""
+    window, whole = selection.window, selection.device.window
+    if window is None or whole is None:
+        return no_tasks(selection)
+    both = Span(min(window.start_ns, whole.start_ns), max(window.end_ns, whole.end_ns))
+    gaps = _gaps_within(selection.whole, both)
+    return gaps if window == both else gaps.clip(window)
+
+
+def idle_by_cause(selection: Selection) -> dict[Cause, Intervals]:
+    """Every cause, with disjoint intervals that add up to the idle time. Empty with no tasks."""
+    gaps = find_gaps(selection)
+    return {} if isinstance(gaps, Unavailable) else {cause: gaps.caused_by(cause).time for cause in Cause}
+
+
+@remembered
+def _gaps_within(selection: Selection, window: Span) -> Gaps:
+    idle = selection.activity.idle(window)
+    gaps = Gaps(
+        idle.starts,
+        idle.ends,
+        cause=np.full(len(idle), CAUSES.index(Cause.UNKNOWN)),
+        activity_ns=np.zeros(len(idle), np.int64),
+        span_id=np.full(len(idle), NONE),
+        queued=np.zeros(len(idle), np.bool_),
+    )
+    if selection.has("host_spans") and gaps:
+        # Each rule overrides those before it.
+        launch_ns = _blame_launches(selection, gaps)
+        _name_long_gaps(selection, gaps)
+        _blame_synchronising(selection, gaps, launch_ns)
+        _blame_activities(selection, gaps)
+    return gaps
+
+
+def _blame_launches(selection: Selection, gaps: Gaps) -> Ints:
+    """Judge each gap by the launch of the task that ends it. Returns when that began, or else the gap's end."""
+    launches = selection.arrays("""
+        SELECT tasks.start_ns, launch_ns, launch_ns + call.dur_ns AS returned_ns,
+            coalesce(op_span_id, call_span_id) AS span_id
+        FROM tasks JOIN host_spans call ON call.span_id = coalesce(call_span_id, op_span_id)
+        WHERE tasks.dur_ns > 0 ORDER BY task_id""")
+    _, ended, task = np.intersect1d(gaps.end_ns, launches["start_ns"], return_indices=True)
+    start_ns, end_ns = gaps.start_ns[ended], gaps.end_ns[ended]
+    returned_ns = launches["returned_ns"][task]
+    queued = (returned_ns <= start_ns) | (end_ns - returned_ns > np.maximum(returned_ns - start_ns, LAUNCH_LATENCY_NS))
+    slow = ~queued & (launches["launch_ns"][task] - start_ns <= LONGEST_LAUNCH_NS)
+    gaps.queued[ended] = queued
+    gaps.cause[ended[slow]] = CAUSES.index(Cause.LAUNCHING)
+    gaps.span_id[ended[slow]] = launches["span_id"][task[slow]]
+    launch_ns = gaps.end_ns.copy()
+    launch_ns[ended] = launches["launch_ns"][task]
+    return launch_ns
+
+
+def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
+    """Name the shortest host call that covers most of each."""
+    long = np.flatnonzero((gaps.time.lengths >= _LONG_GAP_NS) & ~gaps.queued)
+    named = selection.arrays(
+        f"""
+        SELECT gap, arg_min(span_id, (dur_ns, -depth)) AS span_id
+        FROM long JOIN (
+            SELECT span_id, depth, dur_ns, start_ns, start_ns + dur_ns AS end_ns FROM host_spans
+            WHERE dur_ns >= {_LONG_GAP_NS // 2} AND category != 'step' AND {on_driving_threads(selection)})
+            ON start_ns < middle_ns AND middle_ns < end_ns
+        WHERE 2 * (least(end_ns, to_ns) - greatest(start_ns, from_ns)) >= to_ns - from_ns GROUP BY gap""",
+        using={
+            "long": {
+                "gap": long,
+                "from_ns": gaps.start_ns[long],
+                "middle_ns": gaps.start_ns[long] + gaps.time.lengths[long] // 2,
+                "to_ns": gaps.end_ns[long],
+            }
+        },
+    )
+    gaps.span_id[named["gap"]] = named["span_id"]
+
+
+def _blame_synchronising(selection: Selection, gaps: Gaps, launch_ns: Ints) -> None:
+    """A host that waits for the device lets its queue run dry, and so causes the gap that begins as it waits.
+
+    Not waiting would have put the host ahead by as long as it waited, so it explains no much longer pause.
+    """
+    waits = host_activity(selection)[Cause.SYNCHRONISING]
+    wait = np.searchsorted(waits.starts, gaps.start_ns, side="right") - 1
+    gap = np.flatnonzero((wait >= 0) & ~gaps.queued)
+    wait = wait[gap]
+    pause_ns = launch_ns[gap] - waits.ends[wait]
+    lead_ns = np.maximum(waits.ends[wait] - waits.starts[wait], LONGEST_LAUNCH_NS)
+    caused = (waits.ends[wait] > gaps.start_ns[gap]) & (pause_ns <= lead_ns)
+    gap, wait = gap[caused], wait[caused]
+    gaps.cause[gap] = CAUSES.index(Cause.SYNCHRONISING)
+    gaps.span_id[gap] = waits.span_ids[wait]
+    gaps.activity_ns[gap] = waits.time.covered_within(gaps.start_ns[gap], gaps.end_ns[gap])
+
+
+def _blame_activities(selection: Selection, gaps: Gaps) -> None:
+    """The activity that covers most of a gap is its cause, if it covers a third of it."""
+    taken, most_ns = Intervals.union(), (gaps.time.lengths - 1) // 3
+    for cause, calls in host_activity(selection).items():
+        covered_ns = (calls.time - taken).covered_within(gaps.start_ns, gaps.end_ns)
+        gap = np.flatnonzero((covered_ns > most_ns) & ~gaps.queued)
+        gaps.cause[gap] = CAUSES.index(cause)
+        gaps.span_id[gap] = calls.longest_within(gaps.start_ns[gap], gaps.end_ns[gap])
+        gaps.activity_ns[gap] = most_ns[gap] = covered_ns[gap]
+        taken |= calls.time

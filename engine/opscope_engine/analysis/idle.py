@@ -1,0 +1,138 @@
+"""Idle time as tables: by cause, by host call, and gap by gap."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opscope_engine.analysis.gaps import CAUSES, Gaps, find_gaps
+from opscope_engine.analysis.host_activity import NONE, Cause
+from opscope_engine.intervals import Ints, Span
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection, remembered
+from opscope_engine.store.database import Row, literal
+from opscope_engine.table import Column, Table, Unit
+
+
+@dataclass(frozen=True)
+class CauseTotal:
+    cause: Cause
+    gaps: int
+    idle_ns: int
+    share: float
+    """Of all idle time."""
+    longest_ns: int
+
+
+@dataclass(frozen=True)
+class IdleSummary:
+    idle_ns: int
+    causes: tuple[CauseTotal, ...]
+    """Those that have a gap, largest first. They add up to `idle_ns`."""
+    queued_ns: int
+    """The part of `unknown` in which the next task had been launched already."""
+
+
+@dataclass(frozen=True)
+class HostCall:
+    name: str
+    gaps: int
+    idle_ns: int
+    activity_ns: int
+    """The part of that time which the host spent in the cause's calls."""
+    span_id: int
+    """The call behind the longest of those gaps."""
+
+
+@dataclass(frozen=True)
+class LaunchDelay:
+    """From the start of the launch to the start of the task."""
+
+    median_ns: int
+    p95_ns: int
+
+
+def idle_summary(selection: Selection) -> IdleSummary | Unavailable:
+    gaps = find_gaps(selection)
+    if isinstance(gaps, Unavailable):
+        return gaps
+    lengths = gaps.time.lengths
+    idle_ns = int(lengths.sum())
+    totals = [
+        CauseTotal(cause, len(own), int(own.sum()), int(own.sum()) / idle_ns, int(own.max()))
+        for index, cause in enumerate(CAUSES)
+        if len(own := lengths[gaps.cause == index])
+    ]
+    totals.sort(key=lambda total: -total.idle_ns)
+    return IdleSummary(idle_ns, tuple(totals), int(lengths[gaps.queued].sum()))
+
+
+def host_calls(selection: Selection, cause: Cause, most: int = 10) -> list[HostCall]:
+    """The host calls behind a cause's gaps, by idle time."""
+    gaps = find_gaps(selection)
+    if isinstance(gaps, Unavailable):
+        return []
+    own = gaps.caused_by(cause)
+    rows = selection.rows(
+        f"""SELECT name, count(*), sum(idle_ns), sum(activity_ns), arg_max(span_id, idle_ns)
+        FROM own JOIN host_spans USING (span_id) GROUP BY name ORDER BY 3 DESC, name LIMIT {most:d}""",
+        using={"own": {"span_id": own.span_id, "idle_ns": own.time.lengths, "activity_ns": own.activity_ns}},
+    )
+    return [HostCall(*row) for row in rows]
+
+
+@remembered
+def launch_delay(selection: Selection) -> LaunchDelay | None:
+    if not selection.has("launches") or selection.facts.accelerator == "CPU":
+        return None
+    quantiles = selection.value("SELECT quantile_disc(start_ns - launch_ns, [0.5, 0.95]) FROM selected")
+    return LaunchDelay(*quantiles) if quantiles else None
+
+
+def gap_table(selection: Selection, cause: Cause | None = None, most: int | None = None) -> Table | Unavailable:
+    """A row for each gap, or for the `most` longest, largest first."""
+    gaps = find_gaps(selection)
+    if isinstance(gaps, Unavailable):
+        return gaps
+    gaps = gaps.caused_by(cause) if cause else gaps
+    gaps = gaps if most is None else gaps.longest(most)
+    columns = (
+        Column("dur_ns", "Idle", Unit.NS),
+        Column("cause", "Cause"),
+        Column("host_call", "Host call", shown=selection.has("host_spans"), meaning="what the host was in"),
+        Column("offset_ns", "At", Unit.NS, meaning="its start, from the device's first task"),
+        Column("step", "Step", Unit.ID, shown=len(selection.device.steps) > 1),
+        Column("delay_ns", "Delay", Unit.NS, selection.has("launches"), "from the next task's launch to its start"),
+        Column("next_task", "Next task"),
+        Column("queued", "Queued", shown=False, meaning="whether the next task had been launched already"),
+        Column("start_ns", "Start", Unit.ID, shown=False),
+    )
+    found = {name: getattr(gaps, name) for name in ("start_ns", "end_ns", "cause", "activity_ns", "span_id", "queued")}
+    return selection.table(
+        columns,
+        f"""
+        WITH next AS (
+            SELECT start_ns AS end_ns, min(task_id) AS task_id FROM tasks
+            WHERE dur_ns > 0 AND start_ns IN (SELECT end_ns FROM found) GROUP BY start_ns)
+        SELECT {literal(selection.device.rank)}::INTEGER AS rank, {literal(selection.device.device)}::INTEGER AS device,
+            if(in_step, found.step, NULL)::INTEGER AS step, found.start_ns, end_ns - found.start_ns AS dur_ns,
+            {[str(cause) for cause in CAUSES]}[cause + 1] AS cause, host_spans.name AS host_call,
+            nullif(span_id, {NONE}) AS span_id, activity_ns, queued, task_id AS next_task_id,
+            tasks.op_type AS next_task, end_ns - launch_ns AS delay_ns,
+            found.start_ns - {selection.origin_ns} AS offset_ns
+        FROM found LEFT JOIN next USING (end_ns) LEFT JOIN tasks USING (task_id) LEFT JOIN host_spans USING (span_id)
+        ORDER BY found.start_ns""",
+        using={"found": found | _steps_of(selection, gaps)},
+    ).sorted("dur_ns")
+
+
+def _steps_of(selection: Selection, gaps: Gaps) -> dict[str, Ints]:
+    """The step in whose window each gap begins."""
+    windows = sorted((*step.window, step.step) for step in selection.device.steps if step.window)
+    starts, ends, numbers = np.array(windows or [(0, 0, 0)], np.int64).T
+    latest = np.searchsorted(starts, gaps.start_ns, side="right") - 1
+    return {"step": numbers[latest], "in_step": (latest >= 0) & (gaps.start_ns < ends[latest])}
+
+
+def gap_span(gap: Row) -> Span:
+    """Of a row of `gap_table`."""
+    return Span(gap["start_ns"], gap["start_ns"] + gap["dur_ns"])
