@@ -78,7 +78,8 @@ def _name_operators(out: Staging) -> None:
     """An operator's `label` is its short name, or its full name where others have the same short one."""
     out.execute(f"""
         CREATE TABLE operators AS
-        SELECT *, if(count(*) OVER (PARTITION BY origin, name) > 1, full_name, name) AS label, {_UNIT} AS unit,
+        SELECT * EXCLUDE (shapes) REPLACE (coalesce(shapes, input_shapes) AS input_shapes), {_UNIT} AS unit,
+            if(count(*) OVER (PARTITION BY origin, name) > 1, full_name, name) AS label,
             if(origin = 'communication' OR regexp_full_match(coalesce(op_type, name), '{_COLLECTIVE_TYPES}'),
                 'communication', 'compute') AS kind
         FROM (
@@ -87,7 +88,8 @@ def _name_operators(out: Staging) -> None:
                 if(origin = 'kernel', NULL, coalesce(described.op_type, type_of(full_name))) AS op_type,
                 block_dim, {", ".join(TENSOR_COLUMNS)}
             FROM (SELECT origin, full_name FROM runs UNION SELECT origin, full_name FROM totals)
-            LEFT JOIN described USING (full_name))""")
+            LEFT JOIN described USING (full_name))
+        LEFT JOIN fixed_shapes USING (origin, name)""")
 
 
 def _add_totals(out: Staging, device: str, working: set[str]) -> None:
@@ -146,25 +148,33 @@ def _add_tasks(out: Staging, device: str, working: set[str], timed: set[str]) ->
     elif "gpu" in working:
         out.note("No kernel times were recorded, so the tasks are whole operators, launch cost included.")
     out.execute(f"""
-        CREATE TABLE work AS
+        CREATE VIEW work AS
         SELECT work.* EXCLUDE (key, origin, full_name, name, label, issued_ns), label AS name,
             CASE WHEN issued_ns <= steps.end_ns THEN step END AS step
         FROM ({work}) work ASOF LEFT JOIN (SELECT DISTINCT ON (start_ns) * FROM steps ORDER BY step) steps
             ON issued_ns >= steps.start_ns""")
-    # Runs are often recorded for fewer steps than the step trace has, and the rest must not look idle.
+    rows = "FROM work"
+    if traced_steps := out.value("SELECT count(*) FROM traced"):
+        rows += f" UNION ALL BY NAME {_collectives_beside_work(out, traced_steps)}"
+    out.add_tasks(f"SELECT {device} AS device, * FROM ({rows})")
+
+
+def _collectives_beside_work(out: Staging, traced_steps: int) -> str:
+    """Take from `traced_collectives` those that are tasks.
+
+    Runs are often recorded for fewer steps than the step trace has, and the rest must not look idle.
+    """
     out.execute("""
-        DELETE FROM traced_collectives WHERE EXISTS (FROM work WHERE kind = 'communication');
-        INSERT INTO work BY NAME
-        SELECT step, name, name AS op_type, 'communication' AS kind, 'COMMUNICATION' AS unit, start_ns,
-            coalesce(nullif(regexp_extract(name, '^stream_(\\d+)', 1), ''), 'collectives') AS stream,
-            end_ns - start_ns AS dur_ns
-        FROM traced_collectives SEMI JOIN work USING (step);
-        DELETE FROM traced_collectives WHERE step IN (SELECT step FROM work)""")
-    [(traced, untimed)] = out.rows("""
-        SELECT count(*), count(*) FILTER (step NOT IN (SELECT step FROM work WHERE step IS NOT NULL)) FROM traced""")
-    if untimed:
-        out.note(f"Steps of the step trace with no timed operator, and so only phases: {untimed:,} of {traced:,}.")
-    out.add_tasks(f"SELECT {device} AS device, * FROM work")
+        CREATE TABLE worked AS SELECT DISTINCT step, kind FROM work;
+        DELETE FROM traced_collectives WHERE EXISTS (FROM worked WHERE kind = 'communication');
+        CREATE TABLE beside_work AS FROM traced_collectives SEMI JOIN worked USING (step);
+        DELETE FROM traced_collectives WHERE step IN (SELECT step FROM worked)""")
+    if untimed := out.value("SELECT count(*) FROM traced ANTI JOIN worked USING (step)"):
+        out.note(f"Traced steps that have phases but no timed operator: {untimed:,} of {traced_steps:,}.")
+    return """
+        SELECT step, name, 'communication' AS kind, 'COMMUNICATION' AS unit, start_ns, end_ns - start_ns AS dur_ns,
+            coalesce(nullif(regexp_extract(name, '^stream_(\\d+)', 1), ''), 'collectives') AS stream
+        FROM beside_work"""
 
 
 def _with_launching_operators(kernels: str) -> str:

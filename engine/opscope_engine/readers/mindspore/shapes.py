@@ -11,8 +11,10 @@ TENSOR_COLUMNS = [f"{side}_{name}" for side in ("input", "output") for name in _
 
 
 def load_shapes(out: Staging, capture: Capture) -> None:
-    """Fill `run_shapes`, by the `rowid` of `runs`, and `described`, by full name."""
-    out.execute("CREATE TABLE run_shapes (run BIGINT, shapes VARCHAR)")
+    """Fill `fixed_shapes` by short name, `run_shapes` by the `rowid` of `runs`, and `described` by full name."""
+    out.execute("""
+        CREATE TABLE fixed_shapes (origin VARCHAR, name VARCHAR, shapes VARCHAR);
+        CREATE TABLE run_shapes (run BIGINT, shapes VARCHAR)""")
     for role, file in capture.files:
         if role.endswith("_shapes"):
             _load_run_shapes(out, file, role.removesuffix("_shapes"))
@@ -39,26 +41,29 @@ def _joined_sql(side: str, key: str) -> str:
 def _load_run_shapes(out: Staging, file: ProfileFile, origin: str) -> None:
     """Lines have only the short name, which operators can share, but they come in the order of the runs.
 
-    Where a name's lines and runs differ in number, its shape is used only if it never changes.
+    So a name with several shapes is matched run by run, and has none if its lines and runs differ in number.
     """
     load_lines(out, file)
+    inputs = "regexp_extract(line, ';(input_1:.*?);?\\s*$', 1)"
     out.execute(f"""
-        INSERT INTO run_shapes
-        WITH recorded AS MATERIALIZED (
-            SELECT rowid AS place, split_part(line, ';', 2) AS name, line FROM lines),
-        spellings AS (
-            SELECT line, regexp_replace(
-                regexp_extract(line, ';(input_1:.*?);?\\s*$', 1), 'input_\\d+:|NoShape|,?\\)|[][( ]', '', 'g') AS shapes
-            FROM (SELECT DISTINCT line FROM lines WHERE contains(line, ';input_1:'))),
-        shaped AS MATERIALIZED (
-            SELECT name, shapes, row_number() OVER (PARTITION BY name ORDER BY place) AS nth
-            FROM recorded JOIN spellings USING (line)),
-        names AS (
-            SELECT name, count(*) AS lines, if(min(shapes) = max(shapes), min(shapes), NULL) AS only_shapes
-            FROM shaped GROUP BY name),
-        ran AS (
-            SELECT run, name, row_number() OVER (PARTITION BY name ORDER BY start_ns, run) AS nth,
-                count(*) OVER (PARTITION BY name) AS runs
-            FROM (SELECT rowid AS run, short_name(full_name) AS name, start_ns FROM runs WHERE origin = '{origin}'))
-        SELECT run, if(runs = lines, shapes, only_shapes)
-        FROM ran JOIN names USING (name) LEFT JOIN shaped USING (name, nth)""")
+        CREATE OR REPLACE TABLE spellings AS
+        SELECT *, count(DISTINCT shapes) OVER (PARTITION BY name) > 1 AS varies
+        FROM (
+            SELECT line, split_part(line, ';', 2) AS name,
+                regexp_replace({inputs}, 'input_\\d+:|NoShape|,?\\)|[][( ]', '', 'g') AS shapes
+            FROM (SELECT DISTINCT line FROM lines) WHERE contains(line, ';input_1:'));
+        INSERT INTO fixed_shapes SELECT DISTINCT '{origin}', name, shapes FROM spellings WHERE NOT varies""")
+    if out.value("SELECT bool_or(varies) FROM spellings"):
+        out.execute(f"""
+            INSERT INTO run_shapes
+            WITH recorded AS (
+                SELECT name, shapes, row_number() OVER (PARTITION BY name ORDER BY lines.rowid) AS nth,
+                    count(*) OVER (PARTITION BY name) AS total
+                FROM lines JOIN spellings USING (line) WHERE varies),
+            ran AS (
+                SELECT run, name, row_number() OVER (PARTITION BY name ORDER BY start_ns, run) AS nth,
+                    count(*) OVER (PARTITION BY name) AS total
+                FROM (SELECT rowid AS run, short_name(full_name) AS name, origin, start_ns FROM runs)
+                WHERE origin = '{origin}' AND name IN (SELECT name FROM spellings WHERE varies))
+            SELECT run, shapes FROM ran JOIN recorded USING (name, nth, total)""")
+    out.execute("DROP TABLE lines")

@@ -75,11 +75,12 @@ def origins(out: Staging, table: str) -> set[str]:
 
 
 def _add_runs(out: Staging, file: ProfileFile, origin: str, query: str) -> None:
-    out.execute(f"CREATE OR REPLACE TABLE candidates AS {query}")
+    out.execute(f"CREATE TABLE candidates AS {query}")
     sound = f"full_name != '' AND start_ns BETWEEN 0 AND {_MAX_START_NS} AND dur_ns BETWEEN 0 AND {MAX_DURATION_NS}"
     kept = out.value(f"INSERT INTO runs BY NAME SELECT '{origin}' AS origin, * FROM candidates WHERE {sound}")
     if lost := out.value("SELECT count(*) FROM candidates") - kept:
         out.note(f"{file.path.name}: runs with a missing or impossible time, left out: {lost:,}.")
+    out.execute("DROP TABLE candidates; DROP TABLE IF EXISTS lines")
 
 
 def _operator_runs(out: Staging, file: ProfileFile, duration_scale: int) -> str:
