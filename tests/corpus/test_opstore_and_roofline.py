@@ -9,6 +9,7 @@ from opscope_engine.options import Options
 from opscope_engine.roofline.analysis import rates_of, roofline
 from opscope_engine.tensors import parse_tensors
 from tests.support.corpus import CORPUS
+from tests.support.driving import driving
 
 BUILT_IN = CORPUS / "opp/builtin-split-910b"
 
@@ -73,3 +74,12 @@ def test_ai_cpu_vendors_follow_their_priority():
     names = [entry.package.name for entry in entries if entry.package.origin == "vendor"]
     assert len(names) > 1
     assert names == sorted(names)
+
+
+async def test_the_casts_detail_in_the_app_names_the_output_and_what_is_supported():
+    async with driving(CORPUS / "ascend/csv-arithmetic-utilization", options=Options(opp=(BUILT_IN,))) as app:
+        await app.press("2", "slash")
+        await app.type("cast")
+        screen = " ".join((await app.press("enter", "j")).split())
+    assert "Cast on AI Core has no UINT64 output y; it supports BFLOAT16" in screen
+    assert "UINT32, UINT8." in screen

@@ -28,8 +28,8 @@ def _at_most(row: Row, figure: str) -> str:
 
 
 RATE_CELLS: Cells = {
-    "tflops": Drawn(lambda row, width: line(_at_most(row, number(row["tflops"])).rjust(width)), 10),
-    "peak_share": Drawn(lambda row, width: line(_at_most(row, percent(row["peak_share"])).rjust(width)), 7),
+    "tflops": Drawn(lambda row, width: line(_at_most(row, number(row["tflops"])).rjust(width)), 10, right=True),
+    "peak_share": Drawn(lambda row, width: line(_at_most(row, percent(row["peak_share"])).rjust(width)), 7, right=True),
 }
 """For any table that has the rate columns: marks an upper bound beside the figure itself."""
 
