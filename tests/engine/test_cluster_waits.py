@@ -93,7 +93,7 @@ def test_a_rank_that_itself_waits_for_a_missing_one_is_not_blamed():
     )
     assert absent_ranks(profile) == [2, 3]
     assert late(profile) == {}
-    assert find_stragglers(profile).held_up_ns == 65 * MS
+    assert find_stragglers(profile).held_up_share == 0.65
 
 
 def test_a_heavy_pipeline_stage_is_imbalance_and_no_straggler():

@@ -75,13 +75,14 @@ def _operator_times(selection: Selection) -> Times:
 
 
 def _host_times(selection: Selection) -> Times:
+    """Self time. The name of a built-in method holds an address, which differs from process to process."""
     within = ""
     if selection.step is not None:
         within = f"""SEMI JOIN (FROM host_spans WHERE category = 'step' AND step = {selection.step}) s
             ON h.start_ns >= s.start_ns AND h.start_ns < s.start_ns + s.dur_ns"""
     return _times(
         selection,
-        f"""SELECT name, sum(self_ns), count(*) FROM host_spans h {within}
+        f"""SELECT regexp_replace(name, ' at 0x[0-9a-f]+', ''), sum(self_ns), count(*) FROM host_spans h {within}
         WHERE category NOT IN ('step', 'communication') GROUP BY 1""",
     )
 

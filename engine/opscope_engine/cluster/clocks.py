@@ -5,8 +5,9 @@ import numpy as np
 from opscope_engine.cluster.grouping import Groups
 from opscope_engine.intervals import Ints
 
-# Ends differ a little even on one clock. An offset is believed when it stands clear of that scatter.
-_LEAST_OFFSET_NS = 100_000
+CLOCK_SLACK_NS = 500_000
+"""Ends differ a little even on one clock. An offset is believed when it stands clear of this and of their scatter."""
+
 _SCATTERS = 3
 _UNKNOWN = np.iinfo(np.int64).min
 
@@ -24,7 +25,7 @@ def clock_offsets(members: int, member: Ints, meeting: Ints, end_ns: Ints) -> In
             continue
         newcomers, ahead_ns = Groups.by(member[reached]), end_ns[reached] - true_end_ns[reached]
         usual_ns = newcomers.median(ahead_ns)
-        believed = abs(usual_ns) > _LEAST_OFFSET_NS + _SCATTERS * newcomers.median(abs(ahead_ns - usual_ns))
+        believed = abs(usual_ns) > CLOCK_SLACK_NS + _SCATTERS * newcomers.median(abs(ahead_ns - usual_ns))
         offsets_ns[member[reached]] = usual_ns * believed
         aligned[member[reached]] = True
     return offsets_ns

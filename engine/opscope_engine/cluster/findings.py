@@ -6,7 +6,7 @@ from typing import Literal
 from opscope_engine.cluster.causes import Cause, CauseKind, Excess
 from opscope_engine.cluster.delays import Delay
 from opscope_engine.cluster.links import slow_links
-from opscope_engine.cluster.roster import roster
+from opscope_engine.cluster.roster import absent_ranks, roster
 from opscope_engine.cluster.stages import pipeline
 from opscope_engine.cluster.straggler import Verdict, find_stragglers
 from opscope_engine.profile import Profile
@@ -63,6 +63,8 @@ def straggler_finding(profile: Profile, step: int | None = None) -> ClusterFindi
     if others:
         named = job.named([other.member for other in others])
         evidence.append(f"Also late, by up to {duration(others[0].exposed_ns)}: {named}.")
+    if absent_ranks(profile):
+        evidence.append("Some ranks were not captured, and one of those may be later still.")
     return ClusterFinding(
         "straggler",
         job.selection(worst.member, step),
@@ -96,7 +98,7 @@ def _cause(delay: Delay, peer: str, cause: Cause) -> str:
 
 
 def _excess(item: Excess) -> str:
-    calls = f" ({item.calls:,} calls against {item.peer_calls:,})" * (item.calls != item.peer_calls)
+    calls = f" ({counted(item.calls, 'call')} against {item.peer_calls:,})" * (item.calls != item.peer_calls)
     return f"{item.name[:80]} +{duration(item.extra_ns)}{calls}"
 
 

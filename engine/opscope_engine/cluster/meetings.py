@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope_engine.cluster.clocks import clock_offsets
+from opscope_engine.cluster.clocks import CLOCK_SLACK_NS, clock_offsets
 from opscope_engine.cluster.grouping import Groups
 from opscope_engine.cluster.roster import Floats, absent_ranks, once_per_profile, roster
 from opscope_engine.intervals import Ints
@@ -14,7 +14,6 @@ from opscope_engine.profile import Profile
 
 Flags = NDArray[np.bool_]
 
-_CLOCK_SLACK_NS = 100_000
 _LEAST_COINCIDING_SHARE = 0.9
 
 
@@ -69,7 +68,7 @@ def meetings(profile: Profile) -> Meetings:
 
     # Ops that were matched by order must also have been under way together.
     shift_ns = offsets_ns[member]
-    coincides = meeting.max(start_ns - shift_ns) <= meeting.min(end_ns - shift_ns) + _CLOCK_SLACK_NS
+    coincides = meeting.max(start_ns - shift_ns) <= meeting.min(end_ns - shift_ns) + CLOCK_SLACK_NS
     sound = ops["keyed"] | (series.sum(coincides) >= _LEAST_COINCIDING_SHARE * series.size)
     if not sound[matched].all():
         matched &= sound

@@ -27,8 +27,8 @@ class Verdict:
     """How many collectives were matched. With none, waiting is taken from the totals of exposed communication."""
     largest_share: float
     """The longest delay of any member, as a share of the time compared."""
-    held_up_ns: int
-    """How long a typical member waited for ranks that were not captured."""
+    held_up_share: float
+    """The share of the time that a typical member waited for ranks that were not captured."""
 
 
 def find_stragglers(profile: Profile, step: int | None = None) -> Verdict | Unavailable:
@@ -63,7 +63,7 @@ def _judge(job: Roster, step: int | None) -> Verdict | Unavailable:
         why_late(late[0], job.selection(late[0].member, step), job.selection(late[0].peer, step)) if late else None,
         len(np.unique(met.meeting.ids[met.matched & chosen[met.column]])),
         max(delay.share for delay in delays),
-        int(np.median(met.grid(met.held_up_ns)[:, chosen].sum(axis=1))),
+        float(np.median(met.grid(met.held_up_ns)[:, chosen].sum(axis=1))) / max(delays[0].peer_window_ns, 1),
     )
 
 

@@ -26,8 +26,8 @@ class Group:
 
     @cached_property
     def key(self) -> str:
-        """Stands for the hash by which the files name a group."""
-        return str(int.from_bytes(hashlib.sha256(repr(self).encode()).digest()[:8]))
+        """Stands for the hash by which the files name a group. Its last digit tells a rank's two groups apart."""
+        return f"{int.from_bytes(hashlib.sha256(repr(self).encode()).digest()[:7])}{int(self.role == 'pp')}"
 
 
 def group_of(spec: JobSpec, role: str, rank: int) -> Group:

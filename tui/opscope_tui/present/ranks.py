@@ -47,7 +47,10 @@ def job_summary(profile: Profile, step: int | None) -> JobSummary:
     if not any(finding.rule == "straggler" for finding in findings):
         sentences.insert(0, no_straggler(find_stragglers(profile, step)))
     if absent := absent_ranks(profile):
-        sentences.append(line((f"Missing {'ranks' if absent[1:] else 'rank'}: ", "title"), f"{listed(absent)}."))
+        bound = (
+            "." if profile.selections[0].facts.world_size else ", and perhaps more: the job's size was not recorded."
+        )
+        sentences.append(line((f"Missing {'ranks' if absent[1:] else 'rank'}: ", "title"), listed(absent), bound))
     table = ranks_table(profile, step)
     longest_ns = max(row["window_ns"] or 0 for row in table)
 
@@ -67,8 +70,9 @@ def no_straggler(verdict: Verdict | Unavailable) -> Text:
         finding = f"no rank holds its peers up for more than {largest} of the time."
     else:
         finding = f"a rank holds its peers up for {largest} of the time, but in fewer than half of the steps."
-    others = f" All waited {duration(verdict.held_up_ns)} for ranks that are missing." * bool(verdict.held_up_ns)
-    return line(("No straggler: ", "good"), finding, others)
+    if verdict.held_up_share >= NOTABLE_SHARE:
+        finding = f"all of these wait for a rank that is missing, for {percent(verdict.held_up_share)} of the time."
+    return line(("No straggler: ", "good"), finding)
 
 
 def ranks_blocks(profile: Profile, step: int | None = None) -> list[Block]:
