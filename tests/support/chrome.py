@@ -30,6 +30,28 @@ def row_name(what, name, pid, tid=0):
     return {"ph": "M", "name": f"{what}_name", "pid": pid, "tid": tid, "args": {"name": name}}
 
 
+def training_step():
+    """A GPU step as PyTorch records it: a matmul, an all-reduce, a copy with no launch, and rows that are not work."""
+    shapes = {"Input Dims": [[2, 3], [3, 5], []], "Input type": ["float", "c10::Half", "Scalar"]}
+    collective = {"Collective name": "allreduce", "In msg nelems": 100, "dtype": "BFloat16", "Seq": 17}
+    return [
+        span("ProfilerStep#3", 1, 60, "user_annotation"),
+        span("forward", 2, 30, "user_annotation"),
+        span("nn.Module: Linear_0", 3, 20, "python_function"),
+        span("model.py(3): forward", 4, 18, "python_function"),
+        span("aten::mm", 5, 10, **shapes),
+        launch(6, 11),
+        span("record_param_comms", 40, 10, **collective, **{"Process Group Name": "0"}),
+        span("nccl:all_reduce", 41, 8, "user_annotation"),
+        launch(42, 12),
+        kernel("void lib::gemm<float>(float*)", 100.5, 20.25, 11, grid=[4, 2, 1]),
+        kernel("ncclDevKernel_Generic(ncclArgs)", 110, 30, 12, stream=8),
+        kernel("Memcpy HtoD", 150, 5, 13, "gpu_memcpy", bytes=64),
+        kernel("ProfilerStep#3", 100, 60, cat="gpu_user_annotation"),
+        kernel("Stream Sync", 160, 50, 14, "cuda_sync"),
+    ]
+
+
 def write_trace(path, events, **header):
     path.write_text(json.dumps({**header, "traceEvents": events}))
     return path

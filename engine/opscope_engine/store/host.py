@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from opscope_engine.options import MIB, parse_bytes
-from opscope_engine.store.database import Arrays, Queries, file_literal, literal
+from opscope_engine.store.database import Arrays, Queries, file_literal
 from opscope_engine.store.nesting import NONE, Tree
 from opscope_engine.store.parquet import stored_columns, write_parquet
 
@@ -25,46 +25,42 @@ def write_host_spans(db: Queries, path: Path, more: str | None = None) -> int:
     `more` is a query of further spans, which saves staging them. Its `rowid` column orders equal spans.
     """
     spans = "SELECT rowid, * FROM host_spans" + (f" UNION ALL BY NAME {more}" if more else "")
-    in_order = f"""
-        SELECT * EXCLUDE (rowid, span_id, parent_id, depth, self_ns, forward_id) FROM ({spans})
-        ORDER BY thread, start_ns, dur_ns DESC, list_position({_OUTERMOST_FIRST}, category), rowid"""
-    with _sorted(db, in_order, path.with_suffix(".sorting")) as count:
-        db.execute("DROP TABLE host_spans")
-        tree = _tree(db, count)
-        db.execute("""
-            CREATE TABLE step_spans AS SELECT min(step) AS step, start_ns, max(start_ns + dur_ns) AS end_ns
-            FROM sorted_spans WHERE category = 'step' AND step IS NOT NULL GROUP BY start_ns ORDER BY start_ns""")
-        _create_keyed_spans(db, tree)
-        forward = np.full(count, NONE, np.int32)
-        links = db.arrays("""
-            SELECT backward.span_id AS backward, keyed_spans.span_id AS forward
-            FROM sorted_spans backward JOIN keyed_spans ON keyed_spans.key = forward_key""")
-        forward[links["backward"]] = links["forward"]
-        query = f"""
-            SELECT sorted_spans.*, nullif(parent, {NONE}) AS parent_id, depth, greatest(self_ns, 0) AS self_ns,
-                nullif(forward, {NONE}) AS forward_id
-            FROM sorted_spans POSITIONAL JOIN tree"""
-        columns: Arrays = {"parent": tree.parent, "depth": tree.depth, "self_ns": tree.self_ns, "forward": forward}
-        write_parquet(db, f"SELECT {stored_columns('host_spans')} FROM ({query})", path, {"tree": columns})
-    db.execute(f"CREATE VIEW host_spans AS FROM read_parquet({file_literal(path)}, hive_partitioning = false)")
-    return count
+    with _thrifty(db):
+        count = db.value(f"""
+            CREATE TABLE sorted_spans AS
+            SELECT * EXCLUDE (rowid, span_id, parent_id, depth, self_ns, forward_id) FROM ({spans})
+            ORDER BY thread, start_ns, dur_ns DESC, list_position({_OUTERMOST_FIRST}, category)::TINYINT, rowid""")
+    db.execute("""
+        DROP TABLE host_spans;
+        CREATE TABLE step_spans AS SELECT min(step) AS step, start_ns, max(start_ns + dur_ns) AS end_ns
+        FROM sorted_spans WHERE category = 'step' AND step IS NOT NULL GROUP BY start_ns ORDER BY start_ns""")
+    tree = _tree(db, count)
+    _create_keyed_spans(db, tree)
+    forward = np.full(count, NONE, np.int32)
+    links = db.arrays("""
+        SELECT backward, span_id FROM keyed_spans
+        JOIN (SELECT rowid AS backward, forward_key AS key FROM sorted_spans WHERE forward_key NOTNULL) USING (key)""")
+    forward[links["backward"]] = links["span_id"]
+    query = f"""
+        SELECT spans.*, nullif(parent, {NONE}) AS parent_id, depth, greatest(self_ns, 0) AS self_ns,
+            nullif(forward, {NONE}) AS forward_id
+        FROM (SELECT rowid AS span_id, * FROM sorted_spans) spans POSITIONAL JOIN tree"""
+    columns: Arrays = {"parent": tree.parent, "depth": tree.depth, "self_ns": tree.self_ns, "forward": forward}
+    write_parquet(db, f"SELECT {stored_columns('host_spans')} FROM ({query})", path, {"tree": columns})
+    db.execute(f"""
+        DROP TABLE sorted_spans;
+        CREATE VIEW host_spans AS FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
+    return int(count)
 
 
 @contextmanager
-def _sorted(db: Queries, ordered_sql: str, path: Path) -> Iterator[int]:
-    """Have a query's rows in the view `sorted_spans`, on disk and numbered by `span_id`. Yields their count."""
+def _thrifty(db: Queries) -> Iterator[None]:
+    """A sort takes all the memory that it may, and is hardly slower when it has to spill."""
     [(limit, threads)] = db.rows("SELECT current_setting('memory_limit'), current_setting('threads')")
     held_bytes = db.value("SELECT sum(memory_usage_bytes) FROM duckdb_memory()")
-    # A sort takes all the memory that it may, and is hardly slower when it spills.
     db.execute(f"SET memory_limit = '{min(parse_bytes(limit), held_bytes + threads * _SORT_BYTES_PER_THREAD)}B'")
-    options = "FORMAT parquet, COMPRESSION uncompressed, ROW_GROUP_SIZE 32768, WRITE_BLOOM_FILTER false"
-    count = db.value(f"COPY ({ordered_sql}) TO {literal(path)} ({options})")
-    db.execute(f"""
-        SET memory_limit = '{limit}';
-        CREATE OR REPLACE VIEW sorted_spans AS
-        SELECT file_row_number AS span_id, * FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
-    yield count
-    path.unlink()
+    yield
+    db.execute(f"SET memory_limit = '{limit}'")
 
 
 def _tree(db: Queries, count: int) -> Tree:
@@ -85,7 +81,8 @@ def _create_keyed_spans(db: Queries, tree: Tree) -> None:
     # A first step that holds nothing gives every span one to look at.
     steps = db.arrays(f"SELECT 0 AS step, {_NEVER} AS start_ns, {_NEVER} AS end_ns UNION ALL FROM step_spans")
     for batch in _batches(len(tree.parent)):
-        spans = db.arrays(f"SELECT key, span_id, start_ns FROM sorted_spans WHERE {_within(batch)} AND key NOTNULL")
+        spans = db.arrays(f"""
+            SELECT key, rowid AS span_id, start_ns FROM sorted_spans WHERE {_within(batch)} AND key IS NOT NULL""")
         holder = tree.parent[spans["span_id"]]
         latest = np.searchsorted(steps["start_ns"], spans["start_ns"], side="right") - 1
         spans |= {
@@ -109,7 +106,7 @@ def _batches(count: int) -> Iterator[slice]:
 
 
 def _within(batch: slice) -> str:
-    return f"span_id >= {batch.start} AND span_id < {batch.stop}"
+    return f"rowid >= {batch.start} AND rowid < {batch.stop}"
 
 
 def operators_at(db: Queries, moments_sql: str) -> Arrays:

@@ -1,5 +1,7 @@
 """The call tree that host spans imply by time, on whole columns."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,13 +23,13 @@ class Tree:
         """Negative where children that cross one another add up to more than their parent."""
         self._size = 0
         # Only the last span and its holders can hold a later one: their ids, threads, ends and operator flags.
-        self._open = [np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.bool_)]
+        self._open: list[NDArray[Any]] = [np.empty(0, kind) for kind in (np.int64, np.int64, np.int64, np.bool_)]
 
     def extend(self, threads: Ints, ends: Ints, durations: Ints, is_operator: NDArray[np.bool_]) -> None:
         batch, carried = slice(self._size, self._size + len(ends)), len(self._open[0])
         new = (np.arange(batch.start, batch.stop), threads, ends, is_operator)
         ids, threads, ends, is_operator = columns = [np.concatenate(pair) for pair in zip(self._open, new, strict=True)]
-        parent = _parents(ends, np.append(True, threads[1:] != threads[:-1]))
+        parent = parents(ends, np.append(True, threads[1:] != threads[:-1]))
         id_or_none = np.append(ids, NONE)
         self.parent[batch] = holders = id_or_none[parent[carried:]]
         self.depth[batch] = _depths(parent)[carried:]
@@ -42,8 +44,10 @@ class Tree:
         self._size = batch.stop
 
 
-def _parents(ends: Ints, first_of_thread: NDArray[np.bool_]) -> Ints:
-    """A span tries the one before it, then that one's own candidate, so runs of siblings are crossed in
+def parents(ends: Ints, first_of_thread: NDArray[np.bool_]) -> Ints:
+    """Each span's innermost holder, for spans sorted as `Tree` takes them.
+
+    A span tries the one before it, then that one's own candidate, so runs of siblings are crossed in
     O(log n) rounds and a climb takes a round a level.
     """
     parent = np.where(first_of_thread, NONE, np.arange(len(ends)) - 1)

@@ -19,15 +19,12 @@ def read(capture: Capture, out: "Staging") -> None:
     if role == "export":
         return exported.read_export(out, file, capture.rank)
 
-    header = read_events(
-        out, file, kineto.ARGS | producers.ARGS, keep=f"ph IN ('X', 'B', 'b') OR {kineto.OTHER_EVENTS}"
-    )
-    categories = {category for (category,) in out.rows("SELECT DISTINCT cat FROM event_tally WHERE cat IS NOT NULL")}
-    out.add(
-        "samples",
-        """SELECT if(series IN ('value', name), name, concat_ws(' ', name, series)) AS name, start_ns AS time_ns, value
-        FROM counter_events""",
-    )
-    if kineto.wrote(categories):
+    # Each arg costs time on every event, so a header that gives the producer away saves reading the others'.
+    args = kineto.ARGS if role == "kineto" else kineto.ARGS | producers.ARGS
+    header = read_events(out, file, args, keep=f"ph IN ('X', 'B', 'b') OR {kineto.OTHER_EVENTS}")
+    categories = {category for (category,) in out.rows("SELECT DISTINCT cat FROM event_tally")}
+    name = "if(series IN ('value', name), name, concat_ws(' ', name, series))"
+    out.add("samples", f"SELECT {name} AS name, start_ns AS time_ns, value FROM counter_events")
+    if role == "kineto" or kineto.wrote(categories):
         return kineto.read(out, header, categories)
     return producers.read(out, categories)

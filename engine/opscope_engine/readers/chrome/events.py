@@ -43,8 +43,12 @@ from opscope_engine.store.staging import Staging
 # A DOUBLE would round epoch microseconds to a quarter of one.
 _FIELDS = dict.fromkeys(("ph", "cat", "name", "id", "pid", "tid"), "VARCHAR") | {
     "ts": "DECIMAL(21,3)",
-    "dur": "DECIMAL(18,3)",
+    "dur": "DECIMAL(15,3)",
 }
+# Division is 40 times slower past 18 digits, so epoch times are first moved near zero.
+_ORIGIN_US = f"if(ts < {10**15}, 0, {19 * 10**14})"
+_MOVED_US = f"TRY_CAST(ts - {_ORIGIN_US}::DECIMAL(21,3) AS DECIMAL(18,3))"
+_START_NS = f"({_ORIGIN_US} + trunc({_MOVED_US})::BIGINT) * 1000 + ({_MOVED_US} % 1 * 1000)::BIGINT"
 _PARQUET = "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false"
 
 
@@ -95,7 +99,7 @@ class _Parser:
         self.args_type, columns = _args_sql({"row_name": Arg("name"), "row_labels": Arg("labels"), **args})
         self.columns = f"""
             ph, cat, name, id, coalesce(pid, '') AS pid, coalesce(tid, '') AS tid,
-            {_ns_sql("ts")} AS start_ns, {_ns_sql("dur")} AS dur_ns, {columns}"""
+            {_START_NS} AS start_ns, (dur * 1000)::BIGINT AS dur_ns, {columns}"""
         self.keep = f"ph IN ('M', 'C', 'E') OR ph IS NOT NULL AND ({keep})"
         out.execute("SET GLOBAL enable_external_file_cache = false")
 
@@ -145,7 +149,7 @@ class _Parser:
             # The keys of a counter's args cannot be listed beforehand, and few chunks hold any.
             if self.db.value(f"SELECT 1 FROM read_parquet({file_literal(path)}) WHERE ph = 'C' LIMIT 1"):
                 counters = f"""
-                    SELECT coalesce(pid, '') AS pid, coalesce(tid, '') AS tid, name, {_ns_sql("ts")} AS start_ns,
+                    SELECT coalesce(pid, '') AS pid, coalesce(tid, '') AS tid, name, {_START_NS} AS start_ns,
                         unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
                     FROM {_read_json(array, "MAP(VARCHAR, DOUBLE)", size_bytes)} WHERE ph = 'C'"""
                 self.db.execute(f"COPY ({counters}) TO {literal(path.with_suffix('.counters'))} ({_PARQUET})")
@@ -191,7 +195,3 @@ def _read_json(path: str, args_type: str, size_bytes: int) -> str:
     return f"""read_json('{path}', format = 'array', records = true, columns = {{{columns}}}, ignore_errors = true,
         case_insensitive_keys = true, compression = 'uncompressed',
         hive_partitioning = false, maximum_object_size = {size_bytes + 1024})"""
-
-
-def _ns_sql(microseconds: str) -> str:
-    return f"TRY_CAST({microseconds}::DECIMAL(30,3) * 1000 AS BIGINT)"

@@ -35,7 +35,8 @@ def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
             yield from (Capture(_READER, file.path, (("export", file),), rank) for rank in ranks)
             continue
         header = Header(before, _end_of(file, header, alone=len(starts) == 1))
-        yield Capture(_READER, file.path, (("trace", file),), recorded_rank(header), _started_ns(header, events))
+        role = "trace" if header.get("deviceProperties") is None else "kineto"
+        yield Capture(_READER, file.path, ((role, file),), recorded_rank(header), _started_ns(header, events))
 
 
 def whole_number(mapping: Any, key: str, limit: int = 2**31) -> int | None:

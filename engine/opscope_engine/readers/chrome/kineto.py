@@ -8,6 +8,7 @@ from opscope_engine.readers.chrome.events import Arg
 from opscope_engine.readers.chrome.finding import objects, recorded_rank, whole_number
 from opscope_engine.readers.chrome.kernel_names import short_name
 from opscope_engine.readers.chrome.spans import OWN_KEY, PROFILER_STEP, add_host_spans, add_operator_tasks, shapes_sql
+from opscope_engine.store.database import literal
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import Chip
 
@@ -19,7 +20,6 @@ ARGS = {
     "dims": Arg("Input Dims"),
     "dtypes": Arg("Input type"),
     "stack": Arg("Call stack"),
-    "modules": Arg("Module Hierarchy"),
     "grid": Arg("grid"),
     "bytes": Arg("bytes", "BIGINT"),
     **kineto_collectives.ARGS,
@@ -56,11 +56,11 @@ def wrote(categories: set[str]) -> bool:
 
 
 def read(out: Staging, header: Header, categories: set[str]) -> None:
-    on_device = bool(categories & {*_KERNELS, *_COPIES})
-    _read_header(out, header, on_device)
+    on_device = sorted(categories & {*_KERNELS, *_COPIES})
+    _read_header(out, header, bool(on_device))
     _add_host_spans(out, "fwdbwd" in categories)
     if on_device:
-        _add_device_tasks(out)
+        _add_device_tasks(out, f"ph = 'X' AND cat IN ({', '.join(map(literal, on_device))})")
     else:
         if categories & {"cuda_runtime", "Runtime"}:
             out.note("The trace has GPU runtime calls but no kernels, so host operators are shown as the tasks.")
@@ -92,9 +92,8 @@ def _add_host_spans(out: Staging, has_flows: bool) -> None:
         if({_IS_CALL}, if(ends_with(cat, '_driver'), 'driver', 'runtime'), NULL) AS level,
         {shapes_sql("dims")} AS input_shapes, {_DTYPES} AS input_dtypes,
         nullif(replace(rtrim(stack, ';'), ';', chr(10)), '') AS call_stack,
-        nullif(replace(modules, '.', '/'), '') AS scope,
         if({_IS_CALL}, nullif(correlation, 0), {OWN_KEY}) AS key, forward_key""",
-        where=f"coalesce(cat, '') NOT IN {(*_KERNELS, *_COPIES, *_NOT_WORK)}",
+        where=f"NOT list_contains({[*_KERNELS, *_COPIES, *_NOT_WORK]}, coalesce(cat, ''))",
         source="(FROM events LEFT JOIN forwards USING (sequence, forward_thread))",
     )
 
@@ -126,10 +125,8 @@ def _create_forwards(out: Staging, has_flows: bool) -> None:
             ANTI JOIN forwards USING (sequence, forward_thread)""")
 
 
-def _add_device_tasks(out: Staging) -> None:
-    on_device = f"ph = 'X' AND cat IN {(*_KERNELS, *_COPIES)}"
-    names = out.arrays(f"SELECT DISTINCT name FROM events WHERE {on_device} AND name IS NOT NULL")["name"]
-    op_types = {"name": names.astype(object), "op_type": np.array([short_name(name) for name in names], object)}
+def _add_device_tasks(out: Staging, on_device: str) -> None:
+    _create_op_types(out, on_device)
 
     # Files of 2022 and 2023 only repeat the correlation number as a kernel's External id.
     names_operator = out.value(f"SELECT bool_or(external_id != correlation) FROM events WHERE {on_device}")
@@ -140,22 +137,36 @@ def _add_device_tasks(out: Staging) -> None:
             WHERE {bool(names_operator)} AND cat IN {_OPERATORS} AND external_id > 0
             GROUP BY external_id HAVING count(*) = 1)
         SELECT event_id, nullif(correlation, 0) AS call_key, if(call.operator_id IS NULL, op.key, NULL) AS op_key,
-            coalesce(call.operator_id, op.span_id) AS operator_id
-        FROM (SELECT event_id, correlation, external_id FROM events WHERE {on_device})
+            coalesce(call.operator_id, op.span_id) AS operator_id,
+            TRY_CAST(list_product(TRY_CAST(coalesce(grid, call_grid) AS INTEGER[])) AS INTEGER) AS block_dim
+        FROM (SELECT event_id, correlation, external_id, grid FROM events WHERE {on_device})
+        LEFT JOIN (
+            SELECT correlation, min(grid) AS call_grid FROM events WHERE name = 'hipLaunchKernel' GROUP BY ALL
+        ) USING (correlation)
         LEFT JOIN keyed_spans call ON call.key = correlation AND correlation > 0
         LEFT JOIN (FROM by_external_id JOIN keyed_spans USING (key)) op USING (external_id)""")
     out.add_tasks(
         f"""
-        SELECT TRY_CAST(pid AS INTEGER) AS device, replace(tid, 'stream ', '') AS stream, coalesce(name, '') AS name,
-            if(cat IN {_COPIES}, name, op_type) AS op_type, 'GPU' AS unit, start_ns, dur_ns, bytes,
-            CASE WHEN cat IN {_COPIES} THEN 'copy' WHEN {kineto_collectives.IS_COLLECTIVE} THEN 'communication'
-                ELSE 'compute' END AS kind,
-            TRY_CAST(list_product(TRY_CAST(grid AS INTEGER[])) AS INTEGER) AS block_dim,
-            input_shapes, input_dtypes, scope, call_key, op_key, {OWN_KEY} AS key
-        FROM events JOIN launched USING (event_id) LEFT JOIN op_types USING (name)
+        SELECT TRY_CAST(pid AS INTEGER) AS device, replace(tid, 'stream ', '') AS stream, name, op_type,
+            'GPU' AS unit, start_ns, dur_ns, bytes,
+            CASE WHEN cat IN {_COPIES} THEN 'copy' WHEN is_collective THEN 'communication' ELSE 'compute' END AS kind,
+            block_dim, input_shapes, input_dtypes, call_key, op_key, {OWN_KEY} AS key
+        FROM (SELECT * REPLACE (coalesce(name, '')::kernel_name AS name) FROM events WHERE {on_device})
+        JOIN launched USING (event_id) JOIN op_types USING (name)
         LEFT JOIN (
-            SELECT span_id AS operator_id, input_shapes, input_dtypes, scope FROM host_spans
-            WHERE input_shapes IS NOT NULL OR scope IS NOT NULL) USING (operator_id)
-        WHERE {on_device}""",
-        {"op_types": op_types},
+            SELECT span_id AS operator_id, input_shapes, input_dtypes FROM host_spans WHERE input_shapes IS NOT NULL
+        ) USING (operator_id)"""
+    )
+
+
+def _create_op_types(out: Staging, on_device: str) -> None:
+    """Kernel names are few and long, so they go through the joins and sorts as an enumeration."""
+    names = out.arrays(f"SELECT DISTINCT coalesce(name, '') AS name FROM events WHERE {on_device}")["name"]
+    given = {"name": names.astype(object), "op_type": np.array([short_name(name) for name in names], object)}
+    out.execute(
+        f"""
+        CREATE TYPE kernel_name AS ENUM (SELECT name::VARCHAR FROM given UNION SELECT op_type FROM given ORDER BY 1);
+        CREATE TABLE op_types AS SELECT name::kernel_name AS name, op_type::kernel_name AS op_type,
+            {kineto_collectives.IS_COLLECTIVE} AS is_collective FROM given""",
+        using={"given": given},
     )

@@ -50,7 +50,8 @@ def add_memory(out: Staging) -> None:
     out.add(
         "allocations",
         f"""SELECT device, {component}, name, blocks.thread, TRY_CAST(bytes AS BIGINT) AS bytes, alloc_ns, free_ns
-        FROM blocks LEFT JOIN (SELECT moment_id, name FROM makers JOIN host_spans USING (span_id)) ON moment_id = event_id
+        FROM blocks
+        LEFT JOIN (SELECT moment_id AS event_id, name FROM makers JOIN host_spans USING (span_id)) USING (event_id)
         ORDER BY event_id""",
         using={"makers": operators_at(out, f"SELECT event_id AS moment_id, thread, alloc_ns AS time_ns FROM {made}")},
     )
