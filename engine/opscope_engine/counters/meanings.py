@@ -65,6 +65,7 @@ _MEANINGS = (
     (f"{_PIPE}(?:_exe)?_ratio", "{0} busy", "ratio", "Share of cycles in which {0} was busy."),
     (f"{_PIPE}(?:_exe)?_time_us", "{0} time", "µs", "Time for which {0} was busy."),
     (f"{_PIPE}_wait(?:flag)?_ratio", "{0} waiting", "ratio", "Share of cycles in which {0} waited for another pipe."),
+    ("mac_total_ratio", "cube fp16 and int8", "ratio", "Share of cycles in which the cube ran either type."),
     (f"{_PIPE}_misc_ratio", "{0} other", "ratio", "Share of cycles in which {0} ran other instructions."),
     (rf"{_PIPE}_((?:fp|int)\d+)_ratio", "{0} {1}", "ratio", "Share of cycles in which {0} ran {1} instructions."),
     (f"{_PIPE}_fops", "{0} operations", "ops", "Arithmetic operations done by {0}: a count, not a rate."),

@@ -3,19 +3,24 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from opscope_engine.readers.ascend.forms import Form
 from opscope_engine.readers.contract import ProfileFile
 
 if TYPE_CHECKING:
+    from opscope_engine.readers.ascend.forms import Form
     from opscope_engine.store.staging import Staging
 
 
 def is_raw(file: ProfileFile) -> bool:
     """Whether the file lies where the profiler writes its streams and their markers."""
     folder = file.path.parent
-    return folder.name == "data" and (folder.parent.name == "host" or folder.parent.name.startswith("device_"))
+    if folder.name == "data" and (folder.parent.name == "host" or folder.parent.name.startswith("device_")):
+        return True
+    # The folders of 2020 are recognised so that they can be refused by name.
+    return ".slice_" in file.path.name and (folder.name.startswith("JOB") or folder.parent.name.startswith("JOB"))
 
 
-def read_raw(files: Sequence[ProfileFile], out: "Staging") -> Form:
+def read_raw(files: Sequence[ProfileFile], out: "Staging") -> "Form":
     """Decode one `PROF_*` folder, given its streams and the small metadata files beside them."""
-    return Form()
+    from opscope_engine.readers.ascend.raw.decode import decode
+
+    return decode(files, out)

@@ -1,0 +1,104 @@
+"""Joins on whole columns. A join answers with row numbers, and with `MISSING` where there is no such row."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opscope_engine.intervals import Ints
+from opscope_engine.store.database import Arrays
+
+Column = NDArray[Any]
+
+MISSING = -1
+
+
+def take(column: Column, rows: Column, default: object = MISSING) -> Column:
+    """`column[rows]`, with `default` for missing rows."""
+    padded: Column = np.append(column, np.array(default, column.dtype))[rows]
+    return padded
+
+
+def columns(records: Column, *names: str) -> Arrays:
+    return {name: records[name] for name in names}
+
+
+def select(table: Arrays, rows: Column) -> Arrays:
+    return {name: column[rows] for name, column in table.items()}
+
+
+def concatenate(tables: Sequence[Arrays]) -> Arrays:
+    """Empties its inputs as it goes, so that only one column at a time is held twice."""
+    return {name: np.concatenate([table.pop(name) for table in tables]) for name in list(tables[0])}
+
+
+def translate(codes: Column, table: Mapping[int, int]) -> Column:
+    """Look codes up in a small table."""
+    return np.select([codes == code for code in table], [np.int8(value) for value in table.values()], np.int8(MISSING))
+
+
+def first_found(*choices: Column) -> Column:
+    """For each row, the first choice that is not missing."""
+    found = choices[0]
+    for choice in choices[1:]:
+        found = np.where(found == MISSING, choice, found)
+    return found
+
+
+def run_starts(*columns: Column) -> NDArray[np.bool_]:
+    """Which rows differ from the one before."""
+    starts = np.ones(len(columns[0]), bool)
+    starts[1:] = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+    return starts
+
+
+def occurrences(times: Column, *keys: Column) -> Ints:
+    """For each row, how many earlier rows have the same keys."""
+    order = np.lexsort((times, *keys))
+    place = np.arange(len(order))
+    counts = np.empty_like(place)
+    counts[order] = place - np.maximum.accumulate(place * run_starts(*(key[order] for key in keys)))
+    return counts
+
+
+class Index:
+    """Finds rows by an equal key and an ordered value. Of equal rows, it finds the last."""
+
+    def __init__(self, keys: Column, values: Column) -> None:
+        self._rows = np.lexsort((values, keys))
+        keys, self._sorted_values = keys[self._rows], np.sort(values, kind="stable")
+        new_key = run_starts(keys)
+        self._keys = keys[new_key]
+        self._values = values[self._rows]
+        # A key's rank and a value's rank fit in one integer, where the two themselves may not.
+        self._stride = len(values) + 1
+        self._ranks = self._rank(np.cumsum(new_key) - 1, self._values)
+
+    def _rank(self, key_ranks: Column, values: Column) -> Column:
+        return np.asarray(key_ranks * self._stride + np.searchsorted(self._sorted_values, values, "right"))
+
+    def _places(self, keys: Column, values: Column) -> Column:
+        if not len(self._rows):
+            return np.full(len(keys), MISSING)
+        key_ranks = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        places = np.searchsorted(self._ranks, self._rank(key_ranks, values), "right") - 1
+        found = (places >= 0) & (self._keys[key_ranks] == keys) & (self._ranks[places] // self._stride == key_ranks)
+        return np.where(found, places, MISSING)
+
+    def floor(self, keys: Column, values: Column) -> Column:
+        """The row of each key with the greatest value that is not above the given one."""
+        return self._rows_at(self._places(keys, values))
+
+    def exact(self, keys: Column, values: Column) -> Column:
+        places = self._places(keys, values)
+        if len(self._rows):
+            places[self._values[places] != values] = MISSING
+        return self._rows_at(places)
+
+    def last(self, keys: Column) -> Column:
+        """The row of each key with the greatest value."""
+        return self.floor(keys, np.full(len(keys), self._sorted_values[-1] if len(self._rows) else 0))
+
+    def _rows_at(self, places: Column) -> Column:
+        return np.where(places == MISSING, MISSING, self._rows[places]) if len(self._rows) else places
