@@ -1,0 +1,131 @@
+"""From an id, a name or a launch to a place on the timeline. These query, so they belong on a worker thread."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.errors import ProfileError
+from opscope_engine.intervals import Span
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import literal
+from opscope_engine.timeline.device import DeviceLanes
+from opscope_engine.timeline.lanes import Lane, LaneGroup
+from opscope_engine.timeline.navigator import Place, Subject
+from opscope_engine.timeline.reading import TABLE_OF, Stored
+from opscope_engine.timeline.tracks import NamedTrack, Track
+
+
+class Item(NamedTuple):
+    source: Stored
+    id: int
+
+
+def item_of(subject: Subject) -> Item | None:
+    track = subject.lane.track if subject.lane else None
+    if isinstance(track, NamedTrack) and track.names.source != "step":
+        return Item(track.names.source, track.id(subject.item))
+    return None
+
+
+def step_of(subject: Subject) -> int | None:
+    track = subject.lane.track if subject.lane else None
+    return track.id(subject.item) if isinstance(track, NamedTrack) and track.names.source == "step" else None
+
+
+def locate(selection: Selection, lanes: DeviceLanes, item: Item, levels: Mapping[LaneGroup, int]) -> Place:
+    """Where an item is, with its group unfolded no further beyond `levels` than it must be."""
+    for row in selection.records(f"FROM {TABLE_OF[item.source]} WHERE {item.source}_id = {item.id:d}"):
+        if item.source == "task":
+            group = lanes.streams
+        else:
+            group = lanes.host.ranges if row["category"] == "range" else lanes.host.threads[row["thread"]]
+        if group and (place := _place_in(group, levels[group], item.id, row["start_ns"])):
+            return place
+    raise ProfileError(f"That {item.source} is not on the timeline of {selection.device.label}.")
+
+
+def _place_in(group: LaneGroup, least_level: int, item_id: int, start_ns: int) -> Place | None:
+    for level in range(least_level, len(group.levels)):
+        for lane in group.levels[level]():
+            if isinstance(lane.track, NamedTrack) and (index := lane.track.find(item_id, start_ns)) is not None:
+                return Place(group, level, lane, index)
+    return None
+
+
+def launcher(selection: Selection, item: Item) -> Item:
+    """The host call that launched a task, or the span that holds a host span."""
+    if item.source == "task":
+        span_id = selection.value(f"SELECT coalesce(call_span_id, op_span_id) FROM tasks WHERE task_id = {item.id:d}")
+        lack = str(selection.lacks("host", "No host activity was recorded."))
+        problem = "This task has no launch record." if selection.has("host_spans") else lack
+    else:
+        span_id = selection.value(f"SELECT parent_id FROM host_spans WHERE span_id = {item.id:d}")
+        problem = "No other span holds this one."
+    if span_id is None:
+        raise ProfileError(problem)
+    return Item("span", span_id)
+
+
+def launched_by(selection: Selection, span_id: int) -> TaskFilter:
+    """The tasks that a host span launched, itself or through the spans that it holds."""
+    [(thread, end_ns)] = selection.rows(f"SELECT thread, start_ns + dur_ns FROM host_spans WHERE span_id = {span_id:d}")
+    # Ids rise with the start, so a span's descendants follow it up to the first span that outlasts it.
+    stop_id = selection.value(f"""
+        SELECT coalesce(min(span_id) FILTER (start_ns + dur_ns > {end_ns}), max(span_id) + 1) FROM host_spans
+        WHERE span_id >= {span_id} AND start_ns <= {end_ns} AND thread IS NOT DISTINCT FROM {literal(thread)}""")
+    inside = f"BETWEEN {span_id} AND {stop_id - 1}"
+    return TaskFilter(f"call_span_id {inside} OR op_span_id {inside}")
+
+
+def first_launched(selection: Selection, span_id: int, preferred: Item | None = None) -> Item:
+    """One call can launch a whole graph, so `preferred`, the task that one came from, wins."""
+    task_id = selection.value(f"""
+        SELECT task_id FROM tasks WHERE {launched_by(selection, span_id).sql}
+        ORDER BY task_id = {preferred.id if preferred else -1} DESC, start_ns, task_id LIMIT 1""")
+    if task_id is None:
+        raise ProfileError("No task on this device is recorded as launched from here.")
+    return Item("task", task_id)
+
+
+def longest_task(selection: Selection, span: Span, among: TaskFilter) -> Item:
+    sql = f"SELECT task_id FROM selected WHERE {among.sql} ORDER BY dur_ns DESC, task_id LIMIT 1"
+    task_id = selection.in_span(span).value(sql)
+    if task_id is None:
+        raise ProfileError("No task ran then.")
+    return Item("task", task_id)
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """Search results in order of time, and a lane that shows where they are."""
+
+    text: str
+    lane: Lane
+    ids: NDArray[np.int64]
+    are_tasks: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def item(self, index: int) -> Item:
+        return Item("task" if self.are_tasks[index] else "span", int(self.ids[index]))
+
+
+def search(selection: Selection, text: str) -> Matches:
+    """Tasks and host spans whose name, or type, has every word of `text`, in any letter case."""
+
+    def having_words(*columns: str) -> str:
+        tests = (" OR ".join(f"contains(lower({c}), lower({literal(word)}))" for c in columns) for word in text.split())
+        return " AND ".join(f"({test})" for test in tests)
+
+    found = selection.arrays(f"""
+        SELECT start_ns, start_ns + dur_ns AS end_ns, task_id, true AS is_task FROM tasks
+        WHERE {having_words("name", "op_type")}
+        UNION ALL SELECT start_ns, start_ns + dur_ns, span_id, false FROM host_spans WHERE {having_words("name")}""")
+    order = np.argsort(found["start_ns"], kind="stable")
+    starts, ends, ids, are_tasks = (column[order] for column in found.values())
+    return Matches(text, Lane("matches", "warning", Track(starts, ends)), ids, are_tasks)

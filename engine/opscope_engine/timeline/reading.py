@@ -1,0 +1,42 @@
+"""Reads tasks and host spans into tracks: 29 bytes an item, and no text."""
+
+from typing import Literal
+
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Arrays, literal
+from opscope_engine.timeline.tracks import ROLES, NamedTrack, Names
+
+Stored = Literal["task", "span"]
+
+TABLE_OF: dict[Stored, str] = {"task": "tasks", "span": "host_spans"}
+
+_LONGEST_NAME = 400
+
+_ROLE_OF: dict[Stored, dict[str, str]] = {
+    "task": {"unit = 'AI_CPU' AND kind = 'compute'": "aicpu"} | {f"kind = '{role}'": role for role in ROLES[:4]},
+    "span": {f"category = '{role}'": role for role in ROLES[2:]},
+}
+
+
+def stored_names(selection: Selection, source: Stored) -> Names:
+    def fetch(ids: list[int]) -> dict[int, str]:
+        sql = f"""
+            SELECT {source}_id, coalesce(left(name, {_LONGEST_NAME}), '') FROM {TABLE_OF[source]}
+            WHERE {source}_id IN ({", ".join(map(literal, ids))})"""
+        return dict(selection.rows(sql))
+
+    return Names(source, fetch, selection.first_id)
+
+
+def read_track(
+    selection: Selection, source: Stored, names: Names, where: str = "true", **extras: str
+) -> tuple[NamedTrack, Arrays]:
+    """The items in order of their ids, and a column for each SQL expression in `extras`."""
+    roles = " ".join(f"WHEN {test} THEN {ROLES.index(role)}" for test, role in _ROLE_OF[source].items())
+    columns = selection.arrays(f"""
+        SELECT start_ns, start_ns + dur_ns AS end_ns, ({source}_id - {selection.first_id})::INTEGER AS id,
+            hash(name) AS key, CASE {roles} ELSE {ROLES.index("muted")} END::TINYINT AS role
+            {"".join(f", {sql} AS {name}" for name, sql in extras.items())}
+        FROM {TABLE_OF[source]} WHERE {where}""")
+    starts, ends, ids, keys, codes = (columns.pop(name) for name in ("start_ns", "end_ns", "id", "key", "role"))
+    return NamedTrack(starts, ends, ids, keys, codes, names), columns

@@ -1,0 +1,162 @@
+"""Lanes and the ruler as runs of text. A frame has thousands of cells, so it skips Rich's `Text` until it must."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from rich.text import Text
+
+from opscope_engine.intervals import Span
+from opscope_engine.timeline.frame import Bar, LaneFrame, frame
+from opscope_engine.timeline.lanes import Timeline
+from opscope_engine.timeline.navigator import Navigator
+from opscope_engine.timeline.stack import Slot
+from opscope_engine.timeline.times import offset
+from opscope_engine.timeline.tracks import Floats, Series
+from opscope_engine.timeline.viewport import Viewport
+from opscope_engine.units import duration, formatted, percent
+from opscope_tui.present.text import fit, line
+
+Run = tuple[str, str]
+"""Text and its roles, split by spaces."""
+
+RULER_ROWS = 2
+
+_RISING = np.array([*map(ord, " ▁▂▃▄▅▆▇█")], "<u4")
+_LEAST_CELLS_BETWEEN_GUIDES = 10
+_LEAST_CELLS_FOR_AN_ELLIPSIS = 7
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How a line is shared among the lane's label, its cells, and the figure that sums them up."""
+
+    label: int
+    cells: int
+    figure: int
+
+    @staticmethod
+    def sharing(width: int, figure: int) -> "Columns":
+        label = 16 if width < 140 else 26
+        return Columns(label, max(1, width - label - figure), figure)
+
+
+@dataclass(frozen=True)
+class _Selected:
+    cell: int
+    item: int | None
+
+
+def screen_lines(navigator: Navigator, columns: Columns) -> list[list[Run]]:
+    """The ruler and the lanes on screen, with the cursor."""
+    viewport, slots = navigator.viewport, navigator.stack.slots()
+    lines = ruler_lines(navigator.timeline, viewport, columns, navigator.cursor_cell, navigator.marked)
+    guides = _step_guides(navigator)
+    for slot, drawn in zip(slots, frame([slot.lane for slot in slots], viewport), strict=True):
+        selected = _Selected(navigator.cursor_cell, navigator.selected) if slot.lane is navigator.lane else None
+        lines += _lane_lines(slot, drawn, columns, guides, selected)
+    return lines
+
+
+def printed_lines(timeline: Timeline, slots: Sequence[Slot], viewport: Viewport, columns: Columns) -> list[Text]:
+    """For a page or a pipe, where there is no reverse video to show how far a named bar goes."""
+    lines = ruler_lines(timeline, viewport, columns)
+    for slot, drawn in zip(slots, frame([slot.lane for slot in slots], viewport), strict=True):
+        lines += _lane_lines(slot, drawn, columns, fill="█")
+    return [line(*((text, roles.removesuffix(" selected")) for text, roles in runs)) for runs in lines]
+
+
+def ruler_lines(
+    timeline: Timeline, viewport: Viewport, columns: Columns, cursor: int | None = None, marked: Span | None = None
+) -> list[list[Run]]:
+    largest_ns = max(abs(time_ns - timeline.origin_ns) for time_ns in viewport.span)
+    ticks = viewport.ticks(timeline.origin_ns, len(offset(-largest_ns, 10 * viewport.cell_ns, largest_ns)) + 2)
+    labels, axis = "", [("─", "muted")] * viewport.cells
+    for tick in ticks:
+        cell, label = viewport.cell_of(timeline.origin_ns + tick), offset(tick, ticks.step, largest_ns) if tick else "0"
+        axis[cell] = ("┴", "muted")
+        if len(labels) <= cell and cell + len(label) <= viewport.cells + columns.figure:
+            labels = labels.ljust(cell) + label + " "
+    for cell in viewport.cells_of(marked) if marked else ():
+        axis[cell] = ("═", "warning")
+    if cursor is not None:
+        axis[cursor] = ("▼", "title")
+    return [
+        [(fit(f" {duration(viewport.span.length_ns)} wide", columns.label) + labels.rstrip(), "muted")],
+        _joined([(fit(f" {duration(viewport.cell_ns)}/cell", columns.label), "muted"), *axis]),
+    ]
+
+
+def _step_guides(navigator: Navigator) -> list[int]:
+    """The cells in which a step starts, unless they would crowd the view."""
+    steps, viewport = navigator.stack.steps, navigator.viewport
+    if steps is None:
+        return []
+    first, stop = steps.track.first_from(viewport.time_at(1)), steps.track.first_from(viewport.span.end_ns)
+    crowded = (stop - first) * _LEAST_CELLS_BETWEEN_GUIDES > viewport.cells
+    return [] if crowded else [viewport.cell_of(steps.track.span(step).start_ns) for step in range(first, stop)]
+
+
+def _lane_lines(
+    slot: Slot,
+    drawn: LaneFrame,
+    columns: Columns,
+    guides: Sequence[int] = (),
+    selected: _Selected | None = None,
+    fill: str = " ",
+) -> list[list[Run]]:
+    lane, lines = slot.lane, []
+    sign = "•" if slot.pinned else " " if slot.folded is None else "▸" if slot.folded else "▾"
+    for row, cells in enumerate(_shaded_rows(drawn.levels, slot.rows)):
+        for cell in guides:
+            cells = f"{cells[:cell]}┊{cells[cell + 1 :]}" if cells[cell] == " " else cells
+        label = fit("" if row else f"{sign}{lane.label}", columns.label - 1)
+        figure = fit(_figure(slot, drawn) if lane.label and not row else "", columns.figure, right=True)
+        runs = [(label, "title selected" if selected else lane.role), (" ", lane.role)]
+        runs += _cell_runs(cells, lane.role, drawn.bars, selected, fill)
+        lines.append(_joined([*runs, (figure, lane.role)]))
+    return lines
+
+
+def _shaded_rows(levels: Floats, rows: int) -> list[str]:
+    """From the top. Nothing above zero is drawn as empty, and nothing short of full as full."""
+    full = 8 * rows
+    eighths = np.where(levels >= 0.995, full, np.clip(np.rint(levels * full), levels > 0, full - 1)).astype(np.int64)
+    return [_RISING[np.clip(eighths - 8 * row, 0, 8)].tobytes().decode("utf-32-le") for row in reversed(range(rows))]
+
+
+def _cell_runs(cells: str, role: str, bars: Sequence[Bar], selected: _Selected | None, fill: str) -> list[Run]:
+    """The selected item's bar is in brackets. Where it has no bar, the cursor's cell stands for it."""
+    pieces = []
+    for bar in bars:
+        chosen = selected is not None and bar.item == selected.item
+        text = _bar_text(bar, "[]" if chosen else "▏▕" if fill == " " else f"▏{fill}", fill)
+        pieces.append((bar.first, bar.stop, text, "title selected" if chosen else f"{bar.role} selected"))
+    if selected and not any(bar.first <= selected.cell < bar.stop or bar.item == selected.item for bar in bars):
+        pieces.append((selected.cell, selected.cell + 1, "│" if selected.item is None else "◆", "title"))
+    runs, done = [], 0
+    for first, stop, text, roles in sorted(pieces):
+        runs += [(cells[done:first], role), (text, roles)]
+        done = stop
+    return [*runs, (cells[done:], role)]
+
+
+def _bar_text(bar: Bar, ends: str, fill: str) -> str:
+    room = bar.stop - bar.first - 2
+    name = fit(bar.name, room)
+    if room < _LEAST_CELLS_FOR_AN_ELLIPSIS and name.endswith("…"):
+        name = fit(bar.name, room + 1)[:-1]
+    shown = name.rstrip(" ")
+    return ends[0] + shown + fill * (len(name) - len(shown)) + ends[1]
+
+
+def _figure(slot: Slot, drawn: LaneFrame) -> str:
+    track = slot.lane.track
+    return formatted(drawn.figure, track.unit) if isinstance(track, Series) else percent(drawn.figure)
+
+
+def _joined(runs: Sequence[Run]) -> list[Run]:
+    """Each change of style costs escape bytes."""
+    groups = groupby((run for run in runs if run[0]), key=lambda run: run[1])
+    return [("".join(text for text, _ in group), roles) for roles, group in groups]

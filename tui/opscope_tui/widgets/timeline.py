@@ -1,0 +1,266 @@
+"""Shows any `Timeline`, with the keys that need nothing but its lanes."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar, TypeVar
+
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.events import Resize
+from textual.widget import Widget
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.timeline.lanes import LaneGroup, Timeline
+from opscope_engine.timeline.navigator import Navigator, Subject
+from opscope_engine.timeline.times import parse_destination
+from opscope_tui.page import Target
+from opscope_tui.present.text import Draw, Room
+from opscope_tui.present.timeline import RULER_ROWS
+from opscope_tui.present.timeline_detail import status_line, subject_lines
+from opscope_tui.widgets.lines import Lines, nothing
+from opscope_tui.widgets.messages import Go
+from opscope_tui.widgets.page_view import ready
+from opscope_tui.widgets.text_box import TextBox
+from opscope_tui.widgets.timeline_canvas import Canvas
+from opscope_tui.widgets.work import cancel_work, in_background
+
+T = TypeVar("T")
+
+_FRAME_S = 1 / 30
+_DETAIL_PAUSE_S = 0.08
+_MOST_DETAIL_ROWS = 10
+
+
+class TimelineView(Widget):
+    """`describe` and `open` say more about what the cursor is on. Both run on a worker thread."""
+
+    DEFAULT_CSS = "TimelineView { height: 1fr; }"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "open", "open", id="open"),
+        Binding("escape", "clear", "clear"),
+        Binding("w,plus", "zoom(2)", "zoom", key_display="ws", id="zoom-in"),
+        Binding("s,minus", "zoom(0.5)", show=False, id="zoom-out"),
+        Binding("a,h,left", "pan(-1)", "pan", key_display="ad", id="pan-left"),
+        Binding("d,l,right", "pan(1)", show=False, id="pan-right"),
+        Binding("A,H,shift+left", "nudge(-1)", show=False, id="cursor-left"),
+        Binding("D,L,shift+right", "nudge(1)", show=False, id="cursor-right"),
+        Binding("g,home", "edge(0)", show=False, id="timeline-start"),
+        Binding("G,end", "edge(1)", show=False, id="timeline-end"),
+        Binding("k,up", "lane(-1)", show=False, id="lane-up"),
+        Binding("j,down", "lane(1)", show=False, id="lane-down"),
+        Binding("pageup", "lane(-10)", show=False, id="lanes-up"),
+        Binding("pagedown", "lane(10)", show=False, id="lanes-down"),
+        Binding("comma", "step(-1)", show=False, id="previous-task"),
+        Binding("full_stop", "step(1)", "next", key_display=",.", id="next-task"),
+        Binding("f", "fit", "fit", id="fit"),
+        Binding("m", "mark", "mark", id="mark"),
+        Binding("space", "fold", "fold", id="fold"),
+        Binding("p", "pin", "pin", id="pin"),
+        Binding("colon", "go_to", "go to", id="go-to"),
+        Binding("equals_sign", "reset", "reset", id="reset-view"),
+        Binding("y", "copy", "copy", id="copy"),
+    ]
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        describe: Callable[[Subject, list[Text]], Draw | None] = lambda subject, heading: None,
+        open: Callable[[Subject], Target | None] | None = None,
+    ) -> None:
+        super().__init__()
+        self.navigator = Navigator(timeline, cells=64, rows=14)
+        self._describe, self._open = describe, open
+        self._canvas = Canvas(self.navigator, self.moved)
+        self._status, self._detail = Lines(), Lines()
+        self._status.styles.height = 1
+        self._detail_draw: Draw = nothing
+        self._box = TextBox()
+        self._box.display = False
+        self._answer: Callable[[str], None] = self._go_to
+        self._described: tuple[Subject | None] | None = None
+        self._laid_out = self._stale = self._drawing = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self._canvas, self._status, self._box, self._detail)
+
+    def on_resize(self, event: Resize) -> None:
+        height = event.size.height
+        if not height:
+            return
+        self._detail.styles.height = detail_rows = max(3, min(_MOST_DETAIL_ROWS, (height - 5) // 4))
+        rows = max(1, height - detail_rows - 1 - RULER_ROWS)
+        self.navigator.resize(self._canvas.columns.cells, rows)
+        if not self._laid_out:
+            self._laid_out = True
+            self.navigator.stack.scroll_home()
+            in_background(self, "fill", lambda: list(self.navigator.stack.roomy_groups()), self._fill)
+        self.moved()
+
+    def _fill(self, groups: list[LaneGroup]) -> None:
+        stack = self.navigator.stack
+        for group in groups:
+            if not stack.levels[group] and group is not stack.group:
+                self.navigator.fold(group, 1)
+        self.moved()
+
+    def moved(self) -> None:
+        """Keys only move the navigator. However fast they come, a frame is drawn of the latest state alone."""
+        self._stale = True
+        if self._laid_out and not self._drawing:
+            self._drawing = True
+            self.run_worker(self._draw_frames, group="frames")  # type: ignore[arg-type]
+
+    async def _draw_frames(self) -> None:
+        while self._stale:
+            self._stale = False
+            self._draw()
+            await asyncio.sleep(_FRAME_S)
+        self._drawing = False
+
+    def _draw(self) -> None:
+        self._canvas.redraw()
+        self._status.show(lambda room: [status_line(self.navigator, room.width, self.note)])
+        subject = self.navigator.subject
+        if self._described == (subject,):
+            return
+        self._described = (subject,)
+        heading = subject_lines(subject, self.navigator.timeline.origin_ns)
+        self._show_detail(lambda _: heading)
+        if subject is None:
+            cancel_work(self, "detail")
+            return
+        in_background(
+            self, "detail", partial(self._describe, subject, heading), self._show_detail, delay_s=_DETAIL_PAUSE_S
+        )
+
+    def _show_detail(self, draw: Draw | None) -> None:
+        if draw:
+            self._detail_draw = draw
+            self._detail.show(draw)
+
+    @property
+    def note(self) -> str:
+        """A few words for the status line."""
+        return ""
+
+    def find(self, work: Callable[[], T], then: Callable[[T], object]) -> None:
+        """Look something up off the UI thread, act on it, and draw. The newest request wins."""
+
+        def arrive(answer: T) -> None:
+            then(answer)
+            self.moved()
+
+        in_background(self, "find", work, arrive, self.tell)
+
+    def tell(self, message: str) -> None:
+        self.app.clear_notifications()
+        self.notify(message, timeout=4)
+
+    def ask(self, placeholder: str, answer: Callable[[str], None]) -> None:
+        """The text box takes the status line's place, so that the lanes stay where they are."""
+        self._box.value, self._box.placeholder, self._answer = "", placeholder, answer
+        self._box.display, self._status.display = True, False
+        self.screen.set_focus(self._box)
+
+    @on(TextBox.Left)
+    def _close_box(self) -> None:
+        self.screen.set_focus(self._canvas)
+        self._box.display, self._status.display = False, True
+
+    @on(TextBox.Submitted)
+    def _answered(self, event: TextBox.Submitted) -> None:
+        self._close_box()
+        if event.value.strip():
+            self._answer(event.value.strip())
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if self._box.has_focus:
+            return False
+        needs = {"open": self._open, "clear": self.can_clear}
+        return bool(needs.get(action, True))
+
+    @property
+    def can_clear(self) -> bool:
+        return bool(self.navigator.marked or self.navigator.marking)
+
+    def action_clear(self) -> None:
+        self.navigator.set_mark(None)
+        self.refresh_bindings()
+        self.moved()
+
+    def action_open(self) -> None:
+        if (open_subject := self._open) and (subject := self.navigator.subject):
+            self.find(lambda: ready(open_subject(subject)), lambda target: target and self.post_message(Go(target)))
+
+    def action_zoom(self, factor: float) -> None:
+        self.navigator.zoom(factor)
+        self.moved()
+
+    def action_pan(self, direction: int) -> None:
+        self.navigator.pan(direction)
+        self.moved()
+
+    def action_nudge(self, cells: int) -> None:
+        self.navigator.nudge(cells)
+        self.moved()
+
+    def action_edge(self, end: int) -> None:
+        self.navigator.point(self.navigator.timeline.home[end] - end)
+        self.moved()
+
+    def action_lane(self, lanes: int) -> None:
+        self.navigator.move_down(lanes)
+        self.moved()
+
+    def action_step(self, direction: int) -> None:
+        if not self.navigator.step(direction):
+            self.tell(f"Nothing {'later' if direction > 0 else 'earlier'} on this lane.")
+        self.moved()
+
+    def action_fit(self) -> None:
+        self.navigator.fit()
+        self.moved()
+
+    def action_reset(self) -> None:
+        self.navigator.reset()
+        self.moved()
+
+    def action_mark(self) -> None:
+        self.navigator.mark()
+        self.refresh_bindings()
+        self.moved()
+
+    def action_fold(self) -> None:
+        stack = self.navigator.stack
+        if (group := stack.group) is None or len(group.levels) == 1:
+            self.tell("This lane has nothing to unfold.")
+            return
+        level = (stack.levels[group] + 1) % len(group.levels)
+        self.find(group.levels[level], lambda _: self.navigator.fold(group, level))
+
+    def action_pin(self) -> None:
+        navigator = self.navigator
+        if navigator.lane in navigator.stack.pinned:
+            navigator.unpin(navigator.lane)
+        elif len(navigator.stack.pinned) < navigator.stack.rows // 2:
+            navigator.stack.pin(navigator.lane)
+        else:
+            self.tell("Half of the screen is pinned already.")
+        self.moved()
+
+    def action_go_to(self) -> None:
+        self.ask("go to: 12.5ms, 10ms..20ms or step 3", self._go_to)
+
+    def _go_to(self, text: str) -> None:
+        try:
+            self.navigator.show_span(parse_destination(text, self.navigator.timeline))
+        except ProfileError as error:
+            self.tell(str(error))
+        self.moved()
+
+    def action_copy(self) -> None:
+        self.app.copy_to_clipboard("\n".join(text.plain.rstrip() for text in self._detail_draw(Room(120))))
+        self.notify("Copied.", timeout=1.5)
