@@ -30,14 +30,14 @@ _WHAT_TO_DO = "Give the folder that the profiler wrote, or try `opscope --demo`.
 
 def discover(paths: Sequence[Path]) -> list[Capture]:
     """Every capture under `paths`. A path that holds none is an error."""
-    captures: dict[tuple[Path, ...], Capture] = {}
+    captures: dict[tuple[object, ...], Capture] = {}
     for path in paths:
         files = _files_at(path)
         found = _captures_among(files, path)
         if not found:
             raise ProfileError(f"{path}: no profile here. {_LOOKED_FOR} {_describe(files, path)} {_WHAT_TO_DO}")
         for capture in found:
-            captures.setdefault(tuple(file.path for _, file in capture.files), capture)
+            captures.setdefault((capture.rank, *(file.path for _, file in capture.files)), capture)
     return list(captures.values())
 
 

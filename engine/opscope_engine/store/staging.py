@@ -74,7 +74,7 @@ class Staging(Session):
         given = self.columns(query)
         self.counters = tuple(name for name in given if name not in TASK_INPUT)
         counters = [identifier(name) for name in self.counters]
-        typed = [f"{f'{name}' if name in given else 'NULL'}::{kind} AS {name}" for name, kind in TASK_INPUT.items()]
+        typed = [_typed(name, given.get(name)) for name in TASK_INPUT]
         query = f"SELECT {', '.join(typed + [f'{name}::DOUBLE AS {name}' for name in counters])} FROM ({query})"
 
         linked = self.store_host_spans() and bool({"call_key", "op_key"} & given.keys())
@@ -83,6 +83,8 @@ class Staging(Session):
 
         stored = {name: name for name in (*TABLES["tasks"].names, "key", *_LAUNCH_COLUMNS)}
         del stored["rank"], stored["task_id"]
+        # Filled in last, so that the joins and the sort do not carry empty columns.
+        stored |= {name: f"NULL::{TASK_INPUT[name]}" for name in (stored.keys() & TASK_INPUT) - {*given, "step"}}
         stored["op_type"] = "coalesce(op_type, name)"
         stored["has_counters"] = f"coalesce({', '.join([*counters, 'NULL'])}) IS NOT NULL"
         in_time = "start_ns, dur_ns, stream, name"
@@ -97,7 +99,7 @@ class Staging(Session):
         count = write_parquet(self, f"SELECT {columns} FROM ({with_bounds(query, self.counters)}) {order}", path)
         self.execute(f"""
             CREATE OR REPLACE VIEW tasks AS
-            SELECT file_row_number AS task_id, * FROM read_parquet({file_literal(path)})""")
+            SELECT file_row_number AS task_id, * FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
         self.row_counts["tasks"] = count
         return count
 
@@ -110,8 +112,20 @@ class Staging(Session):
                 columns += ["key BIGINT", "forward_key BIGINT"]
             self.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
 
-    def store_host_spans(self) -> bool:
-        """Close `host_spans` to further rows, and say whether there is such a table."""
+    def store_host_spans(self, more: str | None = None) -> bool:
+        """Close `host_spans` to further rows, and say whether there is such a table.
+
+        `more` is a query of rows too many to stage, which go straight to the file.
+        """
+        if more:
+            self.ensure("host_spans")
         if "host_spans" in self.staged and "host_spans" not in self.row_counts:
-            self.row_counts["host_spans"] = write_host_spans(self, parquet_path(self.folder, "host_spans"))
+            self.row_counts["host_spans"] = write_host_spans(self, parquet_path(self.folder, "host_spans"), more)
         return "host_spans" in self.staged
+
+
+def _typed(name: str, given_type: str | None) -> str:
+    # An ENUM is far cheaper than text to join and sort, and Parquet stores it as text.
+    if given_type and given_type.startswith("ENUM"):
+        return name
+    return f"{name if given_type else 'NULL'}::{TASK_INPUT[name]} AS {name}"
