@@ -53,7 +53,7 @@ class Driver:
 
 
 @asynccontextmanager
-async def driving(*sources, size=(80, 24), **request):
+async def driving(*sources, size=(80, 24), settle=True, **request):
     """The app on paths, or on one profile that is open already."""
     staged = sources and not isinstance(sources[0], str | Path)
     app = OpscopeApp(Request(() if staged else tuple(map(Path, sources)), **request))
@@ -63,7 +63,8 @@ async def driving(*sources, size=(80, 24), **request):
     try:
         async with app.run_test(size=size, notifications=True) as pilot:
             driver = Driver(app, pilot)
-            await driver.settle()
+            if settle:
+                await driver.settle()
             yield driver
     finally:
         opened.stop()

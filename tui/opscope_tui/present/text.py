@@ -30,6 +30,10 @@ _ASCII_TWINS = str.maketrans(
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
+def nothing(_: Room) -> list[Text]:
+    return []
+
+
 def printable(text: str) -> str:
     """Control characters spelled out, so that a name can neither move the cursor nor turn the text around."""
     return text if text.isprintable() else _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from opscope_engine.selection import Selection
 from opscope_tui.loading import Opened
 from opscope_tui.page import Content, Tab, View
 

@@ -3,13 +3,13 @@
 from rich.text import Text
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
-from opscope_engine.analysis.task import task_detail
+from opscope_engine.analysis.task import TaskDetail, task_detail
 from opscope_engine.selection import Selection
 from opscope_tui.page import Page, Spot
 from opscope_tui.present.opstore import store_detail
 from opscope_tui.present.roofline import rates_detail
 from opscope_tui.present.task import brief_task_lines, counter_lines, task_lines
-from opscope_tui.present.text import Draw, Room, line
+from opscope_tui.present.text import Draw, Room, line, nothing
 
 _ROWS_FOR_EVERYTHING = 16
 
@@ -18,7 +18,7 @@ def task_page(selection: Selection, task_id: int) -> Page:
     detail, alone = task_detail(selection, task_id), ALL_TASKS.where(task_id=task_id)
     rates = rates_detail(selection.whole, alone)
     sections: dict[str, Draw] = {
-        "Operator store": store_detail(selection.whole, detail.task["op_type"], alone, full=True),
+        "Operator store": _store(selection.whole, detail, alone, full=True),
         "Counters": lambda room: counter_lines(detail, room.width),
     }
 
@@ -35,7 +35,7 @@ def task_page(selection: Selection, task_id: int) -> Page:
 def task_summary(selection: Selection, task_id: int, among: TaskFilter | None = None) -> Draw:
     """With `among`, the operator store speaks for all of those tasks."""
     detail = task_detail(selection, task_id)
-    store = store_detail(selection, detail.task["op_type"], among or ALL_TASKS.where(task_id=task_id))
+    store = _store(selection, detail, among or ALL_TASKS.where(task_id=task_id))
 
     def draw(room: Room) -> list[Text]:
         if room.height >= _ROWS_FOR_EVERYTHING:
@@ -44,3 +44,8 @@ def task_summary(selection: Selection, task_id: int, among: TaskFilter | None = 
         return [headline, *store(room), *rest]
 
     return draw
+
+
+def _store(selection: Selection, detail: TaskDetail, among: TaskFilter, *, full: bool = False) -> Draw:
+    task = detail.task
+    return store_detail(selection, task["op_type"], among, full=full) if task["kind"] == "compute" else nothing

@@ -95,6 +95,12 @@ class SqlConsole(Widget):
     def compose(self) -> ComposeResult:
         yield from (self._box, self._status, self.results)
 
+    def take_focus(self) -> None:
+        if self.results.grid is None:
+            self._box.focus()
+        else:
+            self.results.take_focus()
+
     def _schema_lines(self, room: Room) -> list[Text]:
         lines = []
         for table, rows in groupby((row for row in self._schema if row["rows"]), lambda row: row["table"]):

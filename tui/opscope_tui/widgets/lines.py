@@ -10,17 +10,13 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from opscope_tui.present.text import Draw, Room, clipped
+from opscope_tui.present.text import Draw, Room, clipped, nothing
 
 
 def to_strip(widget: Widget, text: Text, width: int) -> Strip:
     """A line as the widget paints it, with its roles looked up in the current theme."""
     segments = clipped(text, width, pad=True).render(widget.app.console)
     return Strip(Segment.apply_style(segments, widget.rich_style)).simplify()
-
-
-def nothing(_: Room) -> list[Text]:
-    return []
 
 
 class Lines(Widget):

@@ -15,8 +15,8 @@ from opscope_engine.missing import Unavailable
 from opscope_engine.store.database import Row
 from opscope_engine.table import Column, Table, Unit
 from opscope_tui.page import Page, Target
-from opscope_tui.present.text import printable, unavailable_lines, wrapped
-from opscope_tui.widgets.lines import Document, Lines, nothing
+from opscope_tui.present.text import nothing, printable, unavailable_lines, wrapped
+from opscope_tui.widgets.lines import Document, Lines
 from opscope_tui.widgets.messages import Go
 from opscope_tui.widgets.table import VirtualTable
 from opscope_tui.widgets.text_box import TextBox

@@ -25,6 +25,11 @@ class ShowsSpots(Protocol):
     def show_spot(self, spot: Spot) -> None: ...
 
 
+@runtime_checkable
+class ChoosesFocus(Protocol):
+    def take_focus(self) -> None: ...
+
+
 class TabPane(Widget, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back", "back", id="back"),
@@ -108,7 +113,7 @@ class TabPane(Widget, can_focus=True):
         self.refresh_bindings()
 
     def _focus(self, widget: Widget) -> None:
-        if isinstance(widget, PageView):
+        if isinstance(widget, ChoosesFocus):
             widget.take_focus()
         else:
             focusable = (node for node in widget.walk_children(Widget, with_self=True) if node.focusable)
