@@ -32,10 +32,10 @@ def test_cpu_runs_keep_exact_starts_and_their_own_shapes(tmp_path):
     assert "inferred" in cpu.profile.notes[0]
 
 
-def test_operators_that_share_a_short_name_go_by_their_full_names(tmp_path):
+def test_operators_that_share_a_short_name_are_told_apart_by_scope(tmp_path):
     assert opened(tmp_path, MINDSPORE_CPU).rows("SELECT DISTINCT name FROM tasks ORDER BY 1") == [
-        ("Default/net/fc1-Dense/MatMul-op0",),
-        ("Default/net/fc2-Dense/MatMul-op0",),
+        ("MatMul-op0 (Default/net/fc1-Dense)",),
+        ("MatMul-op0 (Default/net/fc2-Dense)",),
         ("ReLU-op1",),
     ]
 

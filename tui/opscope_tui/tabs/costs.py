@@ -11,7 +11,7 @@ from opscope_engine.options import parse_bytes
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
 from opscope_engine.units import counted, duration, size
-from opscope_tui.page import Ask, Page, View
+from opscope_tui.page import Ask, Page
 from opscope_tui.present.bars import shades
 from opscope_tui.present.document import Block, Heading, Paragraph, Rows
 from opscope_tui.present.grid import Cells, Drawn
@@ -53,7 +53,7 @@ def cost_page(selection: Selection, size_bytes: int | None = None) -> Page | Una
     summary = _summary(curves(selection))
     if size_bytes is not None:
         summary = f"The scheduler's estimates for {size_bytes:,} bytes. It adds transfer costs before it chooses."
-    prompt = "press i and type a size (all inputs and outputs, like 79616 or 2MB) for estimates"
+    prompt = "for estimates, press i and type a size, like 79616 or 2MB"
     return Page(
         "Costs",
         lambda room: wrapped(summary, room.width),
@@ -63,9 +63,6 @@ def cost_page(selection: Selection, size_bytes: int | None = None) -> Page | Una
         open=compare,
         ask=Ask(prompt, estimate, "" if size_bytes is None else str(size_bytes)),
     )
-
-
-COSTS = View("Costs", cost_page, lambda selection: selection.has("costs"))
 
 
 def cost_blocks(selection: Selection) -> list[Block]:
@@ -100,21 +97,22 @@ def _plot(compared: list[Curve], size_bytes: int | None, room: Room) -> list[Tex
         return [title]
 
     width = max(min(room.width - _AXIS_WIDTH - 2, _PLOT_COLUMNS), 2)
+    height = max(min(room.height - 2, _PLOT_ROWS), 2)
     largest_bytes = max(size_bytes or 1, *(point[0] for point in points))
     longest_ns = max(point[1] for point in points)
     cells: dict[tuple[int, int], tuple[str, str]] = {}
     for point_bytes, time_ns, mark in points:
-        place = round(point_bytes / largest_bytes * (width - 1)), round(time_ns / (longest_ns or 1) * (_PLOT_ROWS - 1))
+        place = round(point_bytes / largest_bytes * (width - 1)), round(time_ns / (longest_ns or 1) * (height - 1))
         cells[place] = mark if cells.get(place, mark) == mark else _SHARED_MARK
     typed_x = None if size_bytes is None else round(size_bytes / largest_bytes * (width - 1))
 
-    labels = {_PLOT_ROWS - 1: duration(longest_ns), 0: "0"}
+    labels = {height - 1: duration(longest_ns), 0: "0"}
     rows = [
         line(
             (f"{labels.get(y, ''):>{_AXIS_WIDTH}} │", "muted"),
             *(cells.get((x, y)) or (("┊", "accent") if x == typed_x else " ") for x in range(width)),
         )
-        for y in reversed(range(_PLOT_ROWS))
+        for y in reversed(range(height))
     ]
     axis = f"{'':{_AXIS_WIDTH}} └0{f' {size(largest_bytes)}':─>{width - 1}}"
     return [title, *rows, clipped(line((axis, "muted")), room.width)]

@@ -75,11 +75,11 @@ def _set_facts(out: Staging, capture: Capture, roles: set[str], totalled: set[st
 
 
 def _name_operators(out: Staging) -> None:
-    """An operator's `label` is its short name, or its full name where others have the same short one."""
+    """An operator's `label` is its short name, and then its scope where others have the same short name."""
     out.execute(f"""
         CREATE TABLE operators AS
         SELECT * EXCLUDE (shapes) REPLACE (coalesce(shapes, input_shapes) AS input_shapes), {_UNIT} AS unit,
-            if(count(*) OVER (PARTITION BY origin, name) > 1, full_name, name) AS label,
+            if(count(*) OVER (PARTITION BY origin, name) > 1, concat(name, ' (' || scope || ')'), name) AS label,
             if(origin = 'communication' OR regexp_full_match(coalesce(op_type, name), '{_COLLECTIVE_TYPES}'),
                 'communication', 'compute') AS kind
         FROM (
