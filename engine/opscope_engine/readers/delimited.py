@@ -106,7 +106,7 @@ class DelimitedFile:
     def _read_csv(self, types: Sequence[str], options: str) -> str:
         columns = ", ".join(f"c{place}: '{kind}'" for place, kind in enumerate(types))
         return f"""read_csv({file_literal(self.file.path)}, columns = {{{columns}}}, auto_detect = false,
-            header = false, skip = {self.header.last_line}, delim = {literal(self.header.separator)}, quote = '"',
+            header = false, skip = {self.header.row_number}, delim = {literal(self.header.separator)}, quote = '"',
             escape = '"', compression = '{"gzip" if self.file.gzipped else "none"}', hive_partitioning = false,
             {options})"""
 

@@ -91,7 +91,8 @@ def fits(layout: Layout, keys: Set[str]) -> bool:
 @dataclass(frozen=True)
 class Header:
     separator: str
-    last_line: int
+    row_number: int
+    """Counting from 1, with any title and empty rows."""
     names: list[str]
     sample: list[list[str]]
     """The first whole rows."""
@@ -114,9 +115,9 @@ def find_header(head: str, wanted: Callable[[Set[str]], bool]) -> Header | None:
     """The first row of `head` that is `wanted`, going by the `header_key` of its cells."""
     for separator in _SEPARATORS:
         rows = csv.reader(io.StringIO(head if separator in head else "", newline=None), delimiter=separator)
-        for names in islice(rows, _MAX_TITLE_ROWS):
+        for row_number, names in enumerate(islice(rows, _MAX_TITLE_ROWS), 1):
             if len(names) > 1 and wanted({header_key(name) for name in names}):
-                return Header(separator, rows.line_num, names, [row for row in rows if len(row) == len(names)])
+                return Header(separator, row_number, names, [row for row in rows if len(row) == len(names)])
     return None
 
 

@@ -14,6 +14,7 @@ from opscope_engine.readers.ascend.roles import (
     FRAMEWORK_NAME,
     SETTINGS,
     SIDE_FOLDER,
+    SUPERSEDED,
     UNUSED,
     role_of,
     settings_role,
@@ -27,6 +28,9 @@ Member = tuple[str, ProfileFile]
 # Each of these is a whole run by itself, so two loose files of one role are two runs.
 _RUN_ROLES = frozenset({"kernels", "database", "trace", "device_summary", "operator_info"})
 _EVERY_FILE_COUNTS = SETTINGS | {"raw", "block_counters", "model_info", UNUSED}
+
+_VENDOR_FOLDERS = EXPORT_FOLDERS | {"FRAMEWORK", "data", "sqlite", "summary", "timeline"}
+_WRITTEN_NAME = re.compile(r"PROF_\d+_\d+_\w+|.+_ascend_(?:pt|ms)")
 
 _SLICE = re.compile(r"_slice_(\d+)")
 _STAMP = re.compile(r"_(\d{14})(?!\d)")
@@ -46,7 +50,7 @@ def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
     by_home: dict[Path, list[Member]] = defaultdict(list)
     for folder, members in by_folder.items():
         home = _written_folder(folder, framework_folders)
-        if home and home != folder:
+        if home and (folder.name in _VENDOR_FOLDERS or SIDE_FOLDER.fullmatch(folder.name)):
             by_home[home] += members
         elif ours := [member for member in members if member[0] != UNUSED]:
             if home:
@@ -55,7 +59,9 @@ def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
                 yield from _loose_captures(folder, ours, root)
     for home, members in by_home.items():
         inside = home.is_relative_to(root)
-        if any(role not in (UNUSED, "sample", "clock") for role, _ in members):
+        if all(role == UNUSED for role, _ in members):
+            continue
+        if _is_written(home) or any(role != UNUSED and role not in SETTINGS for role, _ in members):
             yield _capture(home if inside else root, members if inside else _with_settings(members, home))
 
 
@@ -63,24 +69,27 @@ def _written_folder(folder: Path, framework_folders: set[Path]) -> Path | None:
     """The folder that the profiler made for one process, if `folder` is it or a part of it."""
     if folder in framework_folders:
         return folder
-    if SIDE_FOLDER.fullmatch(folder.parent.name) and folder.name in ("data", "sqlite", "summary", "timeline"):
+    if SIDE_FOLDER.fullmatch(folder.parent.name) and folder.name in _VENDOR_FOLDERS:
         folder = folder.parent
     if folder.name in EXPORT_FOLDERS or SIDE_FOLDER.fullmatch(folder.name):
         folder = folder.parent
-    elif not _has_side_folders(folder):
-        return folder.parent if folder.parent in framework_folders else None
+    elif not _is_written(folder):
+        if folder.parent not in framework_folders and not _is_written(folder.parent):
+            return None
+        folder = folder.parent
     inner = folder not in framework_folders and folder.parent in framework_folders
     return folder.parent if inner else folder
 
 
-def _has_side_folders(folder: Path) -> bool:
-    return folder.name.startswith("PROF_") or (folder / "host" / "start_info").exists()
+def _is_written(folder: Path) -> bool:
+    """By its name, or for a renamed msprof folder by its content."""
+    return bool(_WRITTEN_NAME.fullmatch(folder.name)) or os.path.exists(folder / "host" / "start_info")  # noqa: PTH110
 
 
 def _loose_captures(folder: Path, members: list[Member], root: Path) -> Iterator[Capture]:
     settings = [member for member in members if member[0] in SETTINGS]
     if not folder.is_relative_to(root):
-        settings = _with_settings([], folder.parent if _has_side_folders(folder.parent) else folder)
+        settings = _with_settings([], folder)
     if [role for role, _ in settings].count("profiler_info") > 1:
         settings = []
     groups: dict[tuple[str, str], list[Member]] = defaultdict(list)
@@ -101,7 +110,7 @@ def _loose_captures(folder: Path, members: list[Member], root: Path) -> Iterator
 def _with_settings(members: list[Member], home: Path) -> list[Member]:
     """Add the settings that lie outside the path that was given."""
     folders = [home, *_entries(home, SIDE_FOLDER)]
-    if home.name.startswith("PROF_") and home.parent.name.endswith(("_ascend_pt", "_ascend_ms")):
+    if home.name.startswith("PROF_") and _WRITTEN_NAME.fullmatch(home.parent.name):
         folders.append(home.parent)
     for inner in _entries(home, re.compile("PROF_.*")) if _entries(home, re.compile("profiler_info.*")) else []:
         folders += _entries(inner, SIDE_FOLDER)
@@ -130,7 +139,12 @@ def _capture(path: Path, members: Iterable[Member]) -> Capture:
     for role, files in by_role.items():
         current = files if len(files) < 2 or role in _EVERY_FILE_COUNTS else _current_export(files)
         chosen += [(role, file) for file in current]
-        chosen += [(UNUSED, file) for file in files if current is not files and file not in current]
+        if current is not files:
+            # msprof's own export repeats the framework's, from a folder of its own.
+            folders = {file.path.parent for file in current}
+            chosen += [
+                (SUPERSEDED if file.path.parent in folders else UNUSED, file) for file in files if file not in current
+            ]
     return identify(Capture(READER, path, tuple(chosen)))
 
 

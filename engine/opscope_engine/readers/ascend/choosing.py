@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from typing import NamedTuple, cast
@@ -83,10 +83,19 @@ class Forms:
             )
         if source not in ("auto", "csv") and not wanted:
             raise ProfileError(f"{self._capture.path}: no {_DESCRIPTIONS[source]} for --source {source}, only totals.")
-        for kind in wanted[:-1]:
-            with noting_failure(self._capture.having(kind.role)[0], self._out):
-                return kind, self._read(kind)
-        return (wanted[-1], self._read(wanted[-1])) if wanted else None
+        only_totals = None
+        for kind in wanted:
+            can_do_without = kind != wanted[-1] or only_totals or (source == "auto" and self._has_totals)
+            with noting_failure(self._capture.having(kind.role)[0], self._out) if can_do_without else nullcontext():
+                form = self._read(kind)
+                if form.tasks:
+                    return kind, form
+                only_totals = only_totals or (kind, form)
+        return only_totals
+
+    @property
+    def _has_totals(self) -> bool:
+        return any(role in ("op_statistic", "step_trace_time", "analysis") for role, _ in self._capture.files)
 
     def for_host(self) -> Form | None:
         """The form that knows most of the host. The framework's files have the Python side too."""

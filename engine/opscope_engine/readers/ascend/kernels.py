@@ -32,7 +32,8 @@ def counter_columns(header: Header) -> dict[str, Column]:
 
 
 def read_kernels(capture: Capture, out: Staging) -> Form:
-    tables = [DelimitedFile(file, KERNELS, out) for file in capture.having("kernels")]
+    untimed = {**KERNELS, "start_ns": replace(KERNELS["start_ns"], needed=False)}
+    tables = [DelimitedFile(file, untimed, out) for file in capture.having("kernels")]
     tasks = " UNION ALL BY NAME ".join(f"({_tasks_sql(table)})" for table in tables)
     if any(_lost_its_starts(table, out) for table in tables):
         totals = f"""
@@ -51,6 +52,7 @@ def _tasks_sql(table: DelimitedFile) -> str:
     header = table.header
     always = ("op_type", "task_type", "device")
     layout = {name: column for name, column in KERNELS.items() if name in always or table.has(name)}
+    # Early in 2023 this header had no unit, and the unit was nanoseconds.
     if "taskstarttime" in header.keys and "taskstarttimeus" not in header.keys:
         layout["start_ns"] = whole("Task Start Time").required
     # A row with no name is housekeeping, not a fault.
@@ -70,8 +72,11 @@ def _tasks_sql(table: DelimitedFile) -> str:
 
 
 def _lost_its_starts(table: DelimitedFile, out: Staging) -> bool:
-    """Whether a spreadsheet rounded the start times beyond use. Any rounding gets a note."""
+    """Whether the start times are gone, or rounded beyond use. Any rounding gets a note."""
     starts, name = table.header.cells(KERNELS["start_ns"]), table.file.path.name
+    if not table.has("start_ns"):
+        out.note(f"{name} has no Start Time(us) column, so it gives only operator totals.")
+        return True
     advice = "Open the profiler's own file, or import that column as text."
     spelled = [Decimal(cell.replace(",", ".")) for cell in starts if _SPREADSHEET_TIME.fullmatch(cell)]
     if (
@@ -81,8 +86,8 @@ def _lost_its_starts(table: DelimitedFile, out: Staging) -> bool:
         and "E" in starts[0].upper()
     ):
         out.note(
-            f"{name}: a spreadsheet rounded the start times (such as {starts[0]}), so there are operator totals "
-            f"but no timeline or time split. {advice}"
+            f"{name}: a spreadsheet rounded the start times (such as {starts[0]}), so it gives only operator totals. "
+            + advice
         )
         return True
     in_tens = [start for start in spelled if start % 10 == 0]

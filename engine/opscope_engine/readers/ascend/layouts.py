@@ -9,7 +9,7 @@ _DEVICE = small_id("Device_id")
 _DEVICE_LABEL = text("Device Type", "Device")
 
 KERNELS: Layout = {
-    "start_ns": instant_us("Start Time(us)", "Task Start Time(us)", "Task Start Time", "Start Time").required,
+    "start_ns": instant_us("Start Time(us)", "Task Start Time(us)", "Task Start Time").required,
     "dur_ns": duration("Duration(us)", "Task Duration(us)").required,
     "name": text("Op Name", "Name").required,
     "op_type": text("OP Type", "Type"),

@@ -17,6 +17,7 @@ from opscope_engine.readers.ascend.choosing import (
 from opscope_engine.readers.ascend.collectives import add_collectives, add_links
 from opscope_engine.readers.ascend.forms import Form
 from opscope_engine.readers.ascend.merging import TaskQuery
+from opscope_engine.readers.ascend.roles import SUPERSEDED
 from opscope_engine.readers.ascend.settings import read_settings
 from opscope_engine.readers.ascend.side_tables import table_reader
 from opscope_engine.readers.ascend.sides import Sides
@@ -32,6 +33,8 @@ _ALWAYS = ("api_statistic", "operator_details", "step_trace", "memory_record", "
 def read_capture(capture: Capture, out: Staging) -> None:
     read_settings(capture, out)
     _read_scene(capture, out)
+    if older := capture.having(SUPERSEDED):
+        out.note(f"Files left out for a newer export beside them: {len(older):,}, such as {older[0].path.name}.")
     forms = Forms(capture, out)
     kind, primary = forms.primary() or (None, Form())
     others = _others(kind, primary, forms, out) if kind and primary.tasks else []

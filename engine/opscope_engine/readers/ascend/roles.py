@@ -3,7 +3,7 @@
 import re
 from collections.abc import Set
 
-from opscope_engine.readers.ascend.layouts import TABLE_ROLES
+from opscope_engine.readers.ascend.layouts import KERNELS, TABLE_ROLES
 from opscope_engine.readers.ascend.raw import is_raw
 from opscope_engine.readers.ascend.sqlite import TABLE_NAMES, glance
 from opscope_engine.readers.contract import ProfileFile
@@ -11,6 +11,9 @@ from opscope_engine.readers.delimited_columns import find_header, fits, text
 
 UNUSED = "unused"
 """Part of a capture, so that no other reader takes it for a run, and never opened."""
+
+SUPERSEDED = "superseded"
+"""Likewise, for a newer file of its kind beside it."""
 
 SETTINGS = frozenset({"profiler_info", "profiler_metadata", "device_info", "sample", "clock"})
 
@@ -56,6 +59,7 @@ _TIMELINE = re.compile(
     r'"ts"\s*:\s*"\d{15,}\.\d{3}"|"(?:Ascend Hardware|CANN|Overlap Analysis|AI Core Freq|HostToDevice|async_npu)"'
     r'|"(?:AscendCL|Node|Runtime)@'
 )
+_TELLING_KERNEL_COLUMNS = 6
 _PART_OF_TIMELINE = re.compile(r"(?!msprof).*_\d+(?:_\d+)+\.json")
 
 
@@ -72,7 +76,7 @@ def role_of(file: ProfileFile) -> str | None:
         return role
     if folder in EXPORT_FOLDERS and (match := _EXPORTS_BY_NAME.fullmatch(name)):
         return match.lastgroup if file.size_bytes else UNUSED
-    if in_side_folder and is_raw(file):
+    if is_raw(file):
         return "raw"
     if in_side_folder and folder == "sqlite":
         return _SQLITE_FOLDER.get(name.removesuffix(".gz")) if file.size_bytes else None
@@ -85,13 +89,12 @@ def role_of(file: ProfileFile) -> str | None:
 
 def _role_by_content(file: ProfileFile) -> str | None:
     head = file.head()
-    start = head.lstrip()[:16]
-    if start.startswith("SQLite format 3"):
+    if head.startswith("SQLite format 3"):
         tables = glance(file, TABLE_NAMES)
         return next((role for table, role in _DATABASES_BY_TABLE.items() if table in tables), None)
     if re.match(r"\[\s*\{|\{\s*\"", head.lstrip()):
         return _json_role(head)
-    header = "\0" not in head and find_header(head, lambda keys: _table_role(keys) is not None)
+    header = "\0" not in head[:256] and find_header(head, lambda keys: _table_role(keys) is not None)
     return _table_role(set(header.keys)) if header else None
 
 
@@ -109,4 +112,5 @@ def _table_role(keys: Set[str]) -> str | None:
     for role, (layout, telling) in TABLE_ROLES.items():
         if fits(layout, keys) and (not telling or text(*telling).among(keys)):
             return role
-    return None
+    # A kernel table that lost a needed column deserves to be told which.
+    return "kernels" if sum(column.among(keys) for column in KERNELS.values()) >= _TELLING_KERNEL_COLUMNS else None

@@ -95,9 +95,9 @@ def op_type_sql(name: str) -> str:
     return f"""coalesce(nullif(CASE
         WHEN prefix({name}, 'hcom_') THEN regexp_extract({name}, '^hcom_[^_]*_?')
         WHEN regexp_matches({name}, '^aclnn.*_|_MemSet$') THEN regexp_extract({name}, '[^_]*$')
-        WHEN regexp_matches({name}, 'V\\d') AND NOT contains({name}, '-op')
-            THEN regexp_replace({leaf}, '(V\\d)\\d*$', '\\1')
-        ELSE regexp_replace({leaf}, '^trans_|(?:[-_]?(?:op)?\\d+)+$', '', 'g') END, ''), {name})"""
+        WHEN regexp_matches({name}, '-op\\d') THEN regexp_replace({leaf}, '-op\\d.*', '')
+        WHEN regexp_matches({name}, 'V\\d+$') THEN regexp_replace({leaf}, '(V\\d)\\d*$', '\\1')
+        ELSE regexp_replace({leaf}, '^trans_|(?:[-_]?\\d+)+$', '', 'g') END, ''), {name})"""
 
 
 def details_sql(known: str = "{}") -> dict[str, str]:

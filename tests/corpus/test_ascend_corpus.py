@@ -1,0 +1,119 @@
+"""Real Ascend profiles against independent answers, the vendor's own figures, and one another."""
+
+import csv
+import hashlib
+from dataclasses import asdict, replace
+from functools import cache
+
+import pytest
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.opening import find_runs, open_profile, open_run
+from opscope_engine.options import Options
+from opscope_engine.store.summary import Chip
+from tests.support.ascend import rows_of
+from tests.support.corpus import CORPUS, expected_answers
+
+ASCEND = CORPUS / "ascend"
+ANSWERS = expected_answers("ascend/")
+WITHOUT_WORK = {"310b-raw-no-kernels", "310b-raw-no-op-summary", "310b-raw-placeholder-only"}
+STEP_TABLES = [
+    path.relative_to(ASCEND)
+    for path in sorted(ASCEND.rglob("step_trace_time.csv"))
+    if path.with_name("kernel_details.csv").exists() and "trimmed" not in str(path)
+]
+
+
+@cache
+def profile_of(path):
+    return open_profile(ASCEND / path)
+
+
+@pytest.mark.parametrize("path", ANSWERS)
+def test_a_table_alone_gives_the_expected_answers(path):
+    profile = profile_of(path.removeprefix("ascend/"))
+    [device] = profile.devices
+    found = asdict(device.time) | {
+        "compute_tasks": device.compute_tasks,
+        "communication_tasks": device.communication_tasks,
+        "compute_task_sum_ns": sum(device.bound_ns.values()),
+        "units": device.units and asdict(device.units),
+        "bounds": {f"{bound}_ns": time_ns for bound, time_ns in device.bound_ns.items()},
+    }
+    assert {name: found[name] for name in ANSWERS[path]} == ANSWERS[path]
+
+
+@pytest.mark.parametrize("path", STEP_TABLES, ids=str)
+def test_steps_agree_with_the_vendor(path):
+    steps = {step.step: step.time for step in profile_of(str(path.with_name("kernel_details.csv"))).devices[0].steps}
+    with (ASCEND / path).open() as file:
+        theirs = list(csv.DictReader(file))
+    assert len(theirs) == len(steps)
+    for row in theirs:
+        time = steps[int(row["Step"])]
+        ours = [time.compute_ns, time.exposed_communication_ns, time.idle_ns + time.exposed_copy_ns]
+        recorded = [float(row[name]) * 1000 for name in ("Computing", "Communication(Not Overlapped)", "Free")]
+        assert ours == pytest.approx(recorded, abs=50)
+
+
+def digest(folder):
+    return {path: path.is_file() and hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("case", sorted(path.name for path in ASCEND.glob("*")))
+def test_every_case_opens_or_says_why_and_is_left_untouched(case):
+    before = digest(ASCEND / case)
+    if case in WITHOUT_WORK:
+        with pytest.raises(ProfileError, match="no kernel or operator was recorded"):
+            profile_of(case)
+    else:
+        profile = profile_of(case)
+        assert rows_of(profile, "op_totals")
+        assert not [note for note in profile.notes if "could not be read" in note]
+    assert digest(ASCEND / case) == before
+
+
+@pytest.mark.parametrize(
+    ("case", "sources"),
+    [
+        ("310b-raw-addcmul", "db trace"),
+        ("910b-raw-add-pypto-aicpu", "db trace"),
+        ("pt-2rank-2024-text-level1", "trace"),
+        ("pt-2rank-text-level0", "trace"),
+        ("pt-small-with-msprof-export", "trace"),
+    ],
+)
+def test_forms_agree(case, sources):
+    [run] = find_runs(ASCEND / case)
+    from_csv = profile_of(case).devices[0]
+    for source in sources.split():
+        profile = open_run(replace(run, captures=run.captures[:1]), Options(source=source))
+        [device] = profile.devices
+        assert profile.select().facts.form == source
+        assert device.compute_tasks == from_csv.compute_tasks
+        assert device.communication_tasks == from_csv.communication_tasks
+        assert asdict(device.time) == pytest.approx(asdict(from_csv.time), abs=1000)
+        assert device.bound_ns == pytest.approx(from_csv.bound_ns, abs=1000)
+
+
+def test_a_pipeline_job_with_two_ranks_of_totals():
+    profile = profile_of("pt-qwen3-4rank")
+    assert [(device.rank, device.device, bool(device.tasks)) for device in profile.devices] == [
+        (0, 0, True),
+        (1, 1, False),
+        (2, 4, True),
+        (3, 5, False),
+    ]
+    assert profile.devices[0].chip == Chip(cube_cores=20, vector_cores=40, mhz=1650)
+    waited = "WHERE rank = 0 AND name = 'aclrtSynchronizeDeviceWithTimeout'"
+    assert rows_of(profile, "host_totals", "total_ns // 1000000", waited) == [(318,)]
+    # Every op's group is recorded on its rank, and every member of the group has the op.
+    members = "GROUP BY match_key HAVING list(rank ORDER BY rank) IS DISTINCT FROM first(group_ranks)"
+    assert rows_of(profile, "collectives", "match_key", members) == []
+    assert rows_of(profile, "links", "count(*)", "WHERE src_rank IS NULL OR dst_rank IS NULL") == [(0,)]
+
+
+@pytest.mark.parametrize("case", ["pt-2rank-text-level1", "pt-2rank-db-level1", "pt-2rank-2024-db-level1"])
+def test_every_kernel_has_its_launch_and_step(case):
+    unlinked = "kind != 'copy' AND (call_span_id IS NULL OR op_span_id IS NULL OR step IS DISTINCT FROM 50)"
+    assert profile_of(case).select().value(f"SELECT count(*) FROM tasks WHERE {unlinked}") == 0

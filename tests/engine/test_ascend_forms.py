@@ -1,0 +1,223 @@
+"""The trace, database and sqlite forms, and how the forms of one run combine."""
+
+import gzip
+import json
+
+import pytest
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.readers.ascend import sqlite
+from opscope_engine.store.summary import TimeSplit
+from tests.support.ascend import (
+    ADD,
+    ALL_REDUCE,
+    EPOCH_NS,
+    EPOCH_US,
+    GROUP,
+    MATMUL,
+    at,
+    kernel_rows,
+    opened,
+    rows_of,
+    trace_text,
+    write,
+    write_database,
+    write_rank,
+    write_sqlite,
+)
+
+TIME = TimeSplit(1_419_787, 1_290_500, 100_000, 80_000, 10_000, 39_287)
+
+
+def write_forms(folder, *forms):
+    exports = write_rank(folder)
+    if "csv" in forms:
+        write(exports / "kernel_details.csv", kernel_rows())
+    if "trace" in forms:
+        write(exports / "trace_view.json", trace_text())
+    if "db" in forms:
+        write_database(exports / "ascend_pytorch_profiler_2.db")
+    return exports
+
+
+@pytest.mark.parametrize(
+    ("forms", "source", "used"),
+    [
+        ("trace", "auto", "trace"),
+        ("db", "auto", "db"),
+        ("csv trace", "auto", "csv"),
+        ("csv db trace", "auto", "csv"),
+        ("csv db trace", "trace", "trace"),
+    ],
+)
+def test_each_task_counts_once_and_knows_its_launch(forms, source, used, tmp_path):
+    write_forms(tmp_path, *forms.split())
+    profile = opened(tmp_path, source=source)
+    selection, [device] = profile.select(), profile.devices
+    assert (selection.facts.form, profile.notes) == (used, [])
+    assert (device.compute_tasks, device.communication_tasks, device.copy_tasks, device.time) == (2, 1, 1, TIME)
+    assert selection.rows("""
+        SELECT tasks.name, tasks.step, call.name, call.level, op.name FROM tasks
+        JOIN host_spans call ON call.span_id = call_span_id LEFT JOIN host_spans op ON op.span_id = op_span_id
+        ORDER BY tasks.start_ns""") == [
+        (MATMUL, 7, "launch", "node", "aten::mm"),
+        ("MEMCPY_ASYNC", 7, "aclrtMemcpyAsync", "acl", None),
+    ]
+    assert selection.rows("SELECT name, group_name, group_ranks, match_key, bytes, dtype FROM collectives") == [
+        (ALL_REDUCE, GROUP, [0, 2], f"{ALL_REDUCE}@{GROUP}", 1024, "BFP16")
+    ]
+    assert selection.rows("SELECT name, value FROM samples") == [("core_mhz", 1650)]
+
+
+@pytest.mark.parametrize("form", ["trace", "db"])
+def test_host_spans_are_alike_in_both_forms(form, tmp_path):
+    write_forms(tmp_path, form)
+    selection = opened(tmp_path).select()
+    assert selection.rows("SELECT name, category, depth FROM host_spans ORDER BY start_ns") == [
+        ("ProfilerStep#7", "step", 0),
+        ("nn.Module: Linear_0", "module", 1),
+        ("aten::mm", "operator", 2),
+        ("launch", "runtime", 3),
+        ("aclrtMemcpyAsync", "runtime", 1),
+        ("MmBackward0", "operator", 1),
+        ("Optimizer.step#SGD.step", "range", 1),
+        ("GC", "gc", 1),
+    ]
+    assert selection.rows("""
+        SELECT backward.name, forward.input_shapes, forward.call_stack
+        FROM host_spans backward JOIN host_spans forward ON forward.span_id = backward.forward_id""") == [
+        ("MmBackward0", "8,1024;1024,64", "model.py(3): forward\ntrain.py(9): main")
+    ]
+
+
+def test_a_trace_takes_its_details_from_the_table(tmp_path):
+    write_forms(tmp_path, "csv", "trace")
+    tasks = rows_of(opened(tmp_path, source="trace"), "tasks", "unit, bound, input_shapes", f"WHERE name = '{ADD}'")
+    assert tasks == [("AI_VECTOR_CORE", "mte", "8,64;")]
+
+
+def test_a_database_gives_counters_in_the_units_of_the_table(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "_BATCH_ROWS", 2)
+    profile = opened(write_database(tmp_path / "msprof_1.db"))
+    assert rows_of(profile, "counters", "aic_mac_ratio, aicore_time_us") == [(0.875, 1000.4)]
+    assert rows_of(profile, "tasks", "device, op_type, unit, block_dim", "WHERE kind = 'compute'") == [
+        (4, "MatMulV2", "AI_CORE", 20),
+        (4, "Add", "AI_VECTOR_CORE", None),
+    ]
+    assert profile.devices[0].chip.name == "Ascend910B"
+    assert [path.name for path in tmp_path.iterdir()] == ["msprof_1.db"]
+
+
+def test_a_gzipped_database_opens(tmp_path):
+    packed = gzip.compress(write_database(tmp_path / "plain.db").read_bytes())
+    assert opened(write(tmp_path / "packed.db.gz", packed)).devices[0].time == TIME
+
+
+def test_a_level_0_table_takes_units_and_copies_from_task_time(tmp_path):
+    write(
+        tmp_path / "a.csv", [["Op Name", "Task Start Time(us)", "Task Duration(us)"], [ADD, at(0), 9], [ADD, at(20), 9]]
+    )
+    header = ["kernel_name", "kernel_type", "stream_id", "task_time(us)", "task_start(us)"]
+    tasks = [[ADD, "KERNEL_AIVEC", 2, 9, at(0.03)], ["N/A", "MEMCPY_ASYNC", 2, 5, at(10)]]
+    tasks += [["N/A", "EVENT_WAIT", 2, 1, at(16)], [ADD, "KERNEL_AICPU", 3, 9, at(20)]]
+    write(tmp_path / "b.csv", [header, *tasks])
+    assert rows_of(opened(tmp_path), "tasks", "kind, unit, stream, start_ns", "ORDER BY start_ns") == [
+        ("compute", "AI_VECTOR_CORE", "2", EPOCH_NS),
+        ("copy", None, "2", EPOCH_NS + 10_000),
+        ("compute", "AI_CPU", "3", EPOCH_NS + 20_000),
+    ]
+
+
+def write_sqlite_folders(folder):
+    device, start = folder / "device_3", {"collectionTimeBegin": str(EPOCH_US), "clockMonotonicRaw": "5000"}
+    write(device / "start_info.3", start)
+    write_sqlite(
+        device / "sqlite" / "ai_core_op_summary.db",
+        task_time=[
+            "task_id stream_id start_time duration_time batch_id subtask_id",
+            (1, 2, 6000.4, 30, 0, 0),
+            (1, 2, -1, 9, 1, 0),
+        ],
+        ge_summary=[
+            "task_id stream_id op_name op_state batch_id context_id",
+            (1, 2, ADD, "1", 0, 0),
+            (1, 2, ADD, "1", 1, 0),
+        ],
+        ai_core_metrics=["task_id stream_id subtask_id aic_mac_ratio_extra", (1, 2, 0, 0.9)],
+    )
+    write_sqlite(
+        device / "sqlite" / "ascend_task.db",
+        AscendTask=["task_id stream_id context_id host_task_type connection_id", (1, 2, 0, "KERNEL_AICORE", 8)],
+    )
+    host = folder / "host"
+    write(host / "start_info", start)
+    write(host / "info.json", {"CPU": [{"Frequency": "100.000000"}]})
+    write(host / "host_start.log", "[Host]\nclock_monotonic_raw: 5000\ncntvct: 700\ncntvct_diff: 0\n")
+    write_sqlite(
+        host / "sqlite" / "api_event.db",
+        ApiData=["id level thread_id start end connection_id", ("launch", "node", 9, 710, 730, 8)],
+    )
+    write_sqlite(host / "sqlite" / "acl_module.db", acl_data=["api_name", ("aclopExecute",)])
+    write_sqlite(host / "sqlite" / "ge_model_info.db", GELoad=["stream_id task_ids memory_workspace", (2, "1", 4096)])
+
+
+def test_sqlite_folders_give_kernels_launches_scene_and_workspace(tmp_path):
+    write_sqlite_folders(tmp_path)
+    selection = opened(tmp_path).select()
+    assert selection.rows("SELECT device, start_ns, unit, op_state, bound, workspace_bytes, launch_ns FROM tasks") == [
+        (3, EPOCH_NS + 1000, "AI_CORE", "dynamic", "cube", 4096, EPOCH_NS + 100)
+    ]
+    assert (selection.facts.form, selection.facts.settings) == ("db", {"scene": "single operator"})
+
+
+def test_a_form_that_is_asked_for_must_be_there(tmp_path):
+    write_forms(tmp_path, "csv", "trace")
+    with pytest.raises(ProfileError, match=r"no profiler database for --source db\. It has: csv, trace\."):
+        opened(tmp_path, source="db")
+
+
+@pytest.mark.parametrize("broken", ["kernel_details.csv", "ascend_pytorch_profiler_2.db", "memory_record.csv"])
+def test_a_broken_file_gives_way_to_the_others(broken, tmp_path):
+    write(write_forms(tmp_path, "csv", "db", "trace") / broken, "not what the name says")
+    profile = opened(tmp_path)
+    assert profile.devices[0].time == TIME
+    [note] = profile.notes
+    assert note.startswith(f"{broken} could not be read, and was left out: ")
+
+
+def test_a_loose_trace_of_another_run_is_not_merged(tmp_path):
+    write(tmp_path / "k.csv", kernel_rows())
+    write(tmp_path / "t.json", trace_text().replace(str(EPOCH_US)[:8], "17000000"))
+    profile = opened(tmp_path)
+    assert not profile.select().has("host_spans")
+    assert "from another run" in profile.notes[0]
+
+
+def test_iterations_of_a_graph_are_steps(tmp_path):
+    def event(name, start, dur, cat=None, **args):
+        return {
+            "ph": "X",
+            "pid": 3,
+            "tid": int(bool(cat)),
+            "name": name,
+            "ts": start,
+            "dur": dur,
+            "cat": cat,
+            "args": args,
+        }
+
+    named = {"ph": "M", "name": "process_name", "pid": 3, "args": {"name": "Ascend Hardware"}}
+    for number, start in ((1, 1000), (2, 2000)):
+        events = [
+            event("Iteration", start, 500, "Iteration Time", **{"Iteration ID": number}),
+            event("FP_BP", start + 10, 300, "FP_BP Time", **{"Iteration ID": number}),
+            event("Default/Add-op1", start + 20, 100, **{"Task Type": "AI_CORE"}),
+        ]
+        for name in ("msprof", "task_time"):
+            write(tmp_path / "device_0" / "timeline" / f"{name}_0_1_{number}.json", json.dumps([named, *events]))
+    profile = opened(tmp_path)
+    assert rows_of(profile, "tasks", "step, op_type") == [(1, "Add"), (2, "Add")]
+    assert rows_of(profile, "step_phases", "step, total_ns, data_wait_ns, forward_backward_ns", "ORDER BY 1") == [
+        (1, 500_000, None, 300_000),
+        (2, 500_000, 510_000, 300_000),
+    ]

@@ -1,0 +1,200 @@
+"""Kernel tables in each dialect, and as people keep them."""
+
+import csv
+import gzip
+import re
+
+import pytest
+
+from opscope_engine.errors import ProfileError
+from opscope_engine.store.summary import Chip, TimeSplit
+from tests.support.ascend import EPOCH_NS, KERNEL_HEADER, MATMUL, at, kernel_rows, opened, rows_of, table_text, write
+
+START, DURATION, MAC = map(KERNEL_HEADER.index, ("Start Time(us)", "Duration(us)", "aic_mac_ratio"))
+
+
+def content_of(profile):
+    return rows_of(profile, "tasks"), profile.db.records(f"FROM {profile.across_ranks('counters')}"), profile.notes
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return opened(write(tmp_path_factory.mktemp("clean") / "kernel_details.csv", kernel_rows()))
+
+
+def test_tasks_have_exact_times_and_plain_columns(clean):
+    assert rows_of(clean, "tasks", "kind, unit, stream, start_ns, dur_ns, wait_ns, block_dim, input_shapes, bound") == [
+        ("compute", "AI_CORE", "2", EPOCH_NS + 100_213, 1_250_500, 0, 20, "8,1024;1024,64", "cube"),
+        ("compute", "AI_VECTOR_CORE", "2", EPOCH_NS + 1_400_000, 40_000, 49_287, 40, "8,64;", "mte"),
+        ("communication", None, None, EPOCH_NS + 1_420_000, 100_000, 0, None, None, None),
+    ]
+    assert clean.devices[0].time == TimeSplit(1_419_787, 1_290_500, 100_000, 80_000, 0, 49_287)
+    assert clean.notes == []
+
+
+def test_the_chip_is_recovered_from_the_counters(clean):
+    assert clean.devices[0].chip == Chip(cube_cores=20, vector_cores=40, mhz=1650)
+
+
+def respelled(spell, rows=None):
+    header, *rows = rows or kernel_rows()
+    numeric = re.compile(r"[\d.]+\t?")
+    return [header, *([spell(str(cell)) if numeric.fullmatch(str(cell)) else cell for cell in row] for row in rows)]
+
+
+def grouped(cell):
+    whole, point, fraction = cell.strip().partition(".")
+    return f"{int(whole):,}{point}{fraction}"
+
+
+def with_header(spell):
+    header, *rows = kernel_rows()
+    return [list(map(spell, header)), *rows]
+
+
+CLEAN = table_text(kernel_rows())
+AS_PEOPLE_KEEP_IT = {
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "tabs": table_text(kernel_rows(), delimiter="\t"),
+    "semicolons": table_text(kernel_rows(), delimiter=";"),
+    "decimal commas": table_text(respelled(lambda cell: cell.replace(".", ",")), delimiter=";"),
+    "decimal commas but for the start": table_text(
+        respelled(lambda cell: cell if "\t" in cell else cell.replace(".", ",")), delimiter=";"
+    ),
+    "thousands": table_text(respelled(grouped)),
+    "german thousands": table_text(
+        respelled(lambda cell: grouped(cell).translate(str.maketrans(".,", ",."))), delimiter=";"
+    ),
+    "quoted numbers": table_text(kernel_rows(), quoting=csv.QUOTE_ALL),
+    "padded numbers": table_text(respelled(lambda cell: f" {cell} ")),
+    "upper-case header": table_text(with_header(str.upper)),
+    "spaced header": table_text(with_header(lambda name: f" {name.replace('(us)', ' (µs)')} ")),
+    "added columns": table_text(
+        [
+            [name, *row, last]
+            for name, last, row in zip(["", 0, 1, 2], ["my_ratio", 1, "x", ""], kernel_rows(), strict=True)
+        ]
+    ),
+    "title": 'Run of Monday,,\n"two\nlines"\n\n' + CLEAN,
+    "sep line": "sep=,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n" + "," * 16 + "\n"),
+}
+
+
+@pytest.mark.parametrize("way", AS_PEOPLE_KEEP_IT)
+def test_a_saved_table_reads_as_the_clean_one(way, clean, tmp_path):
+    path = write(tmp_path / "运行 [1] 'a*b'" / "renamed.txt", AS_PEOPLE_KEEP_IT[way])
+    assert content_of(opened(path)) == content_of(clean)
+
+
+def test_columns_can_be_in_any_order(clean, tmp_path):
+    assert content_of(opened(write(tmp_path / "k.csv", [row[::-1] for row in kernel_rows()]))) == content_of(clean)
+
+
+def test_faults_are_counted_and_the_rest_is_used(tmp_path):
+    header, matmul, add, all_reduce = kernel_rows()
+
+    def changed(row, place, cell):
+        return [*row[:place], cell, *row[place + 1 :]]
+
+    rows = [header, changed(matmul, MAC, "#DIV/0!"), changed(add, MAC, "inf"), add[:-1], [*add, 5], all_reduce]
+    rows += [changed(add, DURATION, "soon"), changed(add, DURATION, -4), changed(add, START, "9" * 30)]
+    profile = opened(
+        write(tmp_path / "k.csv", table_text(rows).encode() + table_text([add]).encode().replace(b"A", b"\xff"))
+    )
+    assert rows_of(profile, "tasks", "dur_ns, bound") == [(1_250_500, None), (40_000, "mte"), (100_000, None)]
+    assert [note.removeprefix("k.csv: ") for note in profile.notes] == [
+        "ragged rows left out, with more or fewer cells than the header: 2.",
+        "rows left out for want of a name, a time or another needed value: 3.",
+        "garbage cells ignored where a number belongs: 2.",
+        "rows left out because they are not UTF-8 text or are too long: 1.",
+    ]
+
+
+@pytest.mark.parametrize(("start", "separator"), [("1.73641E+15", ","), ("1,73641E+15", ";")])
+def test_rounded_starts_leave_the_operator_totals(start, separator, tmp_path):
+    rows = respelled(lambda cell: start if "\t" in cell else cell.replace(".", start[1]))
+    profile = opened(write(tmp_path / "k.csv", table_text(rows, delimiter=separator)))
+    assert profile.devices[0].time is None
+    assert rows_of(profile, "op_totals", "op_type, calls, total_ns", "ORDER BY 3 DESC")[0] == ("MatMulV2", 1, 1_250_500)
+    assert f"a spreadsheet rounded the start times (such as {start})" in profile.notes[0]
+
+
+def test_starts_cut_to_fifteen_digits_are_used_with_a_note(tmp_path):
+    rows = [["Name", "Start Time(us)", "Duration(us)"], *(["Add", at(70 * n)[:-4], 3.5] for n in range(9))]
+    profile = opened(write(tmp_path / "k.csv", rows))
+    assert profile.devices[0].compute_tasks == 9
+    assert "rounded to 10 µs" in profile.notes[0]
+
+
+def without(column):
+    return [[cell for name, cell in zip(KERNEL_HEADER, row, strict=True) if name != column] for row in kernel_rows()]
+
+
+def test_a_table_without_starts_gives_totals(tmp_path):
+    profile = opened(write(tmp_path / "k.csv", without("Start Time(us)")))
+    assert len(rows_of(profile, "op_totals")) == 3
+    assert profile.notes == ["k.csv has no Start Time(us) column, so it gives only operator totals."]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (without("Duration(us)"), r"no header row with the columns Duration\(us\)"),
+        ([KERNEL_HEADER], "no kernel or operator was recorded"),
+        ([["Name", "Start Time", "Duration"], ["lunch", "12:00", "1h"]], "no profile here"),
+        (gzip.compress(CLEAN.encode() + bytes(range(48, 120)) * 9000)[:-40], "k.csv"),
+    ],
+)
+def test_a_useless_table_gets_one_message(content, message, tmp_path):
+    with pytest.raises(ProfileError, match=message):
+        opened(write(tmp_path / "k.csv", content))
+
+
+def test_level_0_derives_types_and_knows_no_block_dim_or_core_time(tmp_path):
+    names = {
+        MATMUL: "MatMulV2",
+        "trans_TransData_20": "TransData",
+        "Conv2D17": "Conv2D",
+        "Conv2DBackpropFilter10_MemSet": "MemSet",
+        "MaxPoolWithArgmaxV13": "MaxPoolWithArgmaxV1",
+        "Default/net/ReLUV2-op8": "ReLUV2",
+        "add_kernel": "add_kernel",
+        "hcom_allReduce__868_0_1": "hcom_allReduce_",
+    }
+    header = ["Op Name", "OP Type", "Task Type", "Task Start Time(us)", "Task Duration(us)", "Block Num"]
+    header += ["aiv_vec_time(us)", "aiv_vec_ratio"]
+    rows = [[name, "N/A", "N/A", at(n), 0.5, 0, 0.0, 0.6] for n, name in enumerate(["N/A", *names])]
+    profile = opened(write(tmp_path / "op_summary.csv", [header, *rows]))
+    assert dict(rows_of(profile, "tasks", "name, op_type")) == names
+    assert rows_of(profile, "tasks", "count(block_dim), count_if(kind = 'communication'), min(scope)") == [
+        (0, 1, "Default/net")
+    ]
+    assert rows_of(profile, "counters", "DISTINCT aiv_vec_time_us, aiv_vec_ratio") == [(None, 0.6)]
+    assert profile.notes == []
+
+
+def test_the_oldest_header_has_nanoseconds(tmp_path):
+    rows = [["Op Name", "Task Start Time", "Task Duration(us)"], ["Add", 56635946293830, 2]]
+    assert rows_of(opened(write(tmp_path / "op_summary_0_1.csv", rows)), "tasks", "start_ns") == [(56635946293830,)]
+
+
+def test_every_counter_group_is_kept_and_nothing_else(tmp_path):
+    counters = {
+        "mac_exe_ratio": "mac_exe_ratio",
+        "memory_bound": "memory_bound",
+        "aic_cube_fops": "aic_cube_fops",
+        "aiv_vec_fp16_ratio": "aiv_vec_fp16_ratio",
+        "aic_l0c_read_bw_cube(GB/s)": "aic_l0c_read_bw_cube_gb_s",
+        "main_mem_write_bw(GB/s)": "main_mem_write_bw_gb_s",
+        "aiv_ub_read_bw_scalar(GB/s)": "aiv_ub_read_bw_scalar_gb_s",
+        "vec_bankgroup_cflt_ratio": "vec_bankgroup_cflt_ratio",
+        "aic_r0_read_cache_miss_allocate": "aic_r0_read_cache_miss_allocate",
+        "aic_GM_to_L1_datas(KB)": "aic_gm_to_l1_datas_kb",
+        "aiv_read_main_memory_datas(KB)": "aiv_read_main_memory_datas_kb",
+    }
+    header = ["Name", "Start Time(us)", "Duration(us)", *counters, "End Time(us)", "Total Time(us)", "speed-up ratio"]
+    profile = opened(write(tmp_path / "k.csv", [header, ["Add", at(0), 1, *[0.5] * (len(header) - 3)]]))
+    assert profile.entries[0].summary.counters == tuple(counters.values())
