@@ -43,7 +43,7 @@ _NAMES = {
     rf"|^{_RUNTIME}Memcpy(2[dD]|[DH]to[DH]|WithStream)?(_v2)?$|(^|::)Sync(All)?Streams?$|^aten::_local_scalar_dense$",
 }
 # These also run where nothing is compiled or waited for: a cached kernel, or `item()` of a host tensor.
-_SHORTEST_NS = {"aclopCompile": 1_000_000, "opCompile": 1_000_000, "aten::": 20_000}
+_SHORTEST_NS = {"aclopCompile": 10_000_000, "opCompile": 1_000_000, "aten::": 20_000}
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,8 @@ class Calls:
         interval = np.repeat(np.arange(len(starts)), counts)
         call = np.arange(len(interval)) + (first - offsets)[interval]
         overlap = np.minimum(self.ends[call], ends[interval]) - np.maximum(self.starts[call], starts[interval])
-        return self.span_ids[call[np.lexsort((-overlap, interval))[offsets]]]
+        longest: Ints = call[np.lexsort((-overlap, interval))[offsets]]
+        return self.span_ids[longest]
 
 
 @remembered

@@ -1,16 +1,16 @@
 """Idle time as tables: by cause, by host call, and gap by gap."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from opscope_engine.analysis.gaps import CAUSES, Gaps, find_gaps
-from opscope_engine.analysis.host_activity import NONE, Cause
+from opscope_engine.analysis.host_activity import NONE, Cause, on_driving_threads
 from opscope_engine.intervals import Ints, Span
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Row, literal
-from opscope_engine.table import Column, Table, Unit
+from opscope_engine.table import Column, Table, Unit, list_table
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,25 @@ def idle_summary(selection: Selection) -> IdleSummary | Unavailable:
     return IdleSummary(idle_ns, tuple(totals), int(lengths[gaps.queued].sum()))
 
 
+def cause_table(selection: Selection) -> Table | Unavailable:
+    idle = idle_summary(selection)
+    if isinstance(idle, Unavailable):
+        return idle
+    columns = (
+        Column("cause", "Cause"),
+        Column("idle_ns", "Idle", Unit.NS),
+        Column("share", "Share", Unit.SHARE, meaning="of all idle time"),
+        Column("gaps", "Gaps", Unit.COUNT),
+        Column("host_call", "Host call", meaning="the one behind most of its time"),
+        Column("longest_ns", "Longest", Unit.NS),
+    )
+    rows = (
+        asdict(total) | {"host_call": next((call.name for call in host_calls(selection, total.cause, 1)), None)}
+        for total in idle.causes
+    )
+    return list_table(columns, rows).sorted("idle_ns")
+
+
 def host_calls(selection: Selection, cause: Cause, most: int = 10) -> list[HostCall]:
     """The host calls behind a cause's gaps, by idle time."""
     gaps = find_gaps(selection)
@@ -82,7 +101,7 @@ def host_calls(selection: Selection, cause: Cause, most: int = 10) -> list[HostC
 
 @remembered
 def launch_delay(selection: Selection) -> LaunchDelay | None:
-    if not selection.has("launches") or selection.facts.accelerator == "CPU":
+    if not _has_delays(selection):
         return None
     quantiles = selection.value("SELECT quantile_disc(start_ns - launch_ns, [0.5, 0.95]) FROM selected")
     return LaunchDelay(*quantiles) if quantiles else None
@@ -101,7 +120,7 @@ def gap_table(selection: Selection, cause: Cause | None = None, most: int | None
         Column("host_call", "Host call", shown=selection.has("host_spans"), meaning="what the host was in"),
         Column("offset_ns", "At", Unit.NS, meaning="its start, from the device's first task"),
         Column("step", "Step", Unit.ID, shown=len(selection.device.steps) > 1),
-        Column("delay_ns", "Delay", Unit.NS, selection.has("launches"), "from the next task's launch to its start"),
+        Column("delay_ns", "Delay", Unit.NS, _has_delays(selection), "from the next task's launch to its start"),
         Column("next_task", "Next task"),
         Column("queued", "Queued", shown=False, meaning="whether the next task had been launched already"),
         Column("start_ns", "Start", Unit.ID, shown=False),
@@ -125,6 +144,10 @@ def gap_table(selection: Selection, cause: Cause | None = None, most: int | None
     ).sorted("dur_ns")
 
 
+def _has_delays(selection: Selection) -> bool:
+    return selection.has("launches") and selection.facts.accelerator != "CPU"
+
+
 def _steps_of(selection: Selection, gaps: Gaps) -> dict[str, Ints]:
     """The step in whose window each gap begins."""
     windows = sorted((*step.window, step.step) for step in selection.device.steps if step.window)
@@ -136,3 +159,21 @@ def _steps_of(selection: Selection, gaps: Gaps) -> dict[str, Ints]:
 def gap_span(gap: Row) -> Span:
     """Of a row of `gap_table`."""
     return Span(gap["start_ns"], gap["start_ns"] + gap["dur_ns"])
+
+
+def host_during(selection: Selection, span: Span, most: int = 12) -> list[Row]:
+    """The host calls with most time inside a span: `name, category, calls, covered_ns`.
+
+    A Python frame or a module that spends nearly all of that time in one call gives way to the call.
+    """
+    return selection.records(f"""
+        WITH inside AS MATERIALIZED (
+            SELECT span_id, parent_id, depth, name, category,
+                least(start_ns + dur_ns, {span.end_ns}) - greatest(start_ns, {span.start_ns}) AS covered_ns
+            FROM host_spans WHERE start_ns < {span.end_ns} AND start_ns + dur_ns > {span.start_ns}
+                AND category != 'step' AND (category = 'gc' OR {on_driving_threads(selection.whole)}))
+        SELECT name, category, count(*) AS calls, sum(covered_ns)::BIGINT AS covered_ns
+        FROM inside LEFT JOIN (SELECT parent_id AS span_id, max(covered_ns) AS child_ns FROM inside GROUP BY 1)
+            USING (span_id)
+        WHERE category NOT IN ('python', 'module') OR coalesce(child_ns, 0) < 0.9 * covered_ns
+        GROUP BY name, category, depth ORDER BY covered_ns DESC, depth, name LIMIT {most:d}""")

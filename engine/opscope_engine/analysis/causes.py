@@ -1,0 +1,86 @@
+"""The answers to "why" that the report gives for one device: steps, gaps, communication, launch site and memory."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from opscope_engine.analysis.communication import CommunicationSummary, communication_summary
+from opscope_engine.analysis.idle import IdleSummary, LaunchDelay, gap_table, idle_summary, launch_delay
+from opscope_engine.analysis.launch import Launch, Site, launch_of
+from opscope_engine.analysis.memory import MemorySummary, live_at_peak, memory_summary
+from opscope_engine.analysis.steps import step_table
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_engine.table import Table
+
+TOP_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Causes:
+    selection: Selection
+    steps: Table | Unavailable
+    idle: IdleSummary | Unavailable
+    largest_gaps: Table | Unavailable
+    delay: LaunchDelay | None
+    communication: CommunicationSummary | Unavailable
+    top_op_type: str | None
+    launch: Launch | Unavailable
+    """Of the top operator's longest task that has a launch record."""
+    memory: MemorySummary | Unavailable
+    live_at_peak: Table | Unavailable
+
+    def as_json(self) -> dict[str, Any]:
+        """A part that cannot be computed is None."""
+        steps, idle, communication, launch, memory = self.steps, self.idle, self.communication, self.launch, self.memory
+        found: dict[str, Any] = dict.fromkeys(("step_marks", "gaps", "communication", "top_launch", "memory"))
+        if not isinstance(steps, Unavailable):
+            found["step_marks"] = [_visible(steps, row) for row in steps if row["mark"]]
+        if not isinstance(idle, Unavailable):
+            delay = self.delay and asdict(self.delay)
+            found["gaps"] = asdict(idle) | {"largest": _top_rows(self.largest_gaps), "launch_delay": delay}
+        if not isinstance(communication, Unavailable):
+            links = [asdict(link) | {"gb_s": link.gb_s} for link in communication.links]
+            found["communication"] = asdict(communication) | {"links": links}
+        if not isinstance(launch, Unavailable):
+            call = {"calls": launch.calls, "delay_ns": launch.delay_ns}
+            found["top_launch"] = {"op_type": self.top_op_type, **call, **_site_json(launch.site)}
+        if not isinstance(memory, Unavailable):
+            found["memory"] = asdict(memory) | {"live_at_peak": _top_rows(self.live_at_peak)}
+        return found
+
+
+def find_causes(selection: Selection, top_op_type: str | None) -> Causes:
+    memory = memory_summary(selection)
+    return Causes(
+        selection,
+        step_table(selection),
+        idle_summary(selection),
+        gap_table(selection, most=TOP_ROWS),
+        launch_delay(selection),
+        communication_summary(selection),
+        top_op_type,
+        _longest_launch(selection, top_op_type),
+        memory,
+        memory if isinstance(memory, Unavailable) else live_at_peak(selection, memory),
+    )
+
+
+def _longest_launch(selection: Selection, op_type: str | None) -> Launch | Unavailable:
+    linked = "SELECT arg_max(task_id, dur_ns) FROM selected WHERE op_type = $1 AND launch_ns IS NOT NULL"
+    task_id = selection.value(linked, [op_type]) if selection.has("launches") else None
+    if task_id is None:
+        return selection.lacks("host", "The top operator has no launch record.")
+    return launch_of(selection, task_id)
+
+
+def _site_json(site: Site) -> dict[str, Any]:
+    return asdict(site) | {"python_line": site.python_line, "forward": site.forward and _site_json(site.forward)}
+
+
+def _top_rows(table: Table | Unavailable) -> list[Row] | None:
+    return None if isinstance(table, Unavailable) else [_visible(table, row) for row in table.page(0, TOP_ROWS)]
+
+
+def _visible(table: Table, row: Row) -> Row:
+    return {column.key: row[column.key] for column in table.columns}

@@ -1,0 +1,242 @@
+"""Memory over time, its peak, and what holds it. One recorded component at a time, as they overlap."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opscope_engine.analysis.call_tree import host_steps, host_window, in_host_window
+from opscope_engine.intervals import Ints, Span
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection, remembered
+from opscope_engine.store.database import Row, literal
+from opscope_engine.table import Column, Table, Unit, list_table
+
+BEFORE_CAPTURE = "(made before the capture)"
+NO_OPERATOR = "(outside any operator)"
+
+_PARTS = {"PTA+GE": ("allocator", "GE")}
+_MAKER = f"CASE WHEN alloc_ns IS NULL THEN '{BEFORE_CAPTURE}' ELSE coalesce(name, '{NO_OPERATOR}') END"
+_OPERATOR = Column("operator", "Operator")
+_BLOCKS = Column("count", "Blocks", Unit.COUNT)
+
+
+@dataclass(frozen=True)
+class MemorySummary:
+    component: str
+    peak_bytes: int
+    """The most allocated, or the most reserved where a component records only that."""
+    is_reserved: bool
+    peak_ns: int
+    peak_offset_ns: int
+    """From the device's first task."""
+    peak_step: int | None
+    reserved_bytes: int | None
+    """The most reserved."""
+    capacity_bytes: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """A value holds from its sample to the next."""
+
+    time_ns: Ints
+    bytes: Ints
+
+    def at(self, times_ns: Ints) -> Ints:
+        """-1 before the first sample."""
+        return np.append(-1, self.bytes)[np.searchsorted(self.time_ns, times_ns, side="right")]
+
+    def highest(self, span: Span, cells: int) -> list[int]:
+        """In each of `cells` equal parts of the span, so that no peak is lost. -1 where nothing is known yet."""
+        edges = span.start_ns + np.linspace(0, span.length_ns, cells + 1).astype(np.int64)
+        highest = self.at(edges[:-1])
+        bounds = np.searchsorted(self.time_ns, edges)
+        sampled = np.flatnonzero(np.diff(bounds))
+        inside = np.maximum.reduceat(self.bytes[: bounds[-1]], bounds[sampled])
+        highest[sampled] = np.maximum(highest[sampled], inside)
+        return highest.tolist()  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class MemoryCurve:
+    span: Span
+    allocated: Series
+    reserved: Series
+
+
+@remembered
+def components(selection: Selection) -> Table:
+    """The device's largest allocated total first, and the host's memory last."""
+    columns = (
+        Column("component", "Component"),
+        Column("allocated_bytes", "Peak allocated", Unit.BYTES),
+        Column("reserved_bytes", "Peak reserved", Unit.BYTES),
+        Column("samples", "Samples", Unit.COUNT),
+    )
+    rows = selection.records(f"""
+        SELECT component, max(allocated_bytes) AS allocated_bytes, max(reserved_bytes) AS reserved_bytes,
+            count(*) AS samples
+        FROM ({_samples_sql(selection)}) WHERE {in_host_window(selection, "time_ns")}
+            AND component IS NOT NULL AND coalesce(allocated_bytes, reserved_bytes) IS NOT NULL
+        GROUP BY component ORDER BY component = 'host', 2 DESC, 3 DESC, component != 'allocator', component""")
+    return list_table(columns, rows)
+
+
+@remembered
+def memory_summary(selection: Selection, component: str | None = None) -> MemorySummary | Unavailable:
+    if not selection.has("memory") and not selection.has("allocations"):
+        return selection.lacks("memory", "No memory use was recorded.")
+    found = next((row for row in components(selection) if component in (None, row["component"])), None)
+    if found is None:
+        return Unavailable("No memory use was recorded in the selected time.")
+    column = "reserved_bytes" if found["allocated_bytes"] is None else "allocated_bytes"
+    peak_ns = selection.value(f"""
+        SELECT min(time_ns) FROM ({_samples_sql(selection)}) WHERE component = {literal(found["component"])}
+            AND {column} = {found[column]} AND {in_host_window(selection, "time_ns")}""")
+    steps = host_steps(selection.whole).items()
+    return MemorySummary(
+        found["component"],
+        found[column],
+        column == "reserved_bytes",
+        peak_ns,
+        peak_ns - _origin_ns(selection),
+        next((step for step, span in steps if span.start_ns <= peak_ns < span.end_ns), None),
+        found["reserved_bytes"],
+        None if found["component"] == "host" else selection.device.chip.memory_bytes,
+    )
+
+
+def memory_curve(selection: Selection, component: str) -> MemoryCurve:
+    allocated, reserved = (_series(selection.whole, component, f"{kind}_bytes") for kind in ("allocated", "reserved"))
+    times = allocated.time_ns if len(allocated.time_ns) else reserved.time_ns
+    return MemoryCurve(host_window(selection) or Span(int(times[0]), int(times[-1]) + 1), allocated, reserved)
+
+
+def live_at_peak(selection: Selection, peak: MemorySummary) -> Table | Unavailable:
+    """By the operator that made them. What the recorded allocations leave of the peak is a row of its own."""
+    rows = selection.records(f"""
+        SELECT {_MAKER} AS operator, sum(bytes)::BIGINT AS bytes, count(*) AS count, max(bytes) AS largest_bytes
+        FROM {_allocations_sql(peak.component)} AND {_live_at(peak.peak_ns)} GROUP BY 1 ORDER BY 1""")
+    if not rows:
+        return Unavailable(f"No single allocations of {peak.component} were recorded at the peak.")
+    made = [row for row in rows if row["operator"] != BEFORE_CAPTURE]
+    if (rest_bytes := peak.peak_bytes - sum(row["bytes"] for row in made)) > 0:
+        made.append({"operator": BEFORE_CAPTURE, "bytes": rest_bytes, "count": None, "largest_bytes": None})
+    columns = (
+        _OPERATOR,
+        Column("bytes", "Live at peak", Unit.BYTES),
+        Column("share", "Share", Unit.SHARE, meaning="of the peak"),
+        _BLOCKS,
+        Column("largest_bytes", "Largest", Unit.BYTES),
+    )
+    shares = [row | {"share": row["bytes"] / peak.peak_bytes if peak.peak_bytes else None} for row in made]
+    return list_table(columns, shares).sorted("bytes")
+
+
+def kept_across_steps(selection: Selection, component: str) -> Table | Unavailable:
+    """Allocations that outlive the step that made them, by operator."""
+    steps = host_steps(selection.whole)
+    if not steps:
+        return selection.lacks("steps", "No steps were recorded.")
+    columns = (
+        _OPERATOR,
+        Column("bytes", "Outlives its step", Unit.BYTES, meaning="summed over the steps"),
+        Column("unfreed_bytes", "Never freed", Unit.BYTES, meaning="still live when the capture ended"),
+        _BLOCKS,
+        Column("steps", "Steps", Unit.COUNT, meaning="how many steps left some behind"),
+    )
+    return selection.table(
+        columns,
+        f"""SELECT {_MAKER} AS operator, sum(bytes)::BIGINT AS bytes, count(*) AS count, count(DISTINCT step) AS steps,
+            coalesce(sum(bytes) FILTER (free_ns IS NULL), 0)::BIGINT AS unfreed_bytes
+        FROM ({_kept_sql(selection, component)}) GROUP BY 1 ORDER BY 1""",
+    ).sorted("bytes")
+
+
+def memory_by_step(selection: Selection, component: str) -> Table | Unavailable:
+    """Steady growth at the end of each step is the mark of a leak."""
+    steps, series = host_steps(selection.whole), _series(selection.whole, component, "allocated_bytes")
+    if not steps or not len(series.bytes):
+        return selection.lacks("steps", "No steps were recorded.")
+    rows = []
+    for step, span in steps.items():
+        first, last = (None if size < 0 else size for size in series.at(np.array(span) - 1).tolist())
+        peak = series.highest(span, 1)[0]
+        growth = None if first is None or last is None else last - first
+        rows.append({"step": step, "peak_bytes": None if peak < 0 else peak, "end_bytes": last, "growth_bytes": growth})
+    columns = (
+        Column("step", "Step", Unit.ID),
+        Column("peak_bytes", "Peak", Unit.BYTES),
+        Column("end_bytes", "Live at its end", Unit.BYTES),
+        Column("growth_bytes", "Growth", Unit.BYTES, meaning="from its start to its end"),
+    )
+    return list_table(columns, rows)
+
+
+def single_allocations(selection: Selection, peak: MemorySummary, operator: str, *, kept: bool) -> Table:
+    """An operator's allocations that are live at the peak, or else those `kept` across steps."""
+    live = f"FROM {_allocations_sql(peak.component)} AND {_live_at(peak.peak_ns)}"
+    columns = (
+        Column("bytes", "Size", Unit.BYTES),
+        Column("offset_ns", "Made at", Unit.NS, meaning="from the device's first task"),
+        Column("held_ns", "Held for", Unit.NS, meaning="unknown if it began before the capture, or outlived it"),
+        Column("component", "Component"),
+        Column("thread", "Thread"),
+    )
+    return selection.table(
+        columns,
+        f"""SELECT *, alloc_ns - {_origin_ns(selection)} AS offset_ns, free_ns - alloc_ns AS held_ns
+        FROM ({_kept_sql(selection, peak.component) if kept else live}) WHERE {_MAKER} = {literal(operator)}""",
+    ).sorted("bytes")
+
+
+def lifetime(allocation: Row, peak: MemorySummary) -> Span:
+    """Of a row of `single_allocations`. An end outside the capture is replaced by the peak."""
+    start_ns, end_ns = (peak.peak_ns if allocation[key] is None else allocation[key] for key in ("alloc_ns", "free_ns"))
+    return Span(start_ns, max(end_ns, start_ns + 1))
+
+
+@remembered
+def _series(selection: Selection, component: str, column: str) -> Series:
+    samples = selection.arrays(f"""
+        SELECT time_ns, {column} AS bytes FROM ({_samples_sql(selection)})
+        WHERE component = {literal(component)} AND {column} IS NOT NULL""")
+    order = np.argsort(samples["time_ns"], kind="stable")
+    return Series(samples["time_ns"][order], samples["bytes"][order])
+
+
+def _samples_sql(selection: Selection) -> str:
+    """The recorded totals, or, in a file with only allocations, their running sum."""
+    if selection.has("memory"):
+        return "FROM memory WHERE time_ns IS NOT NULL"
+    return """
+        SELECT component, time_ns, NULL::BIGINT AS reserved_bytes,
+            sum(sum(change)) OVER (PARTITION BY component ORDER BY time_ns)::BIGINT AS allocated_bytes
+        FROM (
+            SELECT component, unnest([alloc_ns, free_ns]) AS time_ns, unnest([bytes, -bytes]) AS change
+            FROM allocations WHERE alloc_ns IS NOT NULL)
+        WHERE time_ns IS NOT NULL GROUP BY component, time_ns"""
+
+
+def _allocations_sql(component: str) -> str:
+    parts = ", ".join(map(literal, _PARTS.get(component, (component,))))
+    return f"allocations WHERE component IN ({parts}) AND bytes IS NOT NULL"
+
+
+def _live_at(time_ns: int) -> str:
+    return f"coalesce(alloc_ns <= {time_ns}, true) AND coalesce(free_ns > {time_ns}, true)"
+
+
+def _kept_sql(selection: Selection, component: str) -> str:
+    steps = ", ".join(f"({step}, {start}, {end})" for step, (start, end) in host_steps(selection.whole).items())
+    return f"""
+        FROM (FROM {_allocations_sql(component)} AND {in_host_window(selection, "alloc_ns")})
+        ASOF JOIN (VALUES {steps}) steps(step, start_ns, end_ns) ON alloc_ns >= start_ns
+        WHERE alloc_ns < end_ns AND coalesce(free_ns >= end_ns, true)"""
+
+
+def _origin_ns(selection: Selection) -> int:
+    """With no tasks to count from, the first sample."""
+    if selection.device.window:
+        return selection.origin_ns
+    return int(selection.value(f"SELECT min(time_ns) FROM ({_samples_sql(selection)})"))

@@ -1,0 +1,172 @@
+"""Device time by the module, scope or range that launched it."""
+
+from collections import defaultdict
+from itertools import takewhile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opscope_engine.analysis.call_tree import CallTree, StoredFilter, call_tree, spans_where
+from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.analysis.launch import MODULE_PREFIX, wraps_launches
+from opscope_engine.intervals import Ints
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection, remembered
+from opscope_engine.store.database import Arrays, Row, literal
+from opscope_engine.store.nesting import NONE
+from opscope_engine.table import Column, QueryTable, Table, Unit, list_table
+
+NO_LAUNCH = "no launch record"
+NO_OPERATOR = "no framework operator"
+
+_MAX_DEPTH = 100
+# MindSpore files a gradient under its forward scope: Gradients/<scope>/gradConv2D.
+_IS_GRADIENT = "coalesce(prefix(scope, 'Gradients/'), false)"
+_SCOPE = f"nullif(if({_IS_GRADIENT}, regexp_replace(scope[11:], '/[gG]rad[^/]*$', ''), scope), '')"
+
+_TOTALS = (
+    Column("count", "Count", Unit.COUNT),
+    Column("total_ns", "Total", Unit.NS, meaning="the sum of its tasks' durations, which may overlap"),
+    Column("share", "Share", Unit.SHARE, meaning="of the summed durations of all tasks"),
+    Column("mean_ns", "Mean", Unit.NS),
+)
+
+
+@remembered
+def task_modules(selection: Selection) -> QueryTable:
+    """A row for each task of the device: `rank, device, task_id, module, source, backward`."""
+    tree, first = call_tree(selection), selection.first_id
+    launchers = selection.arrays(f"""
+        SELECT DISTINCT coalesce(op_span_id, call_span_id) - {first} AS launcher FROM tasks
+        WHERE launch_ns IS NOT NULL""")["launcher"]
+    credited = tree.through_forward()
+    backward = spans_where(selection, "forward_id IS NOT NULL OR prefix(name, 'autograd::engine::')")
+    by_launcher: Arrays = {"span_id": launchers + first, "backward": tree.holders(backward)[launchers] != NONE}
+    using = {"by_launcher": by_launcher}
+    for category in ("module", "range"):
+        marks = spans_where(selection, f"category = '{category}'")
+        by_launcher[f"{category}_mark"], using[f"{category}_marks"] = _marks(credited, marks, launchers)
+    query = f"""
+        WITH operators AS (SELECT span_id, parent_id, name FROM host_spans WHERE category = 'operator')
+        SELECT rank, device, task_id,
+            coalesce(modules.path, {_SCOPE}, ranges.path, operator,
+                if(launch_ns IS NULL, '{NO_LAUNCH}', '{NO_OPERATOR}')) AS module,
+            CASE WHEN modules.path IS NOT NULL THEN 'module' WHEN {_SCOPE} IS NOT NULL THEN 'scope'
+                WHEN ranges.path IS NOT NULL THEN 'range' WHEN operator IS NOT NULL THEN 'operator' END AS source,
+            coalesce(backward, false) OR {_IS_GRADIENT} AS backward
+        FROM tasks
+        LEFT JOIN by_launcher ON by_launcher.span_id = coalesce(op_span_id, call_span_id)
+        LEFT JOIN ({_paths_sql("module_marks", first)}) modules ON modules.mark = module_mark
+        LEFT JOIN ({_paths_sql("range_marks", first)}) ranges ON ranges.mark = range_mark
+        LEFT JOIN (
+            SELECT own.span_id AS op_span_id, coalesce(holder.name, own.name) AS operator FROM operators own
+            LEFT JOIN operators holder
+                ON holder.span_id = own.parent_id AND {wraps_launches(selection)} AND NOT contains(own.name, '::'))
+            USING (op_span_id)"""
+    return selection.profile.table((), selection.resolve(query), using=using)
+
+
+def _marks(tree: CallTree, flags: NDArray[np.bool_], launchers: Ints) -> tuple[Ints, Arrays]:
+    """The flagged span that holds each launcher, and each flagged span with the one that holds it."""
+    marks = np.flatnonzero(flags)
+    holder = np.append(tree.holders(flags) if len(marks) else np.full(len(flags), NONE), NONE)
+    return holder[launchers], {"mark": marks, "holder": holder[tree.parent[marks]]}
+
+
+def _paths_sql(marks: str, first_id: int) -> str:
+    return f"""
+        WITH RECURSIVE named AS MATERIALIZED (
+            SELECT mark, holder, regexp_replace(name, '^{MODULE_PREFIX}', '') AS name
+            FROM {marks} JOIN host_spans ON span_id = mark + {first_id}),
+        paths AS (
+            SELECT mark, name AS path, 1 AS depth FROM named WHERE holder = {NONE}
+            UNION ALL
+            SELECT named.mark, path || '/' || name, depth + 1 FROM named JOIN paths ON holder = paths.mark
+            WHERE depth < {_MAX_DEPTH})
+        FROM paths"""
+
+
+@remembered
+def _leaves(selection: Selection) -> list[Row] | Unavailable:
+    """Each path with the tasks that are its own."""
+    if selection.has("tasks"):
+        modules = task_modules(selection.whole)
+        source = f"""
+            SELECT module, source, backward, 1 AS calls, dur_ns AS total_ns, dur_ns AS weight_ns, task_id
+            FROM selected JOIN {modules.result.name} USING (task_id)"""
+    elif selection.has("op_totals"):
+        # Some files give an operator's mean and no count, so its total is unknown.
+        source = f"""
+            SELECT coalesce({_SCOPE}, '{NO_LAUNCH}') AS module, if({_SCOPE} IS NULL, NULL, 'scope') AS source,
+                {_IS_GRADIENT} AS backward, calls, total_ns, coalesce(total_ns, mean_ns) AS weight_ns,
+                NULL::BIGINT AS task_id
+            FROM op_totals"""
+    else:
+        return selection.lacks("tasks", f"{selection.device.label.capitalize()} has no operator table.")
+    return selection.records(f"""
+        SELECT module, min(source) AS source, sum(calls)::BIGINT AS count, sum(total_ns)::BIGINT AS total_ns,
+            sum(weight_ns) / nullif(sum(sum(weight_ns)) OVER (), 0) AS share,
+            sum(if(backward, total_ns, 0 * total_ns))::BIGINT AS backward_ns,
+            max((weight_ns, task_id)) AS longest
+        FROM ({source}) GROUP BY module ORDER BY module""")
+
+
+def module_table(selection: Selection) -> Table | Unavailable:
+    """A row for each full path, with its own tasks alone, so that the rows add up to the total."""
+    leaves = _leaves(selection)
+    if isinstance(leaves, Unavailable):
+        return leaves
+    return _table(leaves, [_summed([leaf], leaf["module"], leaf["module"]) for leaf in leaves])
+
+
+def module_level(selection: Selection, path: str | None = None) -> Table | Unavailable:
+    """What lies directly under a path, each with all that it holds. A row is `own` if it holds only operators."""
+    leaves = _leaves(selection)
+    if isinstance(leaves, Unavailable):
+        return leaves
+    prefix = "" if path is None else f"{path}/"
+    children: dict[str, list[Row]] = defaultdict(list)
+    for leaf in leaves:
+        if leaf["module"].startswith(prefix):
+            children[leaf["module"].removeprefix(prefix).partition("/")[0]].append(leaf)
+    rows = [_summed([leaf], "(its own operators)", path) for leaf in leaves if path and leaf["module"] == path]
+    for held in children.values():
+        shared = _shared_path(held)
+        rows.append(_summed(held, shared.removeprefix(prefix), shared))
+    return _table(leaves, rows)
+
+
+def module_tasks(selection: Selection, path: str) -> TaskFilter:
+    """A path's own tasks."""
+    if not selection.has("tasks"):
+        return TaskFilter(f"coalesce({_SCOPE}, '{NO_LAUNCH}') = {literal(path)}")
+    modules = task_modules(selection.whole)
+    return StoredFilter(
+        f"task_id IN (SELECT task_id FROM {modules.result.name} WHERE module = {literal(path)})", modules
+    )
+
+
+def _shared_path(leaves: list[Row]) -> str:
+    """Levels that do not branch are shown as one."""
+    levels = zip(*(leaf["module"].split("/") for leaf in leaves), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def _summed(leaves: list[Row], name: str, path: str) -> Row:
+    row: Row = {"module": name, "path": path, "own": len(leaves) == 1, "source": leaves[0]["source"]}
+    for key in ("count", "total_ns", "share", "backward_ns"):
+        known = [leaf[key] for leaf in leaves if leaf[key] is not None]
+        row[key] = sum(known) if known else None
+    mean_ns = round(row["total_ns"] / row["count"]) if row["count"] and row["total_ns"] is not None else None
+    longest = max(leaves, key=lambda leaf: leaf["longest"][0] or 0)["longest"]
+    return row | {"mean_ns": mean_ns, "longest_task_id": longest[1]}
+
+
+def _table(leaves: list[Row], rows: list[Row]) -> Table:
+    columns = (
+        Column("module", "Module"),
+        *_TOTALS,
+        Column("backward_ns", "Backward", Unit.NS, any(leaf["backward_ns"] for leaf in leaves), "the backward part"),
+        Column("source", "From", meaning="an nn.Module, a scope, a user's range or the launching operator"),
+    )
+    return list_table(columns, rows).sorted("share")

@@ -1,0 +1,60 @@
+"""The report's sections on steps, gaps, communication, the top operator's launch and memory."""
+
+from opscope_engine.analysis.causes import TOP_ROWS, Causes
+from opscope_engine.missing import Unavailable
+from opscope_tui.present.communication import communication_lines, time_lines
+from opscope_tui.present.document import Block, Figure, Heading, Paragraph, Rows
+from opscope_tui.present.gaps import cause_lines, idle_sentence
+from opscope_tui.present.launch import launch_lines
+from opscope_tui.present.memory import peak_sentence
+from opscope_tui.present.steps import steps_sentence
+
+
+def cause_blocks(causes: Causes) -> list[Block]:
+    """A section whose data was not captured is left out."""
+    sections = (step_blocks, gap_blocks, communication_blocks, launch_blocks, memory_blocks)
+    return [block for section in sections for block in section(causes)]
+
+
+def step_blocks(causes: Causes) -> list[Block]:
+    if isinstance(causes.steps, Unavailable) or len(causes.steps) < 2:
+        return []
+    return [Heading("Steps"), Paragraph(steps_sentence(causes.steps)), Rows(causes.steps, TOP_ROWS)]
+
+
+def gap_blocks(causes: Causes) -> list[Block]:
+    selection, idle, largest = causes.selection, causes.idle, causes.largest_gaps
+    if isinstance(idle, Unavailable) or isinstance(largest, Unavailable) or not idle.causes:
+        return []
+    return [
+        Heading("Gaps"),
+        Paragraph(idle_sentence(selection, idle, causes.delay)),
+        Figure(lambda room: cause_lines(selection, idle, room.width)),
+        Rows(largest, TOP_ROWS),
+    ]
+
+
+def communication_blocks(causes: Causes) -> list[Block]:
+    summary = causes.communication
+    if isinstance(summary, Unavailable):
+        return []
+    kinds = list(summary.by_op.items())[:TOP_ROWS]
+    return [
+        Heading("Communication"),
+        Figure(lambda room: communication_lines(summary, room.width)),
+        Figure(lambda room: [text for op, time in kinds for text in time_lines(op, time, room.width)]),
+    ]
+
+
+def launch_blocks(causes: Causes) -> list[Block]:
+    launch = causes.launch
+    if isinstance(launch, Unavailable):
+        return []
+    return [Heading(f"What launched {causes.top_op_type}"), Figure(lambda room: launch_lines(launch, room.width))]
+
+
+def memory_blocks(causes: Causes) -> list[Block]:
+    if isinstance(causes.memory, Unavailable):
+        return []
+    live = [] if isinstance(causes.live_at_peak, Unavailable) else [Rows(causes.live_at_peak, TOP_ROWS)]
+    return [Heading("Memory"), Paragraph(peak_sentence(causes.memory)), *live]

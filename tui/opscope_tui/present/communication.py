@@ -1,0 +1,34 @@
+"""How much communication is hidden, and how fast its links ran."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from opscope_engine.analysis.communication import CommunicationSummary, CommunicationTime, LinkUse
+from opscope_engine.units import counted, duration, percent, size
+from opscope_tui.present.text import fit, joined, wrapped
+
+_LABEL_WIDTH = 15
+
+
+def communication_lines(summary: CommunicationSummary, width: int) -> list[Text]:
+    kinds = {"Collectives": summary.collectives, "Send, receive": summary.pipeline}
+    lines = [text for label, time in kinds.items() if time for text in time_lines(label, time, width)]
+    return lines + link_lines(summary.links, width)
+
+
+def time_lines(label: str, time: CommunicationTime, width: int) -> list[Text]:
+    parts: list[str | tuple[str, str]] = [f"{duration(time.total_ns)} in {counted(time.count, 'op')}"]
+    if time.exposed_ns is not None and time.total_ns:
+        parts.append(
+            (f"exposed {duration(time.exposed_ns)} ({percent(time.exposed_ns / time.total_ns, 0)})", "exposed")
+        )
+        parts.append((f"hidden {duration(time.hidden_ns)}", "communication"))
+    if time.wait_ns is not None:
+        parts.append(f"wait {duration(time.wait_ns)} against transit {duration(time.transit_ns)}")
+    return wrapped(joined(parts), width, label=(fit(label, _LABEL_WIDTH), "title"))
+
+
+def link_lines(links: Sequence[LinkUse], width: int) -> list[Text]:
+    uses = joined(f"{use.link} {use.gb_s:,.1f} GB/s a link, over {size(use.bytes)}" for use in links)
+    return wrapped(uses, width, label=(fit("Bandwidth", _LABEL_WIDTH), "title")) if links else []

@@ -1,0 +1,71 @@
+"""Idle time by cause, and what the host did in one gap."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from opscope_engine.analysis.host_activity import Cause
+from opscope_engine.analysis.idle import IdleSummary, LaunchDelay
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_engine.units import counted, duration, percent
+from opscope_tui.present.bars import bar
+from opscope_tui.present.text import clipped, fit, line, wrapped
+
+_CAUSE_WIDTH = 22
+_FIGURES_WIDTH = 32
+_HOST_ROLES = ("python", "module", "operator", "runtime", "range")
+
+_EXPLANATIONS = {
+    Cause.GARBAGE_COLLECTION: "Python's garbage collector had stopped the host.",
+    Cause.COMPILING: "The host was compiling or loading kernels.",
+    Cause.ALLOCATING: "The host was taking memory from the driver, or giving it back.",
+    Cause.DATA_LOADING: "The host was waiting for the next batch.",
+    Cause.SYNCHRONISING: "The host had waited for the device, so nothing more was queued.",
+    Cause.LAUNCHING: "The device had finished its work before the host launched more.",
+    Cause.UNKNOWN: "Nothing that the profile records explains it.",
+}
+
+
+def idle_sentence(selection: Selection, idle: IdleSummary, delay: LaunchDelay | None) -> Text:
+    if not idle.causes or not selection.time:
+        return line(("The device was never idle.", "title"))
+    gaps = counted(sum(total.gaps for total in idle.causes), "gap")
+    text = line((f"Idle {duration(idle.idle_ns)} ({percent(selection.time.share(idle.idle_ns))}) in {gaps}.", "title"))
+    if delay:
+        text.append(f" Launch to start: median {duration(delay.median_ns)}, p95 {duration(delay.p95_ns)}.")
+    return text
+
+
+def cause_lines(selection: Selection, idle: IdleSummary, width: int) -> list[Text]:
+    bar_width = max(4, min(50, width - _CAUSE_WIDTH - _FIGURES_WIDTH))
+    lines = [
+        line(
+            fit(total.cause, _CAUSE_WIDTH),
+            (bar(total.share, bar_width), "idle"),
+            f"{duration(total.idle_ns):>11}{percent(total.share):>7}{counted(total.gaps, 'gap'):>14}",
+        )
+        for total in idle.causes
+    ]
+    if not selection.has("host_spans"):
+        missing = selection.lacks("host", "No host calls were recorded, so no cause is known.")
+        return lines + wrapped((str(missing), "muted"), width, most=4)
+    if idle.queued_ns:
+        note = f"In {duration(idle.queued_ns)} of the unknown time, the next task was already queued."
+        lines += wrapped((note, "muted"), width)
+    return lines
+
+
+def gap_lines(gap: Row, calls: Sequence[Row] | Unavailable, width: int) -> list[Text]:
+    why = "The next task was already queued, so the host is not the cause." if gap["queued"] else None
+    title = f"Idle {duration(gap['dur_ns'])} at {duration(gap['offset_ns'])}: {gap['cause']}."
+    lines = wrapped(line((title, "title"), " ", why or _EXPLANATIONS[Cause(gap["cause"])]), width)
+    if isinstance(calls, Unavailable):
+        return lines + wrapped((str(calls), "muted"), width)
+    lines.append(line(("On the host during it:" if calls else "No host call was recorded during it.", "muted")))
+    for call in calls:
+        role = call["category"] if call["category"] in _HOST_ROLES else "muted"
+        times = (f" ×{call['calls']:,}" * (call["calls"] > 1), "muted")
+        lines.append(clipped(line(f"{duration(call['covered_ns']):>10}  ", (call["name"], role), times), width))
+    return lines

@@ -1,0 +1,97 @@
+"""Who launched a task, from the Python line to the runtime call."""
+
+from rich.text import Text
+
+from opscope_engine.analysis.launch import Launch, Site, launch_of
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.units import duration
+from opscope_tui.present.text import Draw, Part, Room, fit, joined, line, wrapped
+
+_LABEL_WIDTH = 14
+_ROWS_FOR_CHAIN = 16
+_ROWS_FOR_STACK = 100
+_PATH_PARTS = 3
+_INTO = (" › ", "muted")
+
+
+def launch_detail(selection: Selection, task_id: int) -> Draw:
+    """One line in a low room, the chain in a taller one, and the whole Python stack on a page that scrolls."""
+    launch = launch_of(selection, task_id)
+
+    def draw(room: Room) -> list[Text]:
+        if isinstance(launch, Unavailable):
+            most = 1 if room.height < _ROWS_FOR_CHAIN else 4
+            said = str(launch) if room.height >= _ROWS_FOR_STACK else launch.reason
+            return _labelled("Launched by", (said, "muted"), room.width, most)
+        if room.height < _ROWS_FOR_CHAIN:
+            return _labelled("Launched by", _in_brief(launch), room.width, most=1)
+        stack = stack_lines(launch.site.forward or launch.site, room.width) if room.height >= _ROWS_FOR_STACK else []
+        return launch_lines(launch, room.width) + stack
+
+    return draw
+
+
+def launch_lines(launch: Launch, width: int) -> list[Text]:
+    site = launch.site
+    lines = _labelled("Launched by", _launcher(launch), width) + site_lines(site, width)
+    if launch.calls:
+        lines += _labelled("Runtime call", _chain(launch.calls, "runtime"), width)
+    if launch.delay_ns:
+        skew = " (the host's and the device's clocks differ)" if launch.delay_ns < 0 else ""
+        lines += _labelled("Delay", f"{duration(launch.delay_ns)} from launch to start{skew}", width)
+    if site.forward:
+        lines += _labelled("Forward", (site.forward.operator or "", "operator"), width)
+        lines += site_lines(site.forward, width, indent="  ")
+    elif site.in_autograd:
+        lines += _labelled("Forward", ("the profile links no forward operator to it", "muted"), width)
+    return lines
+
+
+def site_lines(site: Site, width: int, indent: str = "") -> list[Text]:
+    parts = {
+        "Python": _python(site),
+        "Range": _chain(site.ranges, "range"),
+        "Module": _chain(site.modules, "module"),
+        "Operators": _chain(site.operators, "operator") if len(site.operators) > 1 else line(),
+    }
+    return [text for label, part in parts.items() if part for text in _labelled(indent + label, part, width)]
+
+
+def stack_lines(site: Site, width: int) -> list[Text]:
+    frames = [text for frame in reversed(site.frames) for text in wrapped((frame, "python"), width, label="  ")]
+    return [line(), line((f"Python stack of {site.operator or 'the call'}, innermost first", "title")), *frames] * bool(
+        frames
+    )
+
+
+def _in_brief(launch: Launch) -> Text:
+    site = launch.site
+    if site.forward:
+        return joined([_launcher(launch), f"backward of {site.forward.operator}", _python(site.forward)])
+    return joined([_launcher(launch), _python(site), _chain(site.modules[-1:], "module")])
+
+
+def _launcher(launch: Launch) -> Text:
+    if launch.site.operator:
+        return line((launch.site.operator, "operator"))
+    return line(
+        (launch.calls[-1] if launch.calls else "a host call", "runtime"), (", in no framework operator", "muted")
+    )
+
+
+def _python(site: Site) -> Text:
+    if frame := site.python_line:
+        *folders, rest = frame.split("/")
+        return line(("/".join([*folders[1 - _PATH_PARTS :], rest]), "python"))
+    if site.in_autograd:
+        return line(("none: the autograd thread has no Python frames", "muted"))
+    return line(("no Python frames were recorded for it", "muted"))
+
+
+def _chain(names: tuple[str, ...], role: str) -> Text:
+    return joined(((name, role) for name in names), _INTO)
+
+
+def _labelled(label: str, text: Part, width: int, most: int = 4) -> list[Text]:
+    return wrapped(text, width, label=(fit(label, _LABEL_WIDTH), "muted"), most=most)

@@ -1,0 +1,35 @@
+"""Cells for names that need more room, or less, than a table gives to text."""
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from opscope_engine.store.database import Row
+from opscope_engine.table import Table, Unit
+from opscope_engine.units import formatted
+from opscope_tui.present.grid import SAMPLE_ROWS, Cells, Drawn
+from opscope_tui.present.text import line
+
+_MODULE_WIDTH = 26
+_OPENS, _LEAF = "▸ ", "  "
+
+
+def text_cell(table: Table, key: str, least_width: int) -> Cells:
+    """A column of text that gives way to the others only down to `least_width`."""
+    widest = _widest(table, key)
+    return {key: Drawn(lambda row, _: line(formatted(row[key], Unit.TEXT)), min(widest, least_width), widest)}
+
+
+def module_cell(table: Table) -> Cells:
+    widest = _widest(table, "module") + len(_OPENS)
+    return {"module": Drawn(_module, min(widest, _MODULE_WIDTH), widest)}
+
+
+def _module(row: Row, width: int) -> Text:
+    """A long path loses its start, as its end tells it from the others."""
+    path, room = row["module"], width - len(_OPENS)
+    cut = len(path) > room and "/" in path
+    return line((_LEAF if row["own"] else _OPENS, "accent"), "…" + path[1 - room :] if cut else path)
+
+
+def _widest(table: Table, key: str) -> int:
+    return max((cell_len(formatted(row.get(key), Unit.TEXT)) for row in table.page(0, SAMPLE_ROWS)), default=0)

@@ -1,0 +1,69 @@
+"""The Communication view: from a kind of collective to its single ops, to one task."""
+
+from functools import partial
+
+from opscope_engine.analysis.communication import (
+    GROUPINGS,
+    CollectiveGrouping,
+    collective_filter,
+    collective_table,
+    communication_summary,
+    link_use,
+    single_collectives,
+)
+from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_tui.page import Content, Page, Spot
+from opscope_tui.present.communication import communication_lines, link_lines
+from opscope_tui.present.names import text_cell
+from opscope_tui.present.text import line
+from opscope_tui.tabs.task import task_page, task_summary
+
+_GROUP_WIDTH = 8
+
+
+def communication_view(selection: Selection) -> Content:
+    return _grouped_page(selection, "size")
+
+
+def _grouped_page(selection: Selection, by: CollectiveGrouping) -> Page | Unavailable:
+    summary, table = communication_summary(selection), collective_table(selection, by)
+    if isinstance(summary, Unavailable):
+        return summary
+    if isinstance(table, Unavailable):
+        return table
+    offered = list(GROUPINGS)
+    has_tasks = selection.has("tasks")
+    return Page(
+        f"by {by}",
+        lambda room: [*communication_lines(summary, room.width), line()],
+        table,
+        text_cell(table, "group_name", _GROUP_WIDTH),
+        open=lambda row: collectives_page(selection, collective_filter(row, by), row["op"]),
+        locate=_locate if has_tasks else None,
+        regroup=partial(_grouped_page, selection, offered[(offered.index(by) + 1) % len(offered)]),
+    )
+
+
+def collectives_page(selection: Selection, among: TaskFilter, title: str) -> Page | Unavailable:
+    """Single ops, most exposed first."""
+    table, links = single_collectives(selection, among), link_use(selection, among)
+    if isinstance(table, Unavailable):
+        return table
+    head = (lambda room: link_lines(links, room.width)) if links else None
+    if not selection.has("tasks"):
+        return Page(title, head, table)
+    return Page(
+        title,
+        head,
+        table,
+        detail=lambda row: task_summary(selection, row["task_id"]),
+        open=lambda row: task_page(selection, row["task_id"]),
+        locate=_locate,
+    )
+
+
+def _locate(row: Row) -> Spot:
+    return Spot(task_id=row["task_id"])

@@ -1,0 +1,46 @@
+"""Device time by module: a tree that opens level by level, and ends in a module's operators."""
+
+from collections.abc import Callable
+from functools import partial
+
+from opscope_engine.analysis.modules import module_level, module_table, module_tasks
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_engine.table import Table
+from opscope_tui.page import Content, Page
+from opscope_tui.present.names import module_cell
+from opscope_tui.tabs.ops import longest_launch, operators_page
+
+
+def modules_view(selection: Selection) -> Page | Unavailable:
+    return _page(selection, "", module_level(selection), partial(_flat_page, selection))
+
+
+def _flat_page(selection: Selection) -> Page | Unavailable:
+    return _page(selection, "full paths", module_table(selection), partial(modules_view, selection))
+
+
+def _page(
+    selection: Selection,
+    title: str,
+    table: Table | Unavailable,
+    regroup: Callable[[], Page | Unavailable] | None = None,
+) -> Page | Unavailable:
+    if isinstance(table, Unavailable):
+        return table
+    return Page(
+        title,
+        table=table,
+        cells=module_cell(table),
+        open=partial(_open, selection),
+        locate=longest_launch if selection.has("tasks") else None,
+        regroup=regroup,
+    )
+
+
+def _open(selection: Selection, row: Row) -> Content:
+    title = row["path"].rpartition("/")[2]
+    if row["own"]:
+        return operators_page(selection, module_tasks(selection, row["path"]), title)
+    return _page(selection, title, module_level(selection, row["path"]))

@@ -1,0 +1,88 @@
+"""The Steps view: a row for each step, and what is different in one."""
+
+from functools import partial
+
+from rich.text import Text
+
+from opscope_engine.analysis.filters import ALL_TASKS
+from opscope_engine.analysis.host_activity import Cause
+from opscope_engine.analysis.steps import reference_step, step_difference, step_table
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_engine.units import duration
+from opscope_tui.page import Content, Page, Spot
+from opscope_tui.present.split import split_bar, split_legend, split_lines
+from opscope_tui.present.steps import steps_sentence, with_bars
+from opscope_tui.present.text import Draw, Room, fit, line, wrapped
+from opscope_tui.tabs.communication import collectives_page
+from opscope_tui.tabs.gaps import gaps_page
+from opscope_tui.tabs.ops import launches_page
+
+_LABEL_WIDTH = 24
+
+
+def steps_view(selection: Selection) -> Content:
+    steps = step_table(selection)
+    if isinstance(steps, Unavailable):
+        return steps
+    sentence, (table, cells, legend) = steps_sentence(steps), with_bars(steps)
+    numbers = list(selection.device.steps_by_number)
+    return Page(
+        "",
+        lambda room: [*wrapped(sentence, room.width), legend],
+        table,
+        cells,
+        cursor=0 if selection.step is None else numbers.index(selection.step),
+        detail=lambda row: _split(selection.in_step(row["step"])),
+        open=lambda row: difference_page(selection, row["step"]),
+        locate=lambda row: _locate(selection.in_step(row["step"])),
+    )
+
+
+def _split(step: Selection) -> Draw:
+    time = step.time
+    return lambda room: split_lines(time, room.width) if time else [line(("It has no tasks.", "muted"))]
+
+
+def _locate(step: Selection) -> Spot | None:
+    return Spot(span=step.window) if step.window else None
+
+
+def difference_page(selection: Selection, step: int) -> Page | Unavailable:
+    """A step against the typical one."""
+    own = selection.in_step(step)
+    if not selection.has("tasks") or not own.time:
+        return selection.lacks("tasks", f"No single tasks were recorded in step {step}.")
+    reference = reference_step(selection, step)
+    steps = selection.device.steps_by_number
+    times = {number: time for number in (step, reference) if number is not None and (time := steps[number].time)}
+
+    def head(room: Room) -> list[Text]:
+        longest_ns, width = max(time.window_ns for time in times.values()), min(100, room.width - _LABEL_WIDTH)
+        bars = [
+            line(
+                (fit(f"Step {number}: {duration(time.window_ns)}", _LABEL_WIDTH), "title"),
+                split_bar(time, width, longest_ns),
+            )
+            for number, time in times.items()
+        ]
+        return [*bars, line(" " * _LABEL_WIDTH, split_legend())]
+
+    return Page(
+        f"step {step}" if reference is None else f"step {step} against {reference}",
+        head,
+        step_difference(selection, step, reference),
+        open=partial(_open_difference, own, selection.in_step(reference)),
+        locate=lambda _: _locate(own),
+    )
+
+
+def _open_difference(own: Selection, reference: Selection, row: Row) -> Content:
+    step = own if row["count"] else reference
+    title = f"{row['name']} in step {step.step}"
+    if row["kind"] == "gap":
+        return gaps_page(step, Cause(row["name"]))
+    if row["kind"] == "collective":
+        return collectives_page(step, ALL_TASKS.where(op=row["name"]), title)
+    return launches_page(step, ALL_TASKS.where(op_type=row["name"]), title)
