@@ -63,6 +63,7 @@ def link_matrix(table: Table) -> LinkMatrix:
         src, dst = (link[end] - link[end] % block for end in ("src_rank", "dst_rank"))
         row = rows.setdefault(src, {"from": titles[src], "links": {}} | {f"to_{first}": None for first in firsts})
         row[f"to_{dst}"], row["links"][f"to_{dst}"] = link["gb_per_s"], link
+        row["slowest"] = link
     columns = [Column("from", "From \\ to", Unit.ID), *(Column(f"to_{n}", titles[n], Unit.NUMBER) for n in firsts)]
     return LinkMatrix(block, list_table(columns, (rows[first] for first in sorted(rows))))
 

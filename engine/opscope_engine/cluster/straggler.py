@@ -13,7 +13,7 @@ from opscope_engine.intervals import Ints
 from opscope_engine.missing import Unavailable
 from opscope_engine.profile import Profile
 
-_LEAST_MATCHED_SHARE = 0.25
+_LEAST_MATCHED_SHARE = 0.5
 """Of the time in communication. With less, the waits that are seen say nothing of the job."""
 
 

@@ -65,7 +65,7 @@ def heat_view(selection: Selection, measure: int = 0) -> Page | Unavailable:
     steps = "Whole capture" if first is None else f"Step {first}" if first == last else f"Steps {first}-{last}"
 
     def head(room: Room) -> list[Text]:
-        lines = [line((f"{HEAT_NAMES[key]} by rank and step  ", "title"), heat_legend(heat))]
+        lines = [line((f"{HEAT_NAMES[key]} by rank and step  ", "title"), heat_legend(heat), ("  b: next", "muted"))]
         if len(job.members) > _STRIP_FROM_RANKS:
             label = f"All {counted(len(job.members), 'rank')} "
             width = max(1, room.width - len(label))
@@ -136,6 +136,7 @@ def _matrix_page(selection: Selection, table: Table, verdict: Text) -> Page:
         lambda room: [*_paragraphs([verdict, legend], room.width), line()],
         matrix.table,
         matrix_cells(matrix),
+        open=lambda row: roster(selection.profile).of_rank(row["slowest"]["src_rank"], selection.step),
         regroup=partial(_link_list_page, selection, table, verdict),
     )
 
