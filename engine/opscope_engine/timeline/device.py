@@ -16,7 +16,7 @@ from opscope_engine.table import Unit
 from opscope_engine.timeline.host import HostLanes, read_host_lanes
 from opscope_engine.timeline.lanes import Lane, LaneGroup, Timeline
 from opscope_engine.timeline.reading import read_track, stored_names
-from opscope_engine.timeline.tracks import Series, Track
+from opscope_engine.timeline.tracks import NamedTrack, Series, Track
 
 _COMPUTE = ALL_TASKS.where(kind="compute")
 _COMMUNICATION = ALL_TASKS.where(kind="communication")
@@ -91,11 +91,13 @@ def _stream_lanes(selection: Selection) -> list[Lane]:
     code = f"enum_code({named}::ENUM({', '.join(map(literal, streams))}))"
     tasks, extras = read_track(selection, "task", stored_names(selection, "task"), stream_code=code)
     tracks = tasks.split(extras["stream_code"]) if others else {0: tasks}
-    return [Lane(_stream_label(streams[code]), track.main_role, track.in_order()) for code, track in tracks.items()]
+    return [_stream_lane(streams[code], track) for code, track in tracks.items()]
 
 
-def _stream_label(stream: str) -> str:
-    return f"stream {stream}" if stream.isdigit() else stream.removeprefix("thread ") or "no stream"
+def _stream_lane(stream: str, tasks: NamedTrack) -> Lane:
+    role = tasks.main_role
+    unnamed = "collectives" if role == "communication" else "tasks"
+    return Lane(f"stream {stream}" if stream.isdigit() else stream or unnamed, role, tasks.in_order())
 
 
 def _counter_lanes(selection: Selection, bounds: Span) -> tuple[list[Lane], list[Lane]]:

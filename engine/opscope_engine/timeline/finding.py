@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.errors import ProfileError
-from opscope_engine.intervals import Span
+from opscope_engine.intervals import Ints, Span
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import literal
 from opscope_engine.timeline.device import DeviceLanes
@@ -101,31 +100,38 @@ def longest_task(selection: Selection, span: Span, among: TaskFilter) -> Item:
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """Search results in order of time, and a lane that shows where they are."""
+    """The tasks that a search found, in order of time, then the host spans. Its lane shows where they are."""
 
     text: str
     lane: Lane
-    ids: NDArray[np.int64]
-    are_tasks: NDArray[np.bool_]
+    ids: Ints
+    starts: Ints
+    tasks: int
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def item(self, index: int) -> Item:
-        return Item("task" if self.are_tasks[index] else "span", int(self.ids[index]))
+        return Item("task" if index < self.tasks else "span", int(self.ids[index]))
+
+    def first_from(self, time_ns: int, on_host: bool) -> int:
+        """The first match from a time on, on the side that is asked for if that has any."""
+        on_host = not self.tasks or (on_host and self.tasks < len(self))
+        first, stop = (self.tasks, len(self)) if on_host else (0, self.tasks)
+        return first + int(np.searchsorted(self.starts[first:stop], time_ns)) % (stop - first)
 
 
 def search(selection: Selection, text: str) -> Matches:
     """Tasks and host spans whose name, or type, has every word of `text`, in any letter case."""
 
-    def having_words(*columns: str) -> str:
+    def matching(source: Stored, *columns: str) -> list[Ints]:
         tests = (" OR ".join(f"contains(lower({c}), lower({literal(word)}))" for c in columns) for word in text.split())
-        return " AND ".join(f"({test})" for test in tests)
+        found = selection.arrays(f"""
+            SELECT {source}_id, start_ns, start_ns + dur_ns FROM {TABLE_OF[source]} WHERE ({") AND (".join(tests)})""")
+        order = np.argsort(found["start_ns"], kind="stable")
+        return [column[order] for column in found.values()]
 
-    found = selection.arrays(f"""
-        SELECT start_ns, start_ns + dur_ns AS end_ns, task_id, true AS is_task FROM tasks
-        WHERE {having_words("name", "op_type")}
-        UNION ALL SELECT start_ns, start_ns + dur_ns, span_id, false FROM host_spans WHERE {having_words("name")}""")
-    order = np.argsort(found["start_ns"], kind="stable")
-    starts, ends, ids, are_tasks = (column[order] for column in found.values())
-    return Matches(text, Lane("matches", "warning", Track(starts, ends)), ids, are_tasks)
+    tasks, spans = matching("task", "name", "op_type"), matching("span", "name")
+    ids, starts, ends = (np.concatenate(pair) for pair in zip(tasks, spans, strict=True))
+    order = np.argsort(starts, kind="stable")
+    return Matches(text, Lane("matches", "warning", Track(starts[order], ends[order])), ids, starts, len(tasks[0]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from opscope_engine.intervals import Ints
 from opscope_engine.timeline.lanes import Lane
-from opscope_engine.timeline.tracks import NOTHING, Floats, NamedTrack, Names, Series, Track
+from opscope_engine.timeline.tracks import NOTHING, Floats, Name, NamedTrack, Names, Series, Track
 from opscope_engine.timeline.viewport import Viewport
 
 LEAST_BAR_CELLS = 4
@@ -21,7 +21,7 @@ class Bar(NamedTuple):
     first: int
     stop: int
     item: int
-    name: str
+    name: Name
     role: str
 
 

@@ -65,7 +65,7 @@ def _thread_group(thread: _Thread, calls: NamedTrack, read: _Read) -> LaneGroup:
         spans, extras = read(_spans_of(thread), depth=f"least(depth, {MOST_DEPTH})::UTINYINT")
         return list(spans.split(extras["depth"]).values())
 
-    label = (thread.name or "host").removeprefix("thread ")
+    label = thread.name or "host"
     offsets = np.array([thread.first_id, thread.last_id + 1]) - calls.names.first_id
     own = slice(*np.searchsorted(calls.id_offsets, offsets.astype(np.int32)))
     levels: list[Level] = [partial(list, [_lane(label, calls.part(own).outermost())])]
@@ -89,12 +89,12 @@ def _spans_of(thread: _Thread) -> str:
     return f"span_id BETWEEN {thread.first_id} AND {thread.last_id}"
 
 
-def _lane(label: str, spans: NamedTrack) -> Lane:
-    return Lane(label, spans.main_role, spans)
+def _lane(label: str, spans: NamedTrack, depth: int = 0) -> Lane:
+    return Lane(label, spans.main_role, spans, depth=depth)
 
 
 def _flame(label: str, read_layers: Callable[[], Sequence[NamedTrack]]) -> Level:
-    return cache(lambda: [_lane("" if depth else label, spans) for depth, spans in enumerate(read_layers())])
+    return cache(lambda: [_lane(label, spans, depth) for depth, spans in enumerate(read_layers())])
 
 
 def _layers(spans: NamedTrack) -> list[NamedTrack]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.intervals import Span
-from opscope_engine.timeline.tracks import ROLES, NamedTrack, Names, Track
+from opscope_engine.timeline.tracks import ROLES, Name, NamedTrack, Names, Track
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,8 @@ class Lane:
     track: Track
     among: TaskFilter | None = None
     """The tasks that its stretches are made of, where they are made of tasks."""
+    depth: int = 0
+    """In a flame, how many lanes of its group are above it."""
 
     def __post_init__(self) -> None:
         # Lanes are made on a worker thread, which is the place to build a track's indexes.
@@ -65,7 +67,7 @@ class Timeline:
 def step_lane(steps: Mapping[int, Span]) -> Lane:
     numbers = np.array(list(steps))
     starts, ends = np.array(list(steps.values()), np.int64).T.copy()
-    names = Names("step", lambda wanted: {number: f"step {number}" for number in wanted})
+    names = Names("step", lambda wanted: {number: Name(f"step {number}", str(number)) for number in wanted})
     roles = np.full(len(numbers), ROLES.index("muted"), np.int8)
     track = NamedTrack(starts, ends, numbers.astype(np.int32), numbers.astype(np.uint64), roles, names)
     return Lane("steps", "muted", track.in_order())

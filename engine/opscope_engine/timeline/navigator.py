@@ -44,8 +44,11 @@ class Navigator:
         self._anchor: Span | None = None
         self._reach = Span(self.cursor_ns, self.cursor_ns)
         self.point(self.viewport.time_at(cells // 2))
-        if timeline.first_lane and (longest := self.lane.track.longest(timeline.home)) is not None:
-            self.point(min(sum(self.lane.track.span(longest)) // 2, timeline.home.end_ns - 1))
+        middle = Span(self.viewport.time_at(cells // 4), self.viewport.time_at(3 * cells // 4))
+        for span in (middle, timeline.home) if timeline.first_lane else ():
+            if (longest := self.lane.track.longest(span)) is not None:
+                self.point(min(sum(self.lane.track.span(longest)) // 2, span.end_ns - 1))
+                break
 
     @property
     def lane(self) -> Lane:
@@ -106,12 +109,14 @@ class Navigator:
 
     def _keep_cursor_in_view(self) -> None:
         if not 0 <= self.cursor_cell < self.viewport.cells:
-            self._look(self.viewport.panned(self.cursor_cell - self.viewport.cells // 2))
+            self._look(self.viewport.panned(self.cursor_cell - self.viewport.cells // 2), panning=True)
 
-    def _look(self, viewport: Viewport) -> None:
+    def _look(self, viewport: Viewport, panning: bool = False) -> None:
+        """Flames do not shrink in a pan, which would make the lanes under them jump at every key."""
         # One more nanosecond keeps an item of no length at the very end in reach.
         bounds = self.timeline.bounds
         self.viewport = viewport.within(Span(bounds.start_ns, max(bounds.end_ns, self.cursor_ns + 1)))
+        self.stack.fit_flames(self.viewport.span, shrink=not panning)
 
     def nudge(self, cells: int) -> None:
         self.point(self.cursor_ns + cells * self.viewport.cell_ns)
@@ -121,7 +126,7 @@ class Navigator:
         cells, step = self.viewport.cells, direction * max(1, self.viewport.cells // _PANS_PER_SCREEN)
         behind = self.cursor_cell if direction > 0 else cells - 1 - self.cursor_cell
         if behind >= cells // 4:
-            self._look(self.viewport.panned(step))
+            self._look(self.viewport.panned(step), panning=True)
         self.nudge(step)
 
     def zoom(self, factor: float, keep_cell: bool = False) -> None:
@@ -146,6 +151,7 @@ class Navigator:
     def fold(self, group: LaneGroup, level: int) -> None:
         before = self.lane
         self.stack.fold(group, level)
+        self.stack.fit_flames(self.viewport.span, shrink=True)
         if self.lane is not before:
             self.point(self.cursor_ns)
 
@@ -156,6 +162,7 @@ class Navigator:
     def reset(self) -> None:
         home = self.timeline.home
         self.viewport = Viewport.fitting(home, self.viewport.cells)
+        self.stack.fit_flames(home, shrink=True)
         if not home.start_ns <= self.cursor_ns < home.end_ns:
             self.point(sum(home) // 2)
 
@@ -178,6 +185,8 @@ class Navigator:
         if not (keep_zoom and 2 * self.viewport.cell_ns <= span.length_ns <= self.viewport.span.length_ns):
             self._look(Viewport.fitting(span, self.viewport.cells, _SHARE_IN_CONTEXT))
         self.select(place.item)
+        self.stack.fit_flames(self.viewport.span, shrink=True)
+        self.stack.show_group()
 
     def mark(self) -> None:
         """Begin a range at the cursor, or end it there. Ending it where it began marks the selected item."""

@@ -4,13 +4,18 @@ from typing import Literal
 
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Arrays, literal
-from opscope_engine.timeline.tracks import ROLES, NamedTrack, Names
+from opscope_engine.timeline.tracks import ROLES, Name, NamedTrack, Names
 
 Stored = Literal["task", "span"]
 
 TABLE_OF: dict[Stored, str] = {"task": "tasks", "span": "host_spans"}
 
 _LONGEST_NAME = 400
+_SHORT_NAME_OF: dict[Stored, str] = {
+    "task": "op_type",
+    "span": r"regexp_replace(name, '^(\S*/|<built-in \w+ |nn\.Module: |(\w+::)+(evaluate_function: )?)', '')",
+}
+_NAME_KEY_OF: dict[Stored, str] = {"task": "hash(name, op_type)", "span": "hash(name)"}
 
 _ROLE_OF: dict[Stored, dict[str, str]] = {
     "task": {"unit = 'AI_CPU' AND kind = 'compute'": "aicpu"} | {f"kind = '{role}'": role for role in ROLES[:4]},
@@ -19,11 +24,11 @@ _ROLE_OF: dict[Stored, dict[str, str]] = {
 
 
 def stored_names(selection: Selection, source: Stored) -> Names:
-    def fetch(ids: list[int]) -> dict[int, str]:
-        sql = f"""
-            SELECT {source}_id, coalesce(left(name, {_LONGEST_NAME}), '') FROM {TABLE_OF[source]}
-            WHERE {source}_id IN ({", ".join(map(literal, ids))})"""
-        return dict(selection.rows(sql))
+    def fetch(ids: list[int]) -> dict[int, Name]:
+        rows = selection.rows(f"""
+            SELECT {source}_id, left(name, {_LONGEST_NAME}), left({_SHORT_NAME_OF[source]}, {_LONGEST_NAME})
+            FROM {TABLE_OF[source]} WHERE {source}_id IN ({", ".join(map(literal, ids))})""")
+        return {item_id: Name(full or "", short or full or "") for item_id, full, short in rows}
 
     return Names(source, fetch, selection.first_id)
 
@@ -35,7 +40,7 @@ def read_track(
     roles = " ".join(f"WHEN {test} THEN {ROLES.index(role)}" for test, role in _ROLE_OF[source].items())
     columns = selection.arrays(f"""
         SELECT start_ns, start_ns + dur_ns AS end_ns, ({source}_id - {selection.first_id})::INTEGER AS id,
-            hash(name) AS key, CASE {roles} ELSE {ROLES.index("muted")} END::TINYINT AS role
+            {_NAME_KEY_OF[source]} AS key, CASE {roles} ELSE {ROLES.index("muted")} END::TINYINT AS role
             {"".join(f", {sql} AS {name}" for name, sql in extras.items())}
         FROM {TABLE_OF[source]} WHERE {where}""")
     starts, ends, ids, keys, codes = (columns.pop(name) for name in ("start_ns", "end_ns", "id", "key", "role"))

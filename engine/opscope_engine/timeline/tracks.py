@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,10 +80,20 @@ class Track:
             distances[int(np.searchsorted(self._reach, end_ns))] = time_ns - end_ns
         return min(distances, key=distances.__getitem__, default=None)
 
+    def shows_in(self, span: Span) -> bool:
+        before = self.first_from(span.end_ns)
+        return before > 0 and bool(self._reach[before - 1] >= span.start_ns)
+
     def longest(self, span: Span) -> int | None:
         """Of the items that start in `span`."""
         first, stop = map(self.first_from, span)
         return first + int(np.argmax(self.ends[first:stop] - self.starts[first:stop])) if first < stop else None
+
+
+class Name(NamedTuple):
+    full: str
+    short: str
+    """For a bar that has no room for all of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +101,10 @@ class Names:
     """Names by key, each fetched when it first comes on screen."""
 
     source: Source
-    fetch: Callable[[list[int]], Mapping[int, str]]
+    fetch: Callable[[list[int]], Mapping[int, Name]]
     """From item ids to their names."""
     first_id: int = 0
-    known: dict[int, str] = field(default_factory=dict)
+    known: dict[int, Name] = field(default_factory=dict)
 
     def learn(self, ids_by_key: Mapping[int, int]) -> None:
         if missing := {item_id: key for key, item_id in ids_by_key.items() if key not in self.known}:
@@ -116,7 +126,7 @@ class NamedTrack(Track):
     def role(self, index: int) -> str:
         return ROLES[int(self.role_codes[index])]
 
-    def name(self, index: int) -> str:
+    def name(self, index: int) -> Name:
         key = int(self.name_keys[index])
         self.names.learn({key: self.id(index)})
         return self.names.known[key]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
+from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from opscope_engine.intervals import Span
@@ -16,7 +17,7 @@ from opscope_engine.timeline.times import offset
 from opscope_engine.timeline.tracks import Floats, Series
 from opscope_engine.timeline.viewport import Viewport
 from opscope_engine.units import duration, formatted, percent
-from opscope_tui.present.text import fit, line
+from opscope_tui.present.text import fit, line, printable
 
 Run = tuple[str, str]
 """Text and its roles, split by spaces."""
@@ -107,16 +108,21 @@ def _lane_lines(
     fill: str = " ",
 ) -> list[list[Run]]:
     lane, lines = slot.lane, []
-    sign = "•" if slot.pinned else " " if slot.folded is None else "▸" if slot.folded else "▾"
     for row, cells in enumerate(_shaded_rows(drawn.levels, slot.rows)):
         for cell in guides:
             cells = f"{cells[:cell]}┊{cells[cell + 1 :]}" if cells[cell] == " " else cells
-        label = fit("" if row else f"{sign}{lane.label}", columns.label - 1)
-        figure = fit(_figure(slot, drawn) if lane.label and not row else "", columns.figure, right=True)
+        label = fit("" if row else _label(slot, columns.label - 1), columns.label - 1)
+        figure = fit(_figure(slot, drawn) if slot.labelled and not row else "", columns.figure, right=True)
         runs = [(label, "title selected" if selected else lane.role), (" ", lane.role)]
         runs += _cell_runs(cells, lane.role, drawn.bars, selected, fill)
         lines.append(_joined([*runs, (figure, lane.role)]))
     return lines
+
+
+def _label(slot: Slot, width: int) -> str:
+    sign = "•" if slot.pinned else " " if slot.folded is None else "▸" if slot.folded else "▾"
+    label = slot.lane.label
+    return sign + (label if len(label) < width else label.removeprefix("thread ")) * slot.labelled
 
 
 def _shaded_rows(levels: Floats, rows: int) -> list[str]:
@@ -131,7 +137,7 @@ def _cell_runs(cells: str, role: str, bars: Sequence[Bar], selected: _Selected |
     pieces = []
     for bar in bars:
         chosen = selected is not None and bar.item == selected.item
-        text = _bar_text(bar, "[]" if chosen else "▏▕" if fill == " " else f"▏{fill}", fill)
+        text = _bar_text(bar, chosen, fill)
         pieces.append((bar.first, bar.stop, text, "title selected" if chosen else f"{bar.role} selected"))
     if selected and not any(bar.first <= selected.cell < bar.stop or bar.item == selected.item for bar in bars):
         pieces.append((selected.cell, selected.cell + 1, "│" if selected.item is None else "◆", "title"))
@@ -142,13 +148,17 @@ def _cell_runs(cells: str, role: str, bars: Sequence[Bar], selected: _Selected |
     return [*runs, (cells[done:], role)]
 
 
-def _bar_text(bar: Bar, ends: str, fill: str) -> str:
+def _bar_text(bar: Bar, chosen: bool, fill: str) -> str:
+    """A name that has to be cut takes the place of the bar's right edge too."""
+    left, right = "[]" if chosen else ("▏", fill.strip() or "▕")
     room = bar.stop - bar.first - 2
-    name = fit(bar.name, room)
-    if room < _LEAST_CELLS_FOR_AN_ELLIPSIS and name.endswith("…"):
-        name = fit(bar.name, room + 1)[:-1]
-    shown = name.rstrip(" ")
-    return ends[0] + shown + fill * (len(name) - len(shown)) + ends[1]
+    for name in map(printable, bar.name):
+        if (spare := room - cell_len(name)) >= 0:
+            return left + name + fill * spare + right
+    if not chosen:
+        room, right = room + 1, ""
+    cut = fit(name, room) if room >= _LEAST_CELLS_FOR_AN_ELLIPSIS else set_cell_size(name, room)
+    return left + cut + right
 
 
 def _figure(slot: Slot, drawn: LaneFrame) -> str:

@@ -11,7 +11,7 @@ from opscope_engine.timeline.tracks import NamedTrack, Series
 from opscope_engine.timeline.viewport import Viewport
 from opscope_engine.units import counted, duration, formatted, percent
 from opscope_tui.present.split import split_lines
-from opscope_tui.present.task import brief_task_lines, labelled, task_lines
+from opscope_tui.present.task import brief_task_lines, labelled, task_headline, task_lines
 from opscope_tui.present.text import Room, clipped, fit, joined, line, side_by_side
 
 _ROWS_FOR_EVERYTHING = 8
@@ -47,7 +47,7 @@ def subject_lines(subject: Subject | None, origin_ns: int) -> list[Text]:
         return [_stretch(f"{subject.lane.label} {value} for", subject.span, origin_ns), line(f"peak {peak}")]
     if not isinstance(track, NamedTrack):
         return [_stretch(f"{subject.lane.label} for", subject.span, origin_ns)]
-    name = track.name(subject.item)
+    name = track.name(subject.item).full
     if track.names.source == "step":
         return [_stretch(f"{name}:", subject.span, origin_ns)]
     return [line((name, "title")), _when(subject.span.length_ns, subject.span.start_ns - origin_ns)]
@@ -65,7 +65,8 @@ def _when(dur_ns: int, offset_ns: int) -> Text:
 def task_detail_lines(detail: TaskDetail, room: Room) -> list[Text]:
     """On a wide screen, what does not fit under the rest goes beside it."""
     if room.height < _ROWS_FOR_EVERYTHING:
-        return brief_task_lines(detail, room.width)
+        name, (_, *rest) = detail.task["name"] or "", brief_task_lines(detail, room.width)
+        return [line((name[: room.width + 1], "title")), task_headline(detail), *rest]
     half = room.width // 2
     if half < 60:
         return task_lines(detail, room.width, name_lines=1)

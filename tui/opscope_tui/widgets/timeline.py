@@ -8,23 +8,25 @@ from typing import ClassVar, TypeVar
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.events import Resize
 from textual.widget import Widget
 
 from opscope_engine.errors import ProfileError
 from opscope_engine.timeline.lanes import LaneGroup, Timeline
 from opscope_engine.timeline.navigator import Navigator, Subject
+from opscope_engine.timeline.stack import groups_that_fit
 from opscope_engine.timeline.times import parse_destination
 from opscope_tui.page import Target
-from opscope_tui.present.text import Draw, Room
+from opscope_tui.present.text import Draw, Room, nothing
 from opscope_tui.present.timeline import RULER_ROWS
 from opscope_tui.present.timeline_detail import status_line, subject_lines
-from opscope_tui.widgets.lines import Lines, nothing
+from opscope_tui.widgets.lines import Lines
 from opscope_tui.widgets.messages import Go
 from opscope_tui.widgets.page_view import ready
 from opscope_tui.widgets.text_box import TextBox
 from opscope_tui.widgets.timeline_canvas import Canvas
+from opscope_tui.widgets.timeline_keys import ARRANGING, MOVING
 from opscope_tui.widgets.work import cancel_work, in_background
 
 T = TypeVar("T")
@@ -38,31 +40,7 @@ class TimelineView(Widget):
     """`describe` and `open` say more about what the cursor is on. Both run on a worker thread."""
 
     DEFAULT_CSS = "TimelineView { height: 1fr; }"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "open", "open", id="open"),
-        Binding("escape", "clear", "clear"),
-        Binding("w,plus", "zoom(2)", "zoom", key_display="ws", id="zoom-in"),
-        Binding("s,minus", "zoom(0.5)", show=False, id="zoom-out"),
-        Binding("a,h,left", "pan(-1)", "pan", key_display="ad", id="pan-left"),
-        Binding("d,l,right", "pan(1)", show=False, id="pan-right"),
-        Binding("A,H,shift+left", "nudge(-1)", show=False, id="cursor-left"),
-        Binding("D,L,shift+right", "nudge(1)", show=False, id="cursor-right"),
-        Binding("g,home", "edge(0)", show=False, id="timeline-start"),
-        Binding("G,end", "edge(1)", show=False, id="timeline-end"),
-        Binding("k,up", "lane(-1)", show=False, id="lane-up"),
-        Binding("j,down", "lane(1)", show=False, id="lane-down"),
-        Binding("pageup", "lane(-10)", show=False, id="lanes-up"),
-        Binding("pagedown", "lane(10)", show=False, id="lanes-down"),
-        Binding("comma", "step(-1)", show=False, id="previous-task"),
-        Binding("full_stop", "step(1)", "next", key_display=",.", id="next-task"),
-        Binding("f", "fit", "fit", id="fit"),
-        Binding("m", "mark", "mark", id="mark"),
-        Binding("space", "fold", "fold", id="fold"),
-        Binding("p", "pin", "pin", id="pin"),
-        Binding("colon", "go_to", "go to", id="go-to"),
-        Binding("equals_sign", "reset", "reset", id="reset-view"),
-        Binding("y", "copy", "copy", id="copy"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [*MOVING, *ARRANGING]
 
     def __init__(
         self,
@@ -96,7 +74,8 @@ class TimelineView(Widget):
         if not self._laid_out:
             self._laid_out = True
             self.navigator.stack.scroll_home()
-            in_background(self, "fill", lambda: list(self.navigator.stack.roomy_groups()), self._fill)
+            stack = self.navigator.stack
+            in_background(self, "fill", partial(groups_that_fit, list(stack.levels), stack.spare_rows), self._fill)
         self.moved()
 
     def _fill(self, groups: list[LaneGroup]) -> None:

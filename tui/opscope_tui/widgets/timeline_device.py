@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from rich.text import Text
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from opscope_engine.errors import ProfileError
 from opscope_engine.selection import Selection
@@ -23,17 +23,12 @@ from opscope_engine.timeline.navigator import Subject
 from opscope_tui.page import Spot, Target
 from opscope_tui.present.text import Draw
 from opscope_tui.widgets.timeline import TimelineView
+from opscope_tui.widgets.timeline_keys import ARRANGING, FINDING, MOVING
 from opscope_tui.widgets.work import cancel_work
 
 
-class DeviceTimelineView(TimelineView):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("slash", "search", "search", id="search"),
-        Binding("n", "match(1)", "match", key_display="nN", id="next-match"),
-        Binding("N", "match(-1)", show=False, id="previous-match"),
-        Binding("left_square_bracket", "to_host", "launch", key_display="[]", id="to-host"),
-        Binding("right_square_bracket", "to_device", show=False, id="to-device"),
-    ]
+class DeviceTimelineView(TimelineView, inherit_bindings=False):
+    BINDINGS: ClassVar[list[BindingType]] = [*MOVING, *FINDING, *ARRANGING]
 
     def __init__(
         self,
@@ -109,7 +104,9 @@ class DeviceTimelineView(TimelineView):
             return
         self._matches = matches
         self.navigator.stack.pin(matches.lane)
-        self._match = matches.lane.track.first_from(self.navigator.viewport.start_ns)
+        subject = self.navigator.selected_subject
+        on_host = bool(subject and (item := item_of(subject)) and item.source == "span")
+        self._match = matches.first_from(self.navigator.viewport.start_ns, on_host)
         self.refresh_bindings()
         self.action_match(0)
 
