@@ -116,6 +116,12 @@ def test_ranks_that_send_to_each_other_are_not_compared_though_no_pipeline_is_re
     assert "same work" in find_stragglers(staged_job(*ranks)).reason
 
 
+def test_a_rank_with_no_peer_is_named_as_not_compared():
+    stages = [[0, 2], [1, 3], [0, 2]]
+    profile = staged_job(*(rank(n, [50], groups=[Group("p", "pp", ranks)]) for n, ranks in enumerate(stages)))
+    assert find_stragglers(profile).uncompared == (2,)
+
+
 def test_a_late_start_of_the_only_step_is_not_called_a_slow_host():
     profile = staged_job(rank(0, [60]), rank(1, [60], [70], clock_ms=30))
     assert find_stragglers(profile).cause.kind == "start"

@@ -49,12 +49,12 @@ async def test_the_link_matrix_marks_the_slow_link_and_turns_into_a_list(job):
 
 
 async def test_the_lanes_tell_who_came_last_and_open_the_rank_at_that_collective(job):
-    async with driving(job, size=(120, 16)) as app:
+    async with driving(job, size=(120, 30)) as app:
         screen = await app.press("7", "v", "v", "v", "v", "full_stop")
         assert all(f"rank {rank}" in screen for rank in range(4))
         assert "hcom_allReduce" in screen
         assert "came last" in screen
-        assert "compute" in await app.press("space")
+        assert (await app.press("space")).count("waiting") == screen.count("waiting") - 1
         assert "hcom_allReduce" in await app.press("enter")
 
 

@@ -70,7 +70,8 @@ def _group(job: Roster, met: Meetings, member: int) -> LaneGroup:
     def lane(label: str, role: str, track: Track, first_row: int | None = None) -> RankLane:
         return RankLane(label, role, track, member=member, offset_ns=offset_ns, first_row=first_row)
 
-    collectives = lane(job.labels[member], "communication", Track(starts, starts + met.dur_ns[first:stop]), first)
+    ends = starts + met.dur_ns[first:stop]
+    collectives = lane(f"{job.labels[member]} comm", "communication", Track(starts, ends), first)
 
     @cache
     def unfolded() -> list[Lane]:
@@ -82,7 +83,9 @@ def _group(job: Roster, met: Meetings, member: int) -> LaneGroup:
             lanes.append(lane("  compute", "compute", Track(compute.starts - offset_ns, compute.ends - offset_ns)))
         return lanes
 
-    return LaneGroup([lambda: [collectives], unfolded], roomy=len(job.members) <= _MOST_UNFOLDED)
+    if len(job.members) <= _MOST_UNFOLDED:
+        return LaneGroup.of([collectives], unfolded())
+    return LaneGroup([lambda: [collectives], unfolded])
 
 
 def visit(profile: Profile, lane: RankLane, item: int) -> Visit | None:

@@ -45,6 +45,10 @@ class Meetings:
         cells = (self.member * self.shape[1] + self.column)[stepped]
         return np.bincount(cells, values[stepped], self.shape[0] * self.shape[1]).reshape(self.shape).astype(float)
 
+    def within(self, columns: Flags) -> Flags:
+        """The rows of some steps. Those of no step belong only to the whole capture."""
+        return np.append(columns, columns.all())[self.column]
+
     @cached_property
     def last(self) -> Flags:
         """The rows that others waited for."""

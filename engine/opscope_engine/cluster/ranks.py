@@ -131,7 +131,7 @@ def longest_waits(profile: Profile, step: int | None = None) -> Table:
     """Rows also hold the `member` that came last, and its `task_id`."""
     job, met = roster(profile), meetings(profile)
     longest_ns = met.meeting.max(met.wait_ns)
-    rows = np.flatnonzero(met.last & job.columns(step)[met.column])
+    rows = np.flatnonzero(met.last & met.within(job.columns(step)))
     rows = rows[np.unique(met.meeting.ids[rows], return_index=True)[1]]
     rows = rows[np.lexsort((rows, -longest_ns[rows]))[:_MOST_WAITS]]
     columns = {"member": met.member, "start_ns": met.start_ns, "dur_ns": met.dur_ns}

@@ -23,6 +23,8 @@ class Verdict:
     """Worst first. Empty means that there is none."""
     cause: Cause | None
     """Of the worst."""
+    uncompared: tuple[int, ...]
+    """The members that have no peer."""
     matched: int
     """How many collectives were matched. With none, waiting is taken from the totals of exposed communication."""
     largest_share: float
@@ -61,7 +63,8 @@ def _judge(job: Roster, step: int | None) -> Verdict | Unavailable:
     return Verdict(
         tuple(late),
         why_late(late[0], job.selection(late[0].member, step), job.selection(late[0].peer, step)) if late else None,
-        len(np.unique(met.meeting.ids[met.matched & chosen[met.column]])),
+        tuple(sorted(set(range(len(job.members))) - {delay.member for delay in delays})),
+        len(np.unique(met.meeting.ids[met.matched & met.within(chosen)])),
         max(delay.share for delay in delays),
         float(np.median(met.grid(met.held_up_ns)[:, chosen].sum(axis=1))) / max(delays[0].peer_window_ns, 1),
     )

@@ -8,8 +8,8 @@ from rich.text import Text
 from opscope_engine.cluster.findings import cluster_findings
 from opscope_engine.cluster.links import LinkMatrix
 from opscope_engine.cluster.ranks import Heat, ranks_table
-from opscope_engine.cluster.roster import NOTABLE_SHARE, absent_ranks
-from opscope_engine.cluster.straggler import Verdict, find_stragglers
+from opscope_engine.cluster.roster import NOTABLE_SHARE, absent_ranks, roster
+from opscope_engine.cluster.straggler import find_stragglers
 from opscope_engine.missing import Unavailable
 from opscope_engine.profile import Profile
 from opscope_engine.selection import listed
@@ -45,7 +45,7 @@ def job_summary(profile: Profile, step: int | None) -> JobSummary:
     findings = cluster_findings(profile, step)
     sentences = [line((f"{finding.title}.", "warning")) for finding in findings]
     if not any(finding.rule == "straggler" for finding in findings):
-        sentences.insert(0, no_straggler(find_stragglers(profile, step)))
+        sentences.insert(0, no_straggler(profile, step))
     if absent := absent_ranks(profile):
         bound = (
             "." if profile.selections[0].facts.world_size else ", and perhaps more: the job's size was not recorded."
@@ -62,7 +62,8 @@ def job_summary(profile: Profile, step: int | None) -> JobSummary:
     return JobSummary(sentences, table, {"window_ns": Drawn(time_cell, 19, 80)})
 
 
-def no_straggler(verdict: Verdict | Unavailable) -> Text:
+def no_straggler(profile: Profile, step: int | None) -> Text:
+    verdict = find_stragglers(profile, step)
     if isinstance(verdict, Unavailable):
         return line(("Cannot look for a straggler. ", "title"), str(verdict))
     largest = percent(verdict.largest_share)
@@ -72,6 +73,8 @@ def no_straggler(verdict: Verdict | Unavailable) -> Text:
         finding = f"a rank holds its peers up for {largest} of the time, but in fewer than half of the steps."
     if verdict.held_up_share >= NOTABLE_SHARE:
         finding = f"all of these wait for a rank that is missing, for {percent(verdict.held_up_share)} of the time."
+    if verdict.uncompared:
+        finding += f" Not compared, for want of a peer with the same work: {roster(profile).named(verdict.uncompared)}."
     return line(("No straggler: ", "good"), finding)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from rich.text import Text
 
-from opscope_engine.cluster.findings import link_finding, straggler_finding
+from opscope_engine.cluster.findings import link_finding, stage_finding, straggler_finding
 from opscope_engine.cluster.links import SLOW_BELOW, link_matrix, links
 from opscope_engine.cluster.ranks import HEAT_MEASURES, heat_map, longest_waits
 from opscope_engine.cluster.roster import ONE_RANK, roster
@@ -27,8 +27,8 @@ from opscope_tui.present.ranks import (
     matrix_cells,
     no_straggler,
 )
-from opscope_tui.present.split import split_legend, split_lines
-from opscope_tui.present.text import Draw, Part, Room, line, wrapped
+from opscope_tui.present.split import split_legend
+from opscope_tui.present.text import Part, Room, line, wrapped
 
 _STRIP_FROM_RANKS = 16
 
@@ -40,17 +40,12 @@ def ranks_view(selection: Selection) -> Content:
     def head(room: Room) -> list[Text]:
         return [*_paragraphs(summary.sentences, room.width), split_legend(), line()]
 
-    def detail(row: Row) -> Draw:
-        title = line((job.labels[row["member"]], "title"))
-        return lambda room: [title, *(split_lines(row["time"], room.width) if row["time"] else ())]
-
     return Page(
         "",
         head,
         summary.table,
         summary.cells,
         cursor=job.members.index(selection.whole),
-        detail=detail,
         open=lambda row: job.selection(row["member"], selection.step),
     )
 
@@ -91,13 +86,11 @@ def straggler_view(selection: Selection) -> Content:
     verdict = find_stragglers(profile, step)
     if isinstance(verdict, Unavailable):
         return verdict
-    sentences: list[Part] = [no_straggler(verdict)]
-    if finding := straggler_finding(profile, step):
-        sentences = [
-            (f"{finding.title}.", "warning"),
-            *finding.evidence,
-            line(("What to do: ", "title"), finding.action),
-        ]
+    sentences: list[Part] = [] if verdict.stragglers else [no_straggler(profile, step)]
+    # With no straggler, uneven stages are what the waits come from.
+    if finding := straggler_finding(profile, step) or stage_finding(profile, step):
+        action = line(("What to do: ", "title"), finding.action)
+        sentences += [(f"{finding.title}.", "warning"), *finding.evidence, action]
     waits = longest_waits(profile, step)
 
     def locate(row: Row) -> Spot | None:
