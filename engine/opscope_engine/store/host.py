@@ -8,7 +8,7 @@ import numpy as np
 
 from opscope_engine.options import MIB, parse_bytes
 from opscope_engine.store.database import Arrays, Queries, file_literal
-from opscope_engine.store.nesting import NONE, Tree
+from opscope_engine.store.nesting import NONE, Tree, holders_at
 from opscope_engine.store.parquet import stored_columns, write_parquet
 
 # Of two spans with the same start and end, the earlier category holds the later.
@@ -111,19 +111,18 @@ def _within(batch: slice) -> str:
 
 def operators_at(db: Queries, moments_sql: str) -> Arrays:
     """The innermost operator that was running at each `thread, time_ns` of a query, by the query's `moment_id`."""
-    # A moment nests like a span of no length.
-    spans = db.arrays(f"""
-        SELECT thread, start_ns + dur_ns AS end_ns, is_operator, id FROM (
-            SELECT (hash(thread) >> 1)::BIGINT AS thread, start_ns, dur_ns, true AS is_operator, span_id AS id
-            FROM host_spans WHERE category = 'operator'
-            UNION ALL SELECT (hash(thread) >> 1)::BIGINT, time_ns, 0, false, moment_id FROM ({moments_sql}))
-        ORDER BY thread, start_ns, NOT is_operator, id""")
-    threads, ends, is_operator, ids = spans.values()
-    tree = Tree(len(ids))
-    for batch in _batches(len(ids)):
-        tree.extend(threads[batch], ends[batch], np.zeros_like(ends[batch]), is_operator[batch])
-    held = ~is_operator & (tree.operator != NONE)
-    return {"moment_id": ids[held], "span_id": ids[tree.operator[held]]}
+    moment_ids, span_ids = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for (thread,) in db.rows(f"SELECT DISTINCT thread FROM ({moments_sql})"):
+        moments = db.arrays(f"SELECT moment_id, time_ns FROM ({moments_sql}) WHERE thread = ?", [thread])
+        operators = db.arrays(
+            """SELECT span_id, start_ns, start_ns + dur_ns AS end_ns FROM host_spans
+            WHERE thread = ? AND category = 'operator'""",
+            [thread],
+        )
+        holder = holders_at(operators["start_ns"], operators["end_ns"], moments["time_ns"])
+        moment_ids.append(moments["moment_id"][holder != NONE])
+        span_ids.append(operators["span_id"][holder[holder != NONE]])
+    return {"moment_id": np.concatenate(moment_ids), "span_id": np.concatenate(span_ids)}
 
 
 def with_launches(tasks_sql: str) -> str:

@@ -58,6 +58,17 @@ def parents(ends: Ints, first_of_thread: NDArray[np.bool_]) -> Ints:
     return parent
 
 
+def holders_at(starts: Ints, ends: Ints, times: Ints) -> Ints:
+    """The innermost of one thread's sorted spans around each time."""
+    parent = parents(ends, np.arange(len(ends)) == 0)
+    holder: Ints = np.searchsorted(starts, times, side="right") - 1
+    searching = np.flatnonzero(holder != NONE)
+    while len(searching := searching[ends[holder[searching]] < times[searching]]):
+        holder[searching] = parent[holder[searching]]
+        searching = searching[holder[searching] != NONE]
+    return holder
+
+
 def _depths(parent: Ints) -> Ints:
     depth: Ints = (parent != NONE).astype(np.int64)
     above = parent.copy()

@@ -101,7 +101,8 @@ class _Parser:
             ph, cat, name, id, coalesce(pid, '') AS pid, coalesce(tid, '') AS tid,
             {_START_NS} AS start_ns, (dur * 1000)::BIGINT AS dur_ns, {columns}"""
         self.keep = f"ph IN ('M', 'C', 'E') OR ph IS NOT NULL AND ({keep})"
-        out.execute("SET GLOBAL enable_external_file_cache = false")
+        # Every later query opens every chunk's file: keep the footers in memory, and never the content.
+        out.execute("SET GLOBAL parquet_metadata_cache = true; SET GLOBAL enable_external_file_cache = false")
 
     def parse_file(self, file: ProfileFile, pool: ThreadPoolExecutor) -> list[bytes]:
         """Returns the text before and after the events."""

@@ -1,14 +1,11 @@
 """PyTorch's profiler, from 2021 on."""
 
-import numpy as np
-
-from opscope_engine.readers.chrome import kineto_collectives, kineto_memory
+from opscope_engine.readers.chrome import kineto_collectives, kineto_device, kineto_memory
 from opscope_engine.readers.chrome.chunks import Header
 from opscope_engine.readers.chrome.events import Arg
 from opscope_engine.readers.chrome.finding import objects, recorded_rank, whole_number
-from opscope_engine.readers.chrome.kernel_names import short_name
+from opscope_engine.readers.chrome.kineto_device import COPIES, KERNELS, OPERATORS
 from opscope_engine.readers.chrome.spans import OWN_KEY, PROFILER_STEP, add_host_spans, add_operator_tasks, shapes_sql
-from opscope_engine.store.database import literal
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import Chip
 
@@ -28,9 +25,6 @@ ARGS = {
 OTHER_EVENTS = "name = '[memory]' OR cat = 'fwdbwd'"
 """What is wanted besides spans. Launch flows are a third of a trace, and only repeat `correlation`."""
 
-_OPERATORS = ("cpu_op", "Operator")
-_KERNELS = ("kernel", "Kernel", "mtia_ccp_events")
-_COPIES = ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
 _NOT_WORK = ("gpu_user_annotation", "cuda_sync", "overhead", "Trace")
 _SETTINGS = ("record_shapes", "profile_memory", "with_stack", "with_modules", "with_flops")
 
@@ -45,22 +39,22 @@ _CATEGORY = f"""CASE
     WHEN starts_with(name, 'nccl:') OR starts_with(name, 'gloo:') THEN 'communication'
     WHEN cat = 'user_annotation' OR starts_with(name, 'Optimizer.') OR starts_with(name, 'enumerate(') THEN 'range'
     WHEN cat = 'Operator' AND NOT (contains(name, '::') OR contains(name, 'Backward')) THEN 'range'
-    WHEN cat IN {_OPERATORS} THEN 'operator'
+    WHEN cat IN {OPERATORS} THEN 'operator'
     ELSE 'other' END"""
 
 
 def wrote(categories: set[str]) -> bool:
-    ours = {*_OPERATORS, *_KERNELS, *_COPIES, "python_function", "user_annotation", "cuda_runtime"}
+    ours = {*OPERATORS, *KERNELS, *COPIES, "python_function", "user_annotation", "cuda_runtime"}
     # ONNX Runtime has a Kernel category too.
     return bool(categories & ours) and "Session" not in categories
 
 
 def read(out: Staging, header: Header, categories: set[str]) -> None:
-    on_device = sorted(categories & {*_KERNELS, *_COPIES})
+    on_device = sorted(categories & {*KERNELS, *COPIES})
     _read_header(out, header, bool(on_device))
     _add_host_spans(out, "fwdbwd" in categories)
     if on_device:
-        _add_device_tasks(out, f"ph = 'X' AND cat IN ({', '.join(map(literal, on_device))})")
+        kineto_device.add_tasks(out, on_device)
     else:
         if categories & {"cuda_runtime", "Runtime"}:
             out.note("The trace has GPU runtime calls but no kernels, so host operators are shown as the tasks.")
@@ -93,7 +87,7 @@ def _add_host_spans(out: Staging, has_flows: bool) -> None:
         {shapes_sql("dims")} AS input_shapes, {_DTYPES} AS input_dtypes,
         nullif(replace(rtrim(stack, ';'), ';', chr(10)), '') AS call_stack,
         if({_IS_CALL}, nullif(correlation, 0), {OWN_KEY}) AS key, forward_key""",
-        where=f"NOT list_contains({[*_KERNELS, *_COPIES, *_NOT_WORK]}, coalesce(cat, ''))",
+        where=f"NOT list_contains({[*KERNELS, *COPIES, *_NOT_WORK]}, coalesce(cat, ''))",
         source="(FROM events LEFT JOIN forwards USING (sequence, forward_thread))",
     )
 
@@ -123,50 +117,3 @@ def _create_forwards(out: Staging, has_flows: bool) -> None:
                 FROM ends forward JOIN ends backward USING (id, sequence)
                 WHERE forward.ph = 's' AND backward.ph = 'f' AND backward.forward_thread > 0 GROUP BY ALL)
             ANTI JOIN forwards USING (sequence, forward_thread)""")
-
-
-def _add_device_tasks(out: Staging, on_device: str) -> None:
-    _create_op_types(out, on_device)
-
-    # Files of 2022 and 2023 only repeat the correlation number as a kernel's External id.
-    names_operator = out.value(f"SELECT bool_or(external_id != correlation) FROM events WHERE {on_device}")
-    out.execute(f"""
-        CREATE TABLE launched AS
-        WITH by_external_id AS (
-            SELECT external_id, min({OWN_KEY}) AS key FROM events
-            WHERE {bool(names_operator)} AND cat IN {_OPERATORS} AND external_id > 0
-            GROUP BY external_id HAVING count(*) = 1)
-        SELECT event_id, nullif(correlation, 0) AS call_key, if(call.operator_id IS NULL, op.key, NULL) AS op_key,
-            coalesce(call.operator_id, op.span_id) AS operator_id,
-            TRY_CAST(list_product(TRY_CAST(coalesce(grid, call_grid) AS INTEGER[])) AS INTEGER) AS block_dim
-        FROM (SELECT event_id, correlation, external_id, grid FROM events WHERE {on_device})
-        LEFT JOIN (
-            SELECT correlation, min(grid) AS call_grid FROM events WHERE name = 'hipLaunchKernel' GROUP BY ALL
-        ) USING (correlation)
-        LEFT JOIN keyed_spans call ON call.key = correlation AND correlation > 0
-        LEFT JOIN (FROM by_external_id JOIN keyed_spans USING (key)) op USING (external_id)""")
-    out.add_tasks(
-        f"""
-        SELECT TRY_CAST(pid AS INTEGER) AS device, replace(tid, 'stream ', '') AS stream, name, op_type,
-            'GPU' AS unit, start_ns, dur_ns, bytes,
-            CASE WHEN cat IN {_COPIES} THEN 'copy' WHEN is_collective THEN 'communication' ELSE 'compute' END AS kind,
-            block_dim, input_shapes, input_dtypes, call_key, op_key, {OWN_KEY} AS key
-        FROM (SELECT * REPLACE (coalesce(name, '')::kernel_name AS name) FROM events WHERE {on_device})
-        JOIN launched USING (event_id) JOIN op_types USING (name)
-        LEFT JOIN (
-            SELECT span_id AS operator_id, input_shapes, input_dtypes FROM host_spans WHERE input_shapes IS NOT NULL
-        ) USING (operator_id)"""
-    )
-
-
-def _create_op_types(out: Staging, on_device: str) -> None:
-    """Kernel names are few and long, so they go through the joins and sorts as an enumeration."""
-    names = out.arrays(f"SELECT DISTINCT coalesce(name, '') AS name FROM events WHERE {on_device}")["name"]
-    given = {"name": names.astype(object), "op_type": np.array([short_name(name) for name in names], object)}
-    out.execute(
-        f"""
-        CREATE TYPE kernel_name AS ENUM (SELECT name::VARCHAR FROM given UNION SELECT op_type FROM given ORDER BY 1);
-        CREATE TABLE op_types AS SELECT name::kernel_name AS name, op_type::kernel_name AS op_type,
-            {kineto_collectives.IS_COLLECTIVE} AS is_collective FROM given""",
-        using={"given": given},
-    )

@@ -17,7 +17,6 @@ ARGS = {
     "group_ranks": Arg("Process Group Ranks"),
     "group_sequence": Arg("Seq", "BIGINT"),
 }
-IS_COLLECTIVE = "regexp_matches(name, '^(void )?[nr]ccl|^(void )?msccl')"
 
 # PyTorch spells types as `BFloat16` on collectives and as `c10::BFloat16` or `long int` on operators.
 _ELEMENT_BYTES = {

@@ -1,7 +1,5 @@
 """What every producer's reader does with spans: names their threads, finds steps, and makes tasks of operators."""
 
-from opscope_engine.store.host import write_host_spans
-from opscope_engine.store.parquet import parquet_path
 from opscope_engine.store.staging import Staging
 
 PROFILER_STEP = "if(starts_with(name, 'ProfilerStep#'), TRY_CAST(name[14:] AS INTEGER), NULL)"
@@ -18,12 +16,10 @@ def add_host_spans(out: Staging, columns: str, where: str = "true", source: str 
             WHEN count(*) OVER (PARTITION BY thread, process) = 1 THEN concat_ws(' ', coalesce(process, pid), thread)
             ELSE concat(thread, ' (', pid, '/', tid, ')') END AS thread)
         FROM (SELECT * REPLACE (coalesce(nullif(trim(thread), ''), trim('thread ' || tid)) AS thread) FROM lanes)""")
-    spans = f"""
+    out.store_host_spans(f"""
         SELECT event_id AS rowid, if(ph = 'b', concat_ws(' ', thread, cat, 'async'), thread) AS thread,
             coalesce(name, '') AS name, start_ns, dur_ns, {columns}
-        FROM {source} JOIN threads USING (pid, tid) WHERE ph IN ('X', 'b') AND ({where})"""
-    out.ensure("host_spans")
-    out.row_counts["host_spans"] = write_host_spans(out, parquet_path(out.folder, "host_spans"), spans)
+        FROM {source} JOIN threads USING (pid, tid) WHERE ph IN ('X', 'b') AND ({where})""")
 
 
 def add_operator_tasks(out: Staging, details: str = "SELECT NULL::BIGINT AS key") -> None:
