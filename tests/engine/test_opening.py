@@ -97,7 +97,7 @@ def test_what_is_not_a_profile_gets_one_message(tmp_path):
 
 def test_a_choice_that_is_not_there_lists_those_that_are(tmp_path):
     profile = open_profile(write_ranks(tmp_path, (0, 1, 2, 5)))
-    with pytest.raises(ProfileError, match="no rank 3. It has rank 0-2, 5"):
+    with pytest.raises(ProfileError, match=r"no rank 3\. It has rank 0-2, 5"):
         profile.select(rank=3)
-    with pytest.raises(ProfileError, match="no step 9. Its steps are 1-2"):
+    with pytest.raises(ProfileError, match=r"no step 9\. Its steps are 1-2"):
         profile.select(step=9)

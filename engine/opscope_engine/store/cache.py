@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -17,10 +17,10 @@ from opscope_engine.options import Source
 from opscope_engine.readers.contract import Capture
 from opscope_engine.store.database import Row
 from opscope_engine.store.parquet import Entry
-from opscope_engine.store.summary import Summary, summary_from_json
+from opscope_engine.store.summary import Summary, summary_from_json, summary_to_json
 from opscope_engine.table import Column, Table, Unit, list_table
 
-_SUMMARY = "summary.json"
+_SUMMARY, _ORIGIN, _SEAL = "summary.json", "origin", "seal"
 _UNFINISHED = "unfinished-"
 # The cache folder is the user's choice and may hold other things, so only these names are ever removed.
 _OURS = re.compile(rf"(entry|demo)-[0-9a-f]{{32}}|{_UNFINISHED}\w+-opscope")
@@ -50,8 +50,8 @@ class CachedItem:
 
     @property
     def profile_path(self) -> str | None:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            return str(json.loads((self.folder / _SUMMARY).read_bytes())["content"]["path"])
+        with suppress(OSError, ValueError):
+            return os.fsdecode((self.folder / _ORIGIN).read_bytes())
         return None
 
 
@@ -63,26 +63,24 @@ class Cache:
         """The entry, if it is there and exactly as it was written."""
         folder = self.root / name
         try:
-            stored = json.loads((folder / _SUMMARY).read_bytes())
-            content = stored["content"]
-            if stored["seal"] != _seal(folder, name, content):
+            text = (folder / _SUMMARY).read_text()
+            if (folder / _SEAL).read_text() != _seal(folder, name, text):
                 return None
-            summary = summary_from_json(content["summary"])
-        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        except (OSError, ValueError):
             return None
         with suppress(OSError):
             os.utime(folder)
-        return Entry(folder, summary)
+        return Entry(folder, summary_from_json(text))
 
     def store(self, name: str, path: Path, fill: Callable[[Path], Summary]) -> Entry:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         unfinished = Path(tempfile.mkdtemp(prefix=_UNFINISHED, suffix="-opscope", dir=self.root))
         try:
-            summary = fill(unfinished)
-            content = {"path": str(path), "summary": asdict(summary)}
-            stored = {"seal": _seal(unfinished, name, content), "content": content}
-            (unfinished / _SUMMARY).write_text(json.dumps(stored))
-            return self._publish(unfinished, Entry(self.root / name, summary))
+            text = summary_to_json(fill(unfinished))
+            (unfinished / _SUMMARY).write_text(text)
+            (unfinished / _ORIGIN).write_bytes(os.fsencode(path))
+            (unfinished / _SEAL).write_text(_seal(unfinished, name, text))
+            return self._publish(unfinished, Entry(self.root / name, summary_from_json(text)))
         finally:
             shutil.rmtree(unfinished, ignore_errors=True)
 
@@ -139,10 +137,11 @@ def usage_table(items: Sequence[CachedItem]) -> Table:
     return list_table(columns, rows.values())
 
 
-def _seal(folder: Path, name: str, content: object) -> str:
-    tables = [(file.name, file.stat()) for file in os.scandir(folder) if file.name != _SUMMARY]
-    marks = sorted((file, status.st_size, status.st_mtime_ns) for file, status in tables)
-    return hashlib.sha256(json.dumps([name, marks, content]).encode()).hexdigest()
+def _seal(folder: Path, name: str, summary: str) -> str:
+    """A digest that changes when any file of an entry does."""
+    files = [(file.name, file.stat()) for file in os.scandir(folder) if file.name != _SEAL]
+    marks = sorted((file, status.st_size, status.st_mtime_ns) for file, status in files)
+    return hashlib.sha256(f"{name}{marks}{summary}".encode()).hexdigest()
 
 
 def _remove(path: Path) -> None:

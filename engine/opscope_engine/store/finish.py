@@ -1,6 +1,8 @@
 """Completes what a reader staged: derives the totals, writes the tables and sums the capture up."""
 
-from dataclasses import asdict, fields
+from dataclasses import fields
+
+import numpy as np
 
 from opscope_engine.analysis.overlap import read_activity
 from opscope_engine.counters.pipes import BOUNDS, CORE_TIME_COUNTERS
@@ -11,7 +13,7 @@ from opscope_engine.store.parquet import parquet_path, stored_columns, write_par
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import ASCEND, Chip, Device, Step, Summary, TimeSplit
 
-_SPLIT_COLUMNS = ", ".join(field.name for field in fields(TimeSplit))
+_SPLIT_NAMES = [field.name for field in fields(TimeSplit)]
 
 # Real core times run a little past the task's duration; a garbage counter is off by orders of magnitude.
 _GARBAGE_FACTOR = 100
@@ -44,8 +46,9 @@ def _chip(out: Staging, device: int | None) -> Chip:
 
 def _devices_with_tasks(out: Staging) -> list[Device]:
     """Totals are derived from tasks wherever there are tasks, in place of any that a file gave."""
-    out.execute("DELETE FROM op_totals WHERE device IS NULL OR device IN (SELECT device FROM tasks)")
-    out.execute("DELETE FROM step_totals WHERE device IS NULL OR device IN (SELECT device FROM tasks)")
+    ids = [device for (device,) in out.rows("SELECT DISTINCT device FROM tasks")]
+    for table in ("op_totals", "step_totals"):
+        out.execute(f"DELETE FROM {table} WHERE device IS NULL OR device IN ({', '.join(map(literal, ids))})")
     out.add(
         "op_totals",
         """SELECT device, kind, op_type, name, unit, scope, count(*) AS calls, sum(dur_ns) AS total_ns,
@@ -59,12 +62,7 @@ def _devices_with_tasks(out: Staging) -> list[Device]:
     )
     if distrusted:
         out.note(f"Tasks with garbage counters (a core time far above their duration): {distrusted:,}.")
-    return [
-        _device_with_tasks(out, device)
-        for (device,) in out.rows(
-            "SELECT DISTINCT device FROM op_totals WHERE device IS NULL OR device IN (SELECT device FROM tasks)"
-        )
-    ]
+    return [_device_with_tasks(out, device) for device in ids]
 
 
 def _device_with_tasks(out: Staging, device: int | None) -> Device:
@@ -85,13 +83,9 @@ def _device_with_tasks(out: Staging, device: int | None) -> Device:
     activity = read_activity(out, here)
     whole, *splits = activity.splits([window, *windows])
     steps = [Step(step, start, split) for (step, start, _), split in zip(stepped, splits, strict=True)]
-    out.add_rows(
-        "step_totals",
-        (
-            {"device": device, "step": step, "start_ns": start, **asdict(split)}
-            for (step, start, _), split in zip(stepped, splits, strict=True)
-        ),
-    )
+    totals = np.array([(step.step, step.start_ns, *vars(step.time).values()) for step in steps], np.int64)
+    columns = dict(zip(("step", "start_ns", *_SPLIT_NAMES), totals.reshape(-1, 8).T.copy(), strict=True))
+    out.add("step_totals", f"SELECT {literal(device)} AS device, * FROM splits", using={"splits": columns})
     return Device(
         out.facts.rank,
         device,
@@ -129,8 +123,8 @@ def _devices_with_totals(out: Staging, with_tasks: list[int | None]) -> list[Dev
     for device in ids:
         here = f"(device IS NULL OR device = {literal(device)})"
         rows = out.rows(f"""
-            SELECT step, start_ns, {_SPLIT_COLUMNS} FROM step_totals
-            WHERE {here} AND ({_SPLIT_COLUMNS.replace(",", " +")}) IS NOT NULL""")
+            SELECT step, start_ns, {", ".join(_SPLIT_NAMES)} FROM step_totals
+            WHERE {here} AND ({" + ".join(_SPLIT_NAMES)}) IS NOT NULL""")
         steps = [Step(step, start, TimeSplit(*split)) for step, start, *split in rows if step is not None]
         whole = TimeSplit(*map(sum, zip(*(row[2:] for row in rows), strict=True))) if rows else None
         chip, all_steps = _chip(out, device), _with_empty_steps(out, here, steps)

@@ -1,7 +1,8 @@
 """The small record kept for each capture, from which a thousand ranks open without their tables."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+import json
+from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from opscope_engine.intervals import Span
@@ -157,9 +158,34 @@ class Summary:
     notes: tuple[str, ...]
 
 
-def summary_from_json(data: dict[str, Any]) -> Summary:
+def summary_to_json(summary: Summary) -> str:
+    return json.dumps(summary, default=_plain, separators=(",", ":"))
+
+
+def _plain(value: Any) -> object:
+    """Steps and groups can number in the tens of thousands, so they are written compactly."""
+    if isinstance(value, Step):
+        return [value.step, value.start_ns, *(vars(value.time).values() if value.time else ())]
+    data = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, Group) and len(ranks := value.ranks) > 2 and ranks[1] > ranks[0]:
+        spacing = {"first": ranks[0], "count": len(ranks), "step": ranks[1] - ranks[0]}
+        data["ranks"] = spacing if _evenly_spaced(**spacing) == ranks else ranks
+    return data
+
+
+@lru_cache(maxsize=1024)
+def _evenly_spaced(first: int, count: int, step: int) -> list[int]:
+    """One list for all the members of a group, or memory would grow with the square of the ranks."""
+    return list(range(first, first + count * step, step))
+
+
+def summary_from_json(text: str) -> Summary:
+    data = json.loads(text)
     facts = data["facts"]
-    groups = [Group(**group) for group in facts["groups"]]
+    groups = [
+        Group(g["name"], g["role"], _evenly_spaced(**g["ranks"]) if isinstance(g["ranks"], dict) else g["ranks"])
+        for g in facts["groups"]
+    ]
     return Summary(
         Facts(**facts | {"groups": groups, "window": facts["window"] and Span(*facts["window"])}),
         tuple(map(_device_from_json, data["devices"])),
@@ -176,8 +202,6 @@ def _device_from_json(data: dict[str, Any]) -> Device:
         "window": data["window"] and Span(*data["window"]),
         "time": data["time"] and TimeSplit(**data["time"]),
         "units": data["units"] and UnitSplit(**data["units"]),
-        "steps": tuple(
-            Step(step["step"], step["start_ns"], step["time"] and TimeSplit(**step["time"])) for step in data["steps"]
-        ),
+        "steps": tuple(Step(step, start, TimeSplit(*time) if time else None) for step, start, *time in data["steps"]),
     }
     return Device(**data | nested)
