@@ -1,10 +1,11 @@
 """The triage report: every device in outline, and one in depth."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from opscope_engine.analysis.bounds import bound_classes
+from opscope_engine.analysis.causes import Causes, find_causes
 from opscope_engine.analysis.completeness import other_runs_note, run_notes
 from opscope_engine.analysis.operators import operators
 from opscope_engine.missing import Unavailable
@@ -21,6 +22,7 @@ class Report:
     focus: Selection
     """The lowest device that has tasks."""
     operators: Table | Unavailable
+    causes: Causes
     notes: tuple[str, ...]
 
     def as_json(self) -> dict[str, Any]:
@@ -31,13 +33,22 @@ class Report:
             "synthetic": profile.synthetic,
             "devices": [_device_json(selection) for selection in self.selections],
             "findings": [],
+            "focus": {
+                "rank": self.focus.device.rank,
+                "device": self.focus.device.device,
+                "operators": None if isinstance(self.operators, Unavailable) else self.operators.records(TOP_ROWS),
+                **self.causes.as_json(),
+            },
             "notes": [*self.notes, *filter(None, [other_runs_note(profile)])],
         }
 
 
 def build_report(selections: Sequence[Selection]) -> Report:
     focus = next((selection for selection in selections if selection.device.tasks), selections[0])
-    return Report(tuple(selections), focus, operators(focus, extras=False), tuple(run_notes(focus.profile)))
+    table = operators(focus, extras=False)
+    top_rows = [] if isinstance(table, Unavailable) else table.page(0, TOP_ROWS)
+    top_op_type = next((row["op_type"] for row in top_rows if row["kind"] == "compute"), None)
+    return Report(tuple(selections), focus, table, find_causes(focus, top_op_type), tuple(run_notes(focus.profile)))
 
 
 def _device_json(selection: Selection) -> dict[str, Any]:
@@ -55,11 +66,11 @@ def _device_json(selection: Selection) -> dict[str, Any]:
         "compute_tasks": compute,
         "communication_tasks": communication,
         "copy_tasks": copies,
-        "time": time and asdict(time),
-        "units": units and asdict(units),
+        "time": time and vars(time).copy(),
+        "units": units and vars(units).copy(),
         "bounds": bound_ns and {f"{bound}_ns": ns for bound, ns in bound_ns.items()},
         "steps": [
-            {"step": step.step, "time": step.time and asdict(step.time)}
+            {"step": step.step, "time": step.time and vars(step.time).copy()}
             for step in device.steps
             if selection.step in (None, step.step)
         ],

@@ -70,6 +70,10 @@ class Table(ABC):
         for start in range(0, len(self), _BATCH_ROWS):
             yield from self.page(start, start + _BATCH_ROWS)
 
+    def records(self, most: int) -> list[Row]:
+        """The first rows, with their columns alone."""
+        return [{column.key: row[column.key] for column in self.columns} for row in self.page(0, most)]
+
     def sorted(self, key: str, descending: bool = True) -> Self:
         """Unknown values come last either way."""
         return replace(self, ordering=Ordering(key, descending))

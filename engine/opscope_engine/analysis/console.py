@@ -1,15 +1,18 @@
 """The user's own SQL, over the tables of every rank."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import duckdb
 
+from opscope_engine.analysis.idle import gap_table
+from opscope_engine.analysis.modules import task_modules
 from opscope_engine.errors import ProfileError
 from opscope_engine.profile import Profile
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Session, literal
-from opscope_engine.store.schema import TABLES
+from opscope_engine.store.schema import DERIVED_TABLES, TABLES, TableSchema
 from opscope_engine.table import Column, QueryTable, StoredResult, Table, Unit, list_table
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
@@ -22,9 +25,12 @@ def run_query(profile: Profile, query: str, only: Sequence[Selection] | None = N
     session, result = Session(cursor), StoredResult(profile.db)
     try:
         statement = _single_statement(cursor, query)
-        everything = re.search(r"show|tables|views|columns|query", statement, re.IGNORECASE)
-        for name in (name for name in TABLES if everything or name in statement.lower()):
+        everything = re.search(r"\b(show|tables|views|duckdb_columns|information_schema)\b", statement, re.IGNORECASE)
+        named = set(re.findall(r"\w+", statement.lower()))
+        for name in (name for name in TABLES if everything or name in named):
             session.execute(f"CREATE TEMP VIEW {name} AS FROM {profile.across_ranks(name)} WHERE {_limit(name, only)}")
+        for name in (name for name in DERIVED_TABLES if everything or name in named):
+            _derive(session, DERIVED_TABLES[name], (only or profile.selections) if name in named else ())
         # The line break ends a trailing comment.
         size = session.value(f"CREATE TABLE {result.name} AS FROM (\n{statement}\n)")
         columns = tuple(_column(name, kind) for name, kind in session.columns(result.name).items())
@@ -38,13 +44,13 @@ def run_query(profile: Profile, query: str, only: Sequence[Selection] | None = N
 def schema_table(profile: Profile) -> Table:
     """Every column that a query can name, with what it holds."""
     counters = dict.fromkeys(name for entry in profile.entries for name in entry.summary.counters)
+    sizes = sum((Counter(entry.summary.row_counts) for entry in profile.entries), Counter(devices=len(profile.devices)))
     rows = []
-    for table in TABLES.values():
+    for table in (TABLES | DERIVED_TABLES).values():
         fields = [(field.name, field.type, field.meaning) for field in table.fields]
         if table.name == "counters":
             fields += [(name, "DOUBLE", "a hardware counter") for name in counters]
-        size = sum(entry.summary.row_counts.get(table.name, 0) for entry in profile.entries)
-        size = len(profile.devices) if table.name == "devices" else size
+        size = sizes.get(table.name) if table.name in DERIVED_TABLES else sizes[table.name]
         rows += [{"table": table.name, "rows": size, "column": n, "type": t, "meaning": m} for n, t, m in fields]
     columns = (
         Column("table", "Table"),
@@ -54,6 +60,15 @@ def schema_table(profile: Profile) -> Table:
         Column("rows", "Rows", Unit.COUNT),
     )
     return list_table(columns, rows)
+
+
+def _derive(session: Session, schema: TableSchema, selections: Sequence[Selection]) -> None:
+    columns = ", ".join(f"{field.name} {field.type}" for field in schema.fields)
+    session.execute(f"CREATE TEMP TABLE {schema.name} ({columns})")
+    for selection in (selection for selection in selections if selection.has("tasks")):
+        table = gap_table(selection) if schema.name == "gaps" else task_modules(selection.whole)
+        if isinstance(table, QueryTable):
+            session.execute(f"INSERT INTO {schema.name} SELECT {', '.join(schema.names)} FROM {table.result.name}")
 
 
 def _limit(table: str, only: Sequence[Selection] | None) -> str:

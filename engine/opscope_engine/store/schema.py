@@ -225,5 +225,27 @@ _TABLES = (
 
 TABLES = {table.name: table for table in _TABLES}
 
+DERIVED_TABLES = {table.name: table for table in (
+    _table("gaps", "idle interval", f"""
+        {_DEVICE}
+        {_STEP}
+        start_ns BIGINT its start
+        dur_ns BIGINT its length
+        cause VARCHAR what the host was mostly doing
+        host_call VARCHAR the call that shows it
+        span_id BIGINT that call
+        next_task_id BIGINT the task that ended the gap
+        delay_ns BIGINT from that task's launch to its start
+    """),
+    _table("modules", "task", f"""
+        {_DEVICE}
+        task_id BIGINT the task
+        module VARCHAR its module path, scope, user range or launching operator
+        source VARCHAR which of those it is
+        backward BOOLEAN whether it belongs to the backward pass
+    """),
+)}  # fmt: skip
+"""Never stored: the analyses work them out when a query of the user's names them."""
+
 ID_COLUMNS = frozenset({"task_id", "span_id", "parent_id", "forward_id", "call_span_id", "op_span_id"})
 """Stored counting from 0 in each capture, and moved apart when captures are queried as one run."""

@@ -1,3 +1,5 @@
+from typing import Any
+
 import click
 
 from opscope_tui.cli.common import available, format_option, open_one_device, takes_request
@@ -14,14 +16,12 @@ _SCREENFUL = 30
     "--top", type=click.IntRange(1), metavar="N", help="Only the first N.  [default: 30 in a table, else all]"
 )
 @format_option("table", "csv", "json")
-def ops(request: Request, by: str, top: int | None, form: str) -> None:
+def ops(request: Request, by: Any, top: int | None, form: str) -> None:
     """Print the operator table."""
-    from opscope_engine.analysis.operators import operators
-    from opscope_tui.present.bounds import BOUND_CELLS
+    from opscope_tui.present.operators import operator_listing
 
-    selection = open_one_device(request)
-    table = available(operators(selection, by, extras=form != "table"))  # type: ignore[arg-type]
+    table, cells = available(operator_listing(open_one_device(request), by, extras=form != "table"))
     most = top or (_SCREENFUL if form == "table" else None)
-    print_table(table, form, request.ascii_only, most, BOUND_CELLS)
+    print_table(table, form, request.ascii_only, most, cells)
     if not top and most and len(table) > most:
         tell(f"The first {most} of {len(table):,} rows. See more with --top.")

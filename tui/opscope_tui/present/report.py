@@ -1,11 +1,15 @@
 """The triage page, in the order in which its questions get asked."""
 
+from opscope_engine.analysis.cores import core_counters
 from opscope_engine.report import Report
 from opscope_engine.table import Table
 from opscope_tui.present.bounds import BOUND_CELLS
+from opscope_tui.present.causes import cause_blocks
 from opscope_tui.present.document import Block, Figure, Heading, Item, Paragraph, Rows
 from opscope_tui.present.overview import overview
+from opscope_tui.present.ranks import ranks_blocks
 from opscope_tui.present.split import selection_title
+from opscope_tui.tabs.costs import cost_blocks
 
 
 def report_blocks(report: Report) -> list[Block]:
@@ -17,6 +21,12 @@ def report_blocks(report: Report) -> list[Block]:
     ]
     if isinstance(report.operators, Table):
         blocks += [Heading("Top operators"), Rows(report.operators, cells=BOUND_CELLS)]
+    blocks += cost_blocks(report.focus)
+    if report.focus.has("core_counters") and isinstance(counters := core_counters(report.focus), Table):
+        blocks += [Heading("Counters across cores or blocks"), Rows(counters)]
+    blocks += cause_blocks(report.causes)
+    if len(report.selections) > 1:
+        blocks += ranks_blocks(report.focus.profile, report.focus.step)
     if report.notes:
         blocks += [Heading("Notes"), *map(Item, report.notes)]
     return blocks

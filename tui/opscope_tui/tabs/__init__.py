@@ -67,7 +67,7 @@ def tabs_for(opened: Opened) -> list[Tab]:
                 _view("Straggler", "ranks.straggler_view"),
                 _view("Heat map", "ranks.heat_view"),
                 _view("Links", "ranks.links_view"),
-                _view("Lanes", "ranks.lanes_view"),
+                _view("Lanes", "ranks_lanes.lanes_view"),
             ],
         ),
         Tab("Mem", [_view("Memory", "memory.memory_view")]),

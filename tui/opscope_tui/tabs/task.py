@@ -6,6 +6,7 @@ from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.task import TaskDetail, task_detail
 from opscope_engine.selection import Selection
 from opscope_tui.page import Page, Spot
+from opscope_tui.present.launch import launch_detail
 from opscope_tui.present.opstore import store_detail
 from opscope_tui.present.roofline import rates_detail
 from opscope_tui.present.task import brief_task_lines, counter_lines, task_lines
@@ -18,6 +19,7 @@ def task_page(selection: Selection, task_id: int) -> Page:
     detail, alone = task_detail(selection, task_id), ALL_TASKS.where(task_id=task_id)
     rates = rates_detail(selection.whole, alone)
     sections: dict[str, Draw] = {
+        "Launched by": launch_detail(selection.whole, task_id),
         "Operator store": _store(selection.whole, detail, alone, full=True),
         "Counters": lambda room: counter_lines(detail, room.width),
     }
@@ -36,12 +38,13 @@ def task_summary(selection: Selection, task_id: int, among: TaskFilter | None = 
     """With `among`, the operator store speaks for all of those tasks."""
     detail = task_detail(selection, task_id)
     store = _store(selection, detail, among or ALL_TASKS.where(task_id=task_id))
+    launch = launch_detail(selection.whole, task_id) if selection.has("host_spans") else nothing
 
     def draw(room: Room) -> list[Text]:
         if room.height >= _ROWS_FOR_EVERYTHING:
-            return [*task_lines(detail, room.width), *store(room)]
+            return [*task_lines(detail, room.width), *store(room), line(), *launch(room)]
         headline, *rest = brief_task_lines(detail, room.width)
-        return [headline, *store(room), *rest]
+        return [headline, *store(room), *launch(room), *rest]
 
     return draw
 

@@ -103,7 +103,7 @@ class SqlConsole(Widget):
 
     def _schema_lines(self, room: Room) -> list[Text]:
         lines = []
-        for table, rows in groupby((row for row in self._schema if row["rows"]), lambda row: row["table"]):
+        for table, rows in groupby((row for row in self._schema if row["rows"] != 0), lambda row: row["table"]):
             columns = ", ".join(row["column"] for row in rows)
             lines += wrapped((columns, "muted"), room.width, label=fit(table, 14), most=5)
         return lines
