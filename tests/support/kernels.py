@@ -5,7 +5,7 @@ import json
 
 HEADER = ("Step Id", "Name", "Type", "Accelerator Core", "Start Time(us)", "Duration(us)", "Input Shapes")
 PIPES = ("aic_mac_ratio", "aic_scalar_ratio", "aic_mte2_ratio", "aiv_vec_ratio")
-EPOCH_US = 1_760_000_000_000_000
+EPOCH_US = 1_760_000_000_000_001
 
 STEP = (
     ("mm_a", "MatMul", "AI_CORE", 0, 400, '"64,64;64,64"', 0.9, 0.1, 0.3, 0),

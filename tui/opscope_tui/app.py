@@ -45,7 +45,8 @@ class OpscopeApp(App[str]):
     ]
 
     def __init__(self, request: Request) -> None:
-        super().__init__()
+        # Otherwise Textual would answer NO_COLOR with shades of grey.
+        super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         self.request = request
         self.workspace = Workspace(request)
         self.animation_level = "none"

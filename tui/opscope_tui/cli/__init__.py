@@ -5,11 +5,15 @@ import signal
 import sys
 from importlib import import_module
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import click
 
 from opscope_engine.errors import Cancelled, ProfileError, first_line
 from opscope_engine.jobs import Job
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 _COMMANDS = ("report", "ops", "timeline", "sql", "diff", "explain", "export", "index", "cache")
 _APP = "app"
@@ -26,6 +30,11 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        return super().shell_complete(ctx, incomplete) or click.Path().shell_complete(
+            ctx, click.Argument(["path"]), incomplete
+        )
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         first = args[0] if args else ""
@@ -74,9 +83,7 @@ def run(args: list[str]) -> int:
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     try:
-        status = job.run(lambda: opscope.main(args, "opscope", standalone_mode=False))
-        sys.stdout.flush()
-        return status or 0
+        return job.run(lambda: opscope.main(args, "opscope", standalone_mode=False)) or 0
     except click.ClickException as error:
         error.show()
         return 2
@@ -85,10 +92,6 @@ def run(args: list[str]) -> int:
         return 2
     except (Cancelled, click.Abort):
         return 128 + received[-1]
-    except BrokenPipeError:
-        # Python flushes stdout once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     # Python's own status for a crash is 1, which here would read as a failed regression gate.
     except Exception as error:
         if job.cancelled:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from opscope_engine.jobs import Progress
@@ -51,7 +52,19 @@ def tell(message: str | None) -> None:
 def print_text(text: str, ascii_only: bool) -> None:
     from opscope_tui.present.text import to_ascii
 
-    sys.stdout.write(to_ascii(text) if ascii_only else text)
+    with _until_the_pipe_closes():
+        sys.stdout.write(to_ascii(text) if ascii_only else text)
+
+
+@contextmanager
+def _until_the_pipe_closes() -> Iterator[None]:
+    """A reader such as `head` may leave early. That is no error, and must not change the exit status."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_lines(lines: Iterable[Text], ascii_only: bool) -> None:
@@ -85,7 +98,7 @@ def print_document(blocks: Iterable[Block], form: str, ascii_only: bool) -> None
 def print_json(data: object) -> None:
     import json
 
-    print(json.dumps(data, indent=2, allow_nan=False))
+    print_text(json.dumps(data, indent=2, allow_nan=False) + "\n", ascii_only=False)
 
 
 def print_table(table: Table, form: str, ascii_only: bool, most: int | None = None, cells: Cells | None = None) -> None:
@@ -98,4 +111,5 @@ def print_table(table: Table, form: str, ascii_only: bool, most: int | None = No
     from opscope_engine.export import write_csv, write_json
 
     write = write_csv if form == "csv" else write_json
-    write([column.key for column in table.columns], table if most is None else table.page(0, most), sys.stdout)
+    with _until_the_pipe_closes():
+        write([column.key for column in table.columns], table if most is None else table.page(0, most), sys.stdout)

@@ -1,0 +1,191 @@
+"""The real program, as a process: signals, terminals, pipes and a machine that lets it down."""
+
+import json
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support.kernels import STEP, write_kernels
+from tests.support.terminal import OPSCOPE, PATIENCE_S, Terminal
+
+LEAVE_ALTERNATE_SCREEN, SHOW_CURSOR = b"\x1b[?1049l", b"\x1b[?25h"
+ENDLESS_QUERY = "SELECT max(hash(range)) FROM range(1000000000000000)"
+LONG_TASKS = 100_000
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    return write_kernels(tmp_path_factory.mktemp("small") / "kernels.csv")
+
+
+@pytest.fixture(scope="module")
+def long_table(tmp_path_factory):
+    return write_kernels(tmp_path_factory.mktemp("long") / "kernels.csv", STEP * 100, steps=LONG_TASKS // 500)
+
+
+@pytest.fixture(autouse=True)
+def places(tmp_path, monkeypatch):
+    """The temporary folder and the cache of the program under test."""
+    for name, folder in {"TMPDIR": "temp", "OPSCOPE_CACHE_DIR": "cache"}.items():
+        (tmp_path / folder).mkdir()
+        monkeypatch.setenv(name, str(tmp_path / folder))
+    monkeypatch.delenv("OPSCOPE_DEBUG")
+    return tmp_path / "temp", tmp_path / "cache"
+
+
+def start(*args, **options):
+    return subprocess.Popen([OPSCOPE, *args], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def count_tasks(path, **options):
+    out, err = start("sql", path, "SELECT count(*) AS n FROM tasks", "--format", "json", **options).communicate()
+    assert out, err
+    return json.loads(out)[0]["n"]
+
+
+def has_ended_alone(process):
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
+    return True
+
+
+@pytest.mark.parametrize("how", ["ctrl+c", "SIGTERM", "hang-up"])
+def test_the_app_ends_cleanly_in_the_middle_of_a_query(table, places, how):
+    with Terminal(table, "--no-cache") as terminal:
+        terminal.wait_for("exposed comm")
+        terminal.send("9")
+        terminal.wait_for("esc leave")
+        terminal.send(ENDLESS_QUERY + "\r")
+        terminal.wait_for("Running")
+        {
+            "ctrl+c": lambda: terminal.send("\x03"),
+            "SIGTERM": terminal.process.terminate,
+            "hang-up": terminal.hang_up,
+        }[how]()
+        terminal.wait_for_exit()
+        assert has_ended_alone(terminal.process) and not list(places[0].iterdir())
+        if how != "hang-up":
+            assert terminal.modes == terminal.modes_before and "Traceback" not in terminal.text
+            assert LEAVE_ALTERNATE_SCREEN in terminal.received[-400:] and SHOW_CURSOR in terminal.received[-400:]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_command_stops_on_a_signal_and_leaves_nothing(long_table, places, number):
+    temp, cache = places
+    process = start("sql", long_table, ENDLESS_QUERY, start_new_session=True)
+    wait_until(lambda: list(cache.iterdir()))
+    process.send_signal(number)
+    assert process.communicate(timeout=PATIENCE_S) == ("", "") and process.returncode == 128 + number
+    assert has_ended_alone(process) and not list(temp.iterdir()) and not list(cache.glob("unfinished*"))
+
+
+def test_a_running_query_stops_on_a_signal(table, places):
+    process = start("sql", table, ENDLESS_QUERY)
+    wait_until(lambda: list(places[1].glob("entry*")))
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.5)
+    process.terminate()
+    assert process.communicate(timeout=PATIENCE_S) == ("", "")
+
+
+@pytest.mark.parametrize("moment", ["unfinished*", "unfinished*/tasks.parquet", "entry*"])
+def test_the_run_after_a_kill_is_right(long_table, places, moment):
+    _, cache = places
+    before = long_table.stat()
+    process = start("sql", long_table, ENDLESS_QUERY)
+    wait_until(lambda: list(cache.glob(moment)) or list(cache.glob("entry*")))
+    process.kill()
+    process.communicate()
+    assert count_tasks(long_table) == LONG_TASKS
+    assert list(long_table.parent.iterdir()) == [long_table] and long_table.stat().st_mtime_ns == before.st_mtime_ns
+
+
+def test_two_processes_on_one_profile(long_table, places):
+    both = [start("report", long_table, "--format", "json", "--step", "7") for _ in range(2)]
+    first, second = (process.communicate()[0] for process in both)
+    assert first == second and json.loads(first)["devices"][0]["compute_tasks"] == 400
+    assert len(list(places[1].iterdir())) == 1
+
+
+def test_a_full_disk_is_a_clear_error_and_the_next_run_is_right(long_table, places):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    process = start("report", long_table, preexec_fn=no_room)
+    _, err = process.communicate()
+    assert process.returncode == 2 and "Cannot write to" in err and "Traceback" not in err
+    assert not [path for place in places for path in place.iterdir()]
+    assert count_tasks(long_table) == LONG_TASKS
+
+
+@pytest.mark.parametrize("form", ["csv", "table"])
+def test_a_closed_pipe_ends_the_command_quietly(table, form):
+    process = start("sql", table, "FROM range(200000)", "--format", form)
+    assert "range" in process.stdout.readline()
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 0)
+
+
+def test_with_no_terminal_the_report_is_printed(table):
+    assert "Top operators" in start(table, stdin=subprocess.DEVNULL).communicate()[0]
+
+
+def test_a_bad_path_leaves_the_app_with_one_message(tmp_path):
+    with Terminal(tmp_path / "nowhere") as terminal:
+        assert terminal.wait_for_exit() == 2
+        assert b"no such file" in terminal.received.rpartition(LEAVE_ALTERNATE_SCREEN)[2]
+
+
+@pytest.mark.parametrize(
+    ("env", "only_ascii", "colours"),
+    [
+        ({}, False, "many"),
+        ({"LC_ALL": None, "LC_CTYPE": None, "LANG": "C"}, True, "many"),
+        ({"TERM": "linux"}, True, "sixteen"),
+        ({"TERM": "screen"}, False, "sixteen"),
+        ({"NO_COLOR": "1"}, False, "none"),
+    ],
+)
+def test_terminals(table, env, only_ascii, colours):
+    with Terminal(table, env={"COLORTERM": None} | env) as terminal:
+        terminal.wait_for("exposed comm")
+        terminal.send("?")
+        terminal.wait_for("Everywhere")
+    styles = set(re.findall(rb"\x1b\[([\d;]*)m", terminal.received))
+    many = any(re.search(rb"[34]8;[25];", style) for style in styles)
+    sixteen = any(re.search(rb"\b[349][0-7]\b", style) for style in styles)
+    assert terminal.received.isascii() == only_ascii
+    assert ("many" if many else "sixteen" if sixteen else "none") == colours
+    assert any(b"7" in style.split(b";") for style in styles), "the cursor is in reverse video"
+
+
+def test_no_command_opens_a_socket(tmp_path):
+    script = f"""
+import sys
+sys.addaudithook(lambda event, _: event.startswith("socket.") and sys.exit(event))
+from opscope_tui.cli import run
+commands = ["report"], ["ops"], ["timeline"], ["index"], ["export", {str(tmp_path / "out.json")!r}]
+sys.exit(max(run([*command, "--demo"]) for command in commands))"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [("opscope re", "plain,report"), ("opscope ops --by s", "plain,shape"), ("opscope ./", "file,./")],
+)
+def test_shell_completion(words, offered):
+    asked = {"_OPSCOPE_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(len(words.split()) - 1)}
+    assert offered in start(env=os.environ | asked).communicate()[0].splitlines()
