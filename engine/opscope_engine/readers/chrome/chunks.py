@@ -29,7 +29,7 @@ EVENT_START = rb'\{\s*(?="\w)(?:[^{}"]++|"(?!ph")|%b)*+"ph"\s*:' % _OBJECT
 BETWEEN_EVENTS = re.compile(rb"(?<=\})\s*+,?\s*+(?=%b)" % EVENT_START)
 
 Chunk = Sequence[bytes | memoryview]
-"""In parts, to save joining them."""
+"""In parts, to save joining them. Valid until the next chunk is asked for."""
 
 
 class Chunks:
@@ -50,39 +50,39 @@ class Chunks:
                 limit = f"{MAX_EVENT_BYTES // MIB} MiB"
                 raise ProfileError(f"{self.file.path}: an event or the header is larger than the limit of {limit}.")
             if not self.head and (start := ARRAY_START.search(data := self.tail + block)):
-                self.head, self.tail, block = data[: start.end()], b"", data[start.end() :]
+                self.head, self.tail, block = data[: start.end()], b"", memoryview(data)[start.end() :]
             if self.head and (cut := _last_cut(block)):
-                yield self.tail, memoryview(block)[: cut.start()]
-                self.tail = block[cut.end() :]
+                yield self.tail, block[: cut.start()]
+                self.tail = bytes(block[cut.end() :])
             else:
                 self.tail += block
         if not self.head:
             raise ProfileError(f"{self.file.path}: ends before its first trace event. Is it still being written?")
 
-    def _blocks(self) -> Iterator[bytes]:
+    def _blocks(self) -> Iterator[memoryview]:
         room_bytes = max(self.file.size_bytes * MAX_GZIP_RATIO, MAX_EVENT_BYTES)
+        buffer = memoryview(bytearray(min(CHUNK_BYTES, self.file.size_bytes * 32 + 1)))
         with self.file.open() as stream:
             while not self.damaged:
                 current_job().check()
-                parts, wanted_bytes = [], CHUNK_BYTES
+                filled = 0
                 try:
-                    # One long `read` would lose all that it had unpacked when the stream breaks off.
-                    while wanted_bytes and (part := stream.read1(wanted_bytes)):
-                        parts.append(part)
-                        wanted_bytes -= len(part)
+                    # One long read would lose all that it had unpacked when the stream breaks off.
+                    while filled < len(buffer) and (size_bytes := stream.readinto1(buffer[filled : filled + MIB])):
+                        filled += size_bytes
                 except (EOFError, zlib.error, gzip.BadGzipFile):
                     self.damaged = True
-                if not parts:
+                if not filled:
                     return
-                if (room_bytes := room_bytes - CHUNK_BYTES + wanted_bytes) < 0:
+                if (room_bytes := room_bytes - filled) < 0:
                     limit = f"{MAX_GZIP_RATIO} times its size"
                     raise ProfileError(f"{self.file.path}: unpacks to more than {limit}. Unpack it yourself first.")
-                yield b"".join(parts)
+                yield buffer[:filled]
 
 
-def _last_cut(data: bytes) -> re.Match[bytes] | None:
-    for look_back_bytes in (4096, MIB // 4, len(data)):
-        if cuts := list(BETWEEN_EVENTS.finditer(data, max(len(data) - look_back_bytes, 0))):
+def _last_cut(block: memoryview) -> re.Match[bytes] | None:
+    for look_back_bytes in (4096, MIB // 4, len(block)):
+        if cuts := list(BETWEEN_EVENTS.finditer(block, max(len(block) - look_back_bytes, 0))):
             return cuts[-1]
     return None
 

@@ -21,9 +21,9 @@ Events with lost times are left out. That and every repair is noted in `out`. A 
 import os
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -49,6 +49,7 @@ _FIELDS = dict.fromkeys(("ph", "cat", "name", "id", "pid", "tid"), "VARCHAR") | 
 _ORIGIN_US = f"if(ts < {10**15}, 0, {19 * 10**14})"
 _MOVED_US = f"TRY_CAST(ts - {_ORIGIN_US}::DECIMAL(21,3) AS DECIMAL(18,3))"
 _START_NS = f"({_ORIGIN_US} + trunc({_MOVED_US})::BIGINT) * 1000 + ({_MOVED_US} % 1 * 1000)::BIGINT"
+_LANE = "coalesce(pid, '') AS pid, coalesce(tid, '') AS tid"
 _PARQUET = "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false"
 
 
@@ -98,8 +99,7 @@ class _Parser:
         self.chunk_count = 0
         self.args_type, columns = _args_sql({"row_name": Arg("name"), "row_labels": Arg("labels"), **args})
         self.columns = f"""
-            ph, cat, name, id, coalesce(pid, '') AS pid, coalesce(tid, '') AS tid,
-            {_START_NS} AS start_ns, (dur * 1000)::BIGINT AS dur_ns, {columns}"""
+            ph, cat, name, id, {_LANE}, {_START_NS} AS start_ns, (dur * 1000)::BIGINT AS dur_ns, {columns}"""
         self.keep = f"ph IN ('M', 'C', 'E') OR ph IS NOT NULL AND ({keep})"
         # Every later query opens every chunk's file: keep the footers in memory, and never the content.
         out.execute("SET GLOBAL parquet_metadata_cache = true; SET GLOBAL enable_external_file_cache = false")
@@ -110,7 +110,7 @@ class _Parser:
         running: deque[Future[Salvage]] = deque()
         results: list[Salvage] = []
         for chunk in chunks:
-            running.append(pool.submit(job.run, partial(self._parse, chunk, self._next_path())))
+            running.append(pool.submit(job.run, partial(self._parse, self._array_of(chunk), self._next_path())))
             if len(running) > self.out.options.threads:
                 results.append(running.popleft().result())
         last = self._salvage(chunks.tail, self._next_path())
@@ -129,52 +129,49 @@ class _Parser:
         self.chunk_count += 1
         return self.folder / f"{self.chunk_count:09}.events"
 
-    def _parse(self, chunk: Chunk, path: Path) -> Salvage:
+    def _array_of(self, chunk: Chunk) -> BinaryIO:
+        """The chunk as a JSON file. Files are used over again, since fresh pages cost more than the copy."""
         try:
-            self._store(chunk, path)
+            array = self.spare_files.pop()
+        except IndexError:
+            array = self.resources.enter_context(_memory_file())
+        array.seek(0)
+        array.writelines((b"[", *chunk, b"]"))
+        array.truncate()
+        return array
+
+    def _parse(self, array: BinaryIO, path: Path) -> Salvage:
+        try:
+            self._store(array, path)
         except duckdb.InvalidInputException:
-            return self._salvage(b"".join(chunk), path)
+            array.seek(0)
+            return self._salvage(array.read()[1:-1], path)
+        finally:
+            self.spare_files.append(array)
         return Salvage()
 
-    def _salvage(self, chunk: bytes, path: Path) -> Salvage:
-        found = salvage(chunk)
-        self._store([",".join(found.events).encode()], path)
+    def _salvage(self, text: bytes, path: Path) -> Salvage:
+        found = salvage(text)
+        self._store(array := self._array_of([",".join(found.events).encode()]), path)
+        self.spare_files.append(array)
         found.events.clear()
         return found
 
-    def _store(self, chunk: Chunk, path: Path) -> None:
-        size_bytes = sum(map(len, chunk))
-        with self._as_array_file(chunk) as array:
-            events = f"SELECT {self.columns} FROM {_read_json(array, self.args_type, size_bytes)}"
-            self.db.execute(f"COPY (FROM ({events}) WHERE {self.keep}) TO {literal(path)} ({_PARQUET})")
-            # The keys of a counter's args cannot be listed beforehand, and few chunks hold any.
-            if self.db.value(f"SELECT 1 FROM read_parquet({file_literal(path)}) WHERE ph = 'C' LIMIT 1"):
-                counters = f"""
-                    SELECT coalesce(pid, '') AS pid, coalesce(tid, '') AS tid, name, {_START_NS} AS start_ns,
-                        unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
-                    FROM {_read_json(array, "MAP(VARCHAR, DOUBLE)", size_bytes)} WHERE ph = 'C'"""
-                self.db.execute(f"COPY ({counters}) TO {literal(path.with_suffix('.counters'))} ({_PARQUET})")
-
-    @contextmanager
-    def _as_array_file(self, chunk: Chunk) -> Iterator[str]:
-        """Files are used over again, since fresh pages cost more than the copy."""
-        try:
-            file = self.spare_files.pop()
-        except IndexError:
-            file = self.resources.enter_context(_memory_file())
-        file.writelines((b"[", *chunk, b"]"))
-        file.truncate()
-        file.seek(0)
-        try:
-            yield f"/dev/fd/{file.fileno()}"
-        finally:
-            file.seek(0)
-            self.spare_files.append(file)
+    def _store(self, array: BinaryIO, path: Path) -> None:
+        events = f"SELECT {self.columns} FROM {_read_json(array, self.args_type)}"
+        self.db.execute(f"COPY (FROM ({events}) WHERE {self.keep}) TO {literal(path)} ({_PARQUET})")
+        # The keys of a counter's args cannot be listed beforehand, and few chunks hold any.
+        if self.db.value(f"SELECT 1 FROM read_parquet({file_literal(path)}) WHERE ph = 'C' LIMIT 1"):
+            counters = f"""
+                SELECT {_LANE}, name, {_START_NS} AS start_ns,
+                    unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
+                FROM {_read_json(array, "MAP(VARCHAR, DOUBLE)")} WHERE ph = 'C'"""
+            self.db.execute(f"COPY ({counters}) TO {literal(path.with_suffix('.counters'))} ({_PARQUET})")
 
 
 def _memory_file() -> BinaryIO:
     """In memory where the system allows: the scratch folder is in the cache, which is often on a network disk."""
-    return os.fdopen(os.memfd_create("events"), "wb") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+    return os.fdopen(os.memfd_create("events"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:
@@ -190,9 +187,12 @@ def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:
     return f"STRUCT({fields})", columns
 
 
-def _read_json(path: str, args_type: str, size_bytes: int) -> str:
-    # With an array, `ignore_errors` forgives a value of the wrong type and still raises for bad syntax.
+def _read_json(array: BinaryIO, args_type: str) -> str:
+    size_bytes = array.seek(0, os.SEEK_END)
+    # Outside Linux, opening /dev/fd shares our position in the file.
+    array.seek(0)
     columns = ", ".join(f"{name}: {literal(kind)}" for name, kind in (_FIELDS | {"args": args_type}).items())
-    return f"""read_json('{path}', format = 'array', records = true, columns = {{{columns}}}, ignore_errors = true,
-        case_insensitive_keys = true, compression = 'uncompressed',
-        hive_partitioning = false, maximum_object_size = {size_bytes + 1024})"""
+    # With an array, `ignore_errors` forgives a value of the wrong type and still raises for bad syntax.
+    return f"""read_json(
+        '/dev/fd/{array.fileno()}', format = 'array', records = true, columns = {{{columns}}}, ignore_errors = true,
+        case_insensitive_keys = true, compression = 'uncompressed', maximum_object_size = {size_bytes + 1024})"""
