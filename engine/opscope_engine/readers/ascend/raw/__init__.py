@@ -19,8 +19,11 @@ def is_raw(file: ProfileFile) -> bool:
     return ".slice_" in file.path.name and (folder.name.startswith("JOB") or folder.parent.name.startswith("JOB"))
 
 
-def read_raw(files: Sequence[ProfileFile], out: "Staging") -> "Form":
-    """Decode one `PROF_*` folder, given its streams and the small metadata files beside them."""
+def read_raw(files: Sequence[ProfileFile], out: "Staging", alone: bool = False) -> "Form":
+    """Decode one `PROF_*` folder, given its streams and the small metadata files beside them.
+
+    `alone` promises that no other form supplies tasks or host spans. The spans are then stored at once.
+    """
     from opscope_engine.readers.ascend.raw.decode import decode
 
-    return decode(files, out)
+    return decode(files, out, alone)

@@ -37,7 +37,7 @@ class Communication:
         op = op[order][firsts]
         return select(launched, op) | {
             "replay": replay[order][firsts],
-            "call": np.where(np.bincount(op)[op] == 1, nodes[op], MISSING),
+            "call_key": np.where(np.bincount(op)[op] == 1, nodes[op], MISSING),
             "start": np.minimum.reduceat(pieces["start"][order], firsts),
             "end": np.maximum.reduceat(pieces["end"][order], firsts),
         }

@@ -17,8 +17,10 @@ from opscope_engine.store.database import Arrays
 
 @dataclass(frozen=True)
 class DeviceWork:
-    """Both tables have `start_ns`, `dur_ns`, `wait_ns`, `step` and `call`. An unknown number is `MISSING`."""
+    """Both tables have `start_ns`, `dur_ns`, `wait_ns`, `step` and `call_key`. An unknown number is `MISSING`."""
 
+    folder: Folder
+    setup: Setup
     kernels: Arrays
     """Copies too."""
     collectives: Arrays
@@ -36,7 +38,7 @@ def read_work(folder: Folder, setup: Setup, all_tracks: Arrays, communication: C
 
     collectives = _since_start(communication.find_ops(runs, tracks), folder, setup, "communication ops")
     kernels = _since_start(find_kernels(runs, tracks, communication.operators, folder, setup), folder, setup, "tasks")
-    kernels["call"] = launching_calls(kernels, tracks)
+    kernels["call_key"] = launching_calls(kernels, tracks)
     track = kernels.pop("track")
     if setup.generation == "v6":
         kernels["stream"] = take(tracks["stream"].astype(np.int32), track)
@@ -53,7 +55,7 @@ def read_work(folder: Folder, setup: Setup, all_tracks: Arrays, communication: C
         table["dur_ns"] = setup.clock.length_ns(table["end"] - table["start"]).clip(0)
         table["step"] = steps.at(table["start_ns"]).astype(np.int32)
     kernels["wait_ns"], collectives["wait_ns"] = _waits(kernels, collectives)
-    return DeviceWork(kernels, collectives, steps, host.expanded_streams)
+    return DeviceWork(folder, setup, kernels, collectives, steps, host.expanded_streams)
 
 
 def _since_start(table: Arrays, folder: Folder, setup: Setup, what: str) -> Arrays:

@@ -15,13 +15,17 @@ from opscope_engine.readers.ascend.raw.joins import (
     concatenate,
     first_found,
     occurrences,
+    run_starts,
     select,
     take,
 )
 from opscope_engine.readers.ascend.raw.setup import Clock, read_host_clock
 from opscope_engine.readers.ascend.raw.streams import AGES, Folder
 from opscope_engine.store.database import Arrays
-from opscope_engine.store.nesting import Tree
+from opscope_engine.store.nesting import parents
+
+UNNAMED = 0
+"""The hash of no name."""
 
 _HASH_LINE = re.compile(r"^([0-9]{1,20}):(.*?)\r?$", re.MULTILINE)
 _TYPE_LINE = re.compile(r"^([0-9]{1,5})_([0-9]{1,10}):(.*?)\r?$", re.MULTILINE)
@@ -54,14 +58,28 @@ class Host:
     def incomplete(self) -> bool:
         """Whether records that name tasks are lost."""
         kinds = ("task_track", "api_event.data")
-        absent = (not any(stream.endswith(kind) for stream in self.folder.slices) for kind in kinds)
-        return any(absent) or self.folder.lost(*kinds)
+        return not all(map(self.folder.has, kinds)) or self.folder.lost(*kinds)
 
     def is_named(self, hashes: Column, pattern: str) -> Column:
         return np.isin(hashes, np.array([key for key, name in self.names.items() if re.search(pattern, name)], int))
 
     def is_type(self, keys: Column, pattern: str) -> Column:
         return np.isin(keys, np.array([key for key, name in self.types.items() if re.fullmatch(pattern, name)], int))
+
+    def texts(self, hashes: Column) -> Column:
+        """A hash that the dictionary lacks stands for itself, as in the exports."""
+        distinct, places = np.unique(hashes, return_inverse=True)
+        texts = [self.names.get(key) or (None if key == UNNAMED else str(key % 2**64)) for key in distinct.tolist()]
+        return np.array(texts, object)[places]
+
+    def count_unknown(self, hashes: Column) -> int:
+        return int((~self.is_named(hashes, "") & (hashes != UNNAMED)).sum())
+
+    def timed_spans(self) -> Arrays:
+        """A span's key is its row."""
+        begin, end = self.spans["stamp"], self.spans["end"]
+        times = {"start_ns": self.clock.time_ns(begin), "dur_ns": self.clock.length_ns(end - begin).clip(0)}
+        return columns(self.spans, "type", "thread") | times | {"key": np.arange(len(begin), dtype=np.int32)}
 
     def read_tracks(self) -> Arrays:
         """A row for each task that was handed over, with the spans that hold the moment."""
@@ -119,10 +137,9 @@ class Holders:
         self._rows = rows[np.lexsort((-spans["end"][rows], spans["stamp"][rows], spans["thread"][rows]))]
         thread, self._ends = spans["thread"][self._rows], spans["end"][self._rows]
         self._index = Index(thread, spans["stamp"][self._rows])
-        tree = Tree(len(rows))
-        if len(rows):
-            tree.extend(thread, self._ends, np.zeros_like(self._ends), np.zeros(len(rows), bool))
-        self._parents = tree.parent
+        is_first = run_starts(thread)
+        nested = (~is_first[1:] & (self._ends[1:] <= self._ends[:-1])).any()
+        self._parents = parents(self._ends, is_first | ~nested)
 
     def find(self, thread: Column, stamp: Column) -> Column:
         found = self._index.floor(thread, stamp)

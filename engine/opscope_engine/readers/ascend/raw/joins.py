@@ -20,7 +20,7 @@ def take(column: Column, rows: Column, default: object = MISSING) -> Column:
     return padded
 
 
-def columns(records: Column, *names: str) -> Arrays:
+def columns(records: Column | Arrays, *names: str) -> Arrays:
     return {name: records[name] for name in names}
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opscope_engine.readers.ascend.raw import enums
-from opscope_engine.readers.ascend.raw.host import Host
+from opscope_engine.readers.ascend.raw.host import UNNAMED, Host
 from opscope_engine.readers.ascend.raw.joins import (
     MISSING,
     Column,
@@ -18,8 +18,6 @@ from opscope_engine.readers.ascend.raw.operators import Operators
 from opscope_engine.readers.ascend.raw.setup import Setup
 from opscope_engine.readers.ascend.raw.streams import Folder
 from opscope_engine.store.database import Arrays
-
-UNNAMED = 0
 
 _NOT_KERNELS = (enums.WRITE_BACK, enums.INVALID, enums.FFTS_PLUS)
 _ON_CORES = (enums.AI_CORE, enums.AI_VECTOR_CORE)

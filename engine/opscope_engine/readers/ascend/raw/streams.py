@@ -52,6 +52,9 @@ class Folder:
         wanted = re.compile(rf"{re.escape(name)}(\.\d+)?(\.gz)?")
         return next((file for file in self.files if wanted.fullmatch(file.path.name)), None)
 
+    def has(self, *kinds: str) -> bool:
+        return any(stream.endswith(kinds) for stream in self.slices)
+
     def lost(self, *kinds: str) -> bool:
         return any(stream.endswith(kinds) for stream in self.damaged)
 

@@ -54,12 +54,12 @@ class TaskCounters:
         has_total = self._state == _TOTAL
         self._state[~has_total & ~self._is_mix & has_total.any(axis=0)] = _IDLE
         self._state[:, ~has_total.any(axis=0)] = _UNKNOWN
-        self._mhz = _frequencies(folder, setup, self._ticks.max(axis=0))
 
-    def arrays(self) -> Arrays:
+    def arrays(self, frequencies: Arrays) -> Arrays:
         """What `metrics_sql` reads, with a row for each kernel."""
+        latest_change = np.searchsorted(frequencies["ticks"], self._ticks.max(axis=0), "right") - 1
         columns = {
-            "mhz": self._mhz,
+            "mhz": take(frequencies["mhz"].astype(float), latest_change, self.setup.cube.mhz or np.nan),
             "counted_blocks": (self._blocks * (self._state == _SUM_OF_BLOCKS)).sum(0, np.int32),
         }
         for side, recording in enumerate(self.setup.sides):
@@ -172,8 +172,3 @@ def read_frequency_log(folder: Folder, setup: Setup) -> Arrays:
 
     log = folder.table(["lpmFreqConv.data"] if setup.logs_frequency else [], records.FREQUENCIES, pick)
     return select(log, np.argsort(log["ticks"], kind="stable")[: None if log["mhz"].all() else 0])
-
-
-def _frequencies(folder: Folder, setup: Setup, ticks: Column) -> Column:
-    log = read_frequency_log(folder, setup)
-    return take(log["mhz"].astype(float), np.searchsorted(log["ticks"], ticks, "right") - 1, setup.cube.mhz or np.nan)

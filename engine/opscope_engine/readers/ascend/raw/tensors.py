@@ -6,7 +6,9 @@ from opscope_engine.readers.ascend.raw import records
 from opscope_engine.readers.ascend.raw.enums import DTYPES, FORMATS, name_sql
 from opscope_engine.readers.ascend.raw.host import Host
 from opscope_engine.readers.ascend.raw.joins import Column, run_starts
-from opscope_engine.store.database import Arrays
+from opscope_engine.store.database import Arrays, Queries
+
+TENSOR_COLUMNS = [f"{side}_{name}" for side in ("input", "output") for name in ("shapes", "dtypes", "formats")]
 
 _TENSORS_PER_RECORD = 5
 _WORDS = ("direction", "format", "dtype", *(f"dim{place}" for place in range(8)))
@@ -51,12 +53,11 @@ def tensor_rows(tensor_set: Column, words: Column) -> Arrays:
     return {"tensor_set": tensor_set, "place": np.arange(len(words)), **dict(zip(_WORDS, words.T.copy(), strict=True))}
 
 
-def tensor_sets_sql(tensors: str) -> str:
-    """A row for each set of a table of `tensor_rows`, with the six tensor columns of `tasks`."""
-    dims = ", ".join(f"nullif({dim}, 0)" for dim in _WORDS[3:])
+def tensor_texts(tensors: Arrays, set_count: int, db: Queries) -> Arrays:
+    """The `TENSOR_COLUMNS` of a table of `tensor_rows`, by tensor set."""
     format_name = f"coalesce({name_sql('(format & 255)', FORMATS)}, (format & 255)::VARCHAR)"
     texts = {
-        "shapes": f"concat_ws(',', {dims})",
+        "shapes": f"concat_ws(',', {', '.join(f'nullif({dim}, 0)' for dim in _WORDS[3:])})",
         "dtypes": f"coalesce({name_sql('dtype', DTYPES)}, 'UNDEFINED')",
         "formats": f"""CASE format WHEN {records.NONE} THEN 'UNDEFINED'
             ELSE concat_ws(':', {format_name}, nullif(format >> 8 & 65535, 0)) END""",
@@ -66,4 +67,9 @@ def tensor_sets_sql(tensors: str) -> str:
         for direction, side in enumerate(("input", "output"))
         for name, text in texts.items()
     ]
-    return f"SELECT tensor_set, {', '.join(lists)} FROM {tensors} GROUP BY tensor_set"
+    found = db.arrays(
+        f"""SELECT {", ".join(lists)} FROM range({set_count}) sets(tensor_set) LEFT JOIN tensors USING (tensor_set)
+        GROUP BY tensor_set ORDER BY tensor_set""",
+        using={"tensors": tensors},
+    )
+    return {name: np.where(np.ma.getmaskarray(column), np.array(None), column) for name, column in found.items()}
