@@ -87,7 +87,8 @@ def test_raw_data_gives_the_kernels_of_the_database(tmp_path):
             SELECT names.value, types.value, blockNum, startNs, endNs - startNs, pmu.value
             FROM COMPUTE_TASK_INFO info JOIN TASK USING (globalTaskId) JOIN TASK_PMU_INFO pmu USING (globalTaskId)
             JOIN STRING_IDS names ON names.id = info.name JOIN STRING_IDS types ON types.id = info.taskType
-            WHERE pmu.name = (SELECT id FROM STRING_IDS WHERE value = 'aiv_total_cycles') ORDER BY startNs""").fetchall()
+            WHERE pmu.name = (SELECT id FROM STRING_IDS WHERE value = 'aiv_total_cycles')
+            ORDER BY startNs""").fetchall()
     with open_without_exports(folder, tmp_path) as profile:
         decoded = kernels_of(profile)
 

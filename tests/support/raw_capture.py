@@ -21,7 +21,8 @@ RUNTIME_TYPES = {
     "FFTS_PLUS": 52, "KERNEL_AIVEC": 66, "FLIP_TASK": 98, "KERNEL_MIX_AIC": 108, "KERNEL_MIX_AIV": 109,
 }  # fmt: skip
 TASK_TYPES = {
-    "AI_CORE": 0, "AI_CPU": 1, "AI_VECTOR_CORE": 2, "WRITE_BACK": 3, "MIX_AIC": 4, "MIX_AIV": 5, "DSA_SQE": 7, "HCCL": 9,
+    "AI_CORE": 0, "AI_CPU": 1, "AI_VECTOR_CORE": 2, "WRITE_BACK": 3, "MIX_AIC": 4, "MIX_AIV": 5, "DSA_SQE": 7,
+    "HCCL": 9,
 }  # fmt: skip
 _RUNTIME_TYPE_OF_UNIT = {
     "AI_CPU": "KERNEL_AICPU", "AI_VECTOR_CORE": "KERNEL_AIVEC", "MIX_AIC": "KERNEL_MIX_AIC",
@@ -96,7 +97,8 @@ class RawCapture:
             self.counters(start + dur - 1, cycles, counts, task, stream, unit)
 
     def launch(
-        self, name, at, task=0, stream=2, unit="AI_CORE", op_type=None, blocks=1, mix_ratio=0, tensors=(), described=True
+        self, name, at, task=0, stream=2, unit="AI_CORE", op_type=None, blocks=1, mix_ratio=0, tensors=(),
+        described=True,
     ):  # fmt: skip
         self.span(NODE, "launch", at, at + 2, name)
         self.track(at + 1, task, stream, _RUNTIME_TYPE_OF_UNIT.get(unit, "KERNEL_AICORE"))
@@ -243,12 +245,13 @@ class RawCapture:
             sample[f"{side}_metrics"] = group
             sample[f"{side}_profiling_events"] = ",".join(f"0x{event}" for event in events.split(","))
             sample[f"{side}_profiling_mode"] = "sample-based" if self.sampled else "task-based"
+        anchor = f"clock_monotonic_raw: {_MONOTONIC_NS - 50}\ncntvct: {_HOST_TICKS}\ncntvct_diff: 5\n"
         return {
             "info.json": info | {"CPU": [{"Frequency": str(_HOST_MHZ)}], "DeviceInfo": [chip]},
             "sample.json": sample,
             "start_info": {"collectionTimeBegin": str(STARTED_NS // 1000), "clockMonotonicRaw": str(_MONOTONIC_NS)},
             "end_info": {"collectionTimeEnd": str(STARTED_NS // 1000 + 10**8)},
-            "host_start.log": f"[Host]\nclock_monotonic_raw: {_MONOTONIC_NS - 50}\ncntvct: {_HOST_TICKS}\ncntvct_diff: 5\n",
+            "host_start.log": f"[Host]\n{anchor}",
             "dev_start.log": f"clock_monotonic_raw: 1\ncntvct: {_DEVICE_TICKS}\n",
         }
 

@@ -89,8 +89,8 @@ _MEANINGS = (
     (r"r(\d)_read_cache_miss_allocate", "L2 read misses {0}", "count", "How many reads on channel {0} missed L2."),
     ("(read|write)_hit_rate_pct", "L2 {0} hit rate", "%", "Share of {0}s that hit the L2 cache."),
     ("total_hit_rate_pct", "L2 hit rate", "%", "Share of accesses that hit the L2 cache."),
-    ("hit_rate", "L2 hit rate", "ratio", "Share of accesses that hit the L2 cache."),
-    ("victim_rate", "L2 eviction rate", "ratio", "Share of accesses that pushed a line out of the L2 cache."),
+    ("(?:l2_)?hit_rate", "L2 hit rate", "ratio", "Share of accesses that hit the L2 cache."),
+    ("(?:l2_)?victim_rate", "L2 eviction rate", "ratio", "Share of accesses that pushed a line out of L2."),
     ("r([0-9a-f]+)", "event 0x{0}", "count", "How often hardware event 0x{0} occurred."),
 )  # fmt: skip
 
