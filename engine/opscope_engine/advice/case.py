@@ -1,0 +1,97 @@
+"""One device as the rules see it, with the work that several of them share."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from opscope_engine.advice.actions import action_for
+from opscope_engine.advice.finding import Diagnosis
+from opscope_engine.analysis.steps import WARM_UP, step_rows
+from opscope_engine.cluster.findings import ClusterFinding
+from opscope_engine.intervals import Intervals, Span
+from opscope_engine.missing import Unavailable
+from opscope_engine.selection import Selection, listed
+from opscope_engine.store.summary import ASCEND
+from opscope_engine.units import percent
+
+T = TypeVar("T")
+
+USUAL_SHARE = 0.03
+"""Every job idles, copies and communicates a little, so these count only from this share of the time."""
+
+_NOISE_SHARE = 0.001
+_WARM_UP_EXCESS = 0.5
+
+
+class Case:
+    def __init__(self, asked: Selection, of_job: Sequence[ClusterFinding] = ()) -> None:
+        self.selection, self.notes = _after_warm_up(asked)
+        self.of_job = of_job
+        self.time = self.selection.time
+        self.window = self.selection.window if asked.has("tasks") else None
+        """None without single tasks."""
+        self.on_ascend = asked.facts.accelerator == ASCEND
+        self.on_cpu = asked.facts.accelerator == "CPU"
+        self.answers: dict[object, Any] = {}
+
+    def action(self, topic: str) -> str:
+        return action_for(self.selection.facts, topic)
+
+    def within(self, intervals: Intervals) -> Intervals:
+        return intervals.clip(self.window) if self.window else Intervals.union()
+
+    @cached_property
+    def window_ns(self) -> int:
+        """Where only the totals of operators were recorded, their sum."""
+        if self.time:
+            return self.time.window_ns
+        return (
+            int(self.selection.value("SELECT sum(total_ns) FROM op_totals") or 0) if self.selection.step is None else 0
+        )
+
+    def worth_listing(self, recoverable_ns: int) -> bool:
+        return recoverable_ns > _NOISE_SHARE * (self.time.busy_ns if self.time else self.window_ns)
+
+    def share(self, part_ns: int) -> float:
+        return self.time.share(part_ns) if self.time else 0.0
+
+    def of_window(self, part_ns: int) -> str:
+        return f"{percent(self.share(part_ns))} of the time"
+
+
+Answer = Diagnosis | Unavailable | None
+"""None is a rule that found nothing, or that has no meaning on this hardware."""
+
+Rule = Callable[[Case], Answer]
+
+
+def once_per_case(work: Callable[[Case], T]) -> Callable[[Case], T]:
+    @wraps(work)
+    def recall(case: Case) -> T:
+        if work not in case.answers:
+            case.answers[work] = work(case)
+        return cast(T, case.answers[work])
+
+    return recall
+
+
+def longest(intervals: Intervals) -> Span | None:
+    if not intervals:
+        return None
+    index = np.argmax(intervals.lengths)
+    return Span(int(intervals.starts[index]), int(intervals.ends[index]))
+
+
+def _after_warm_up(asked: Selection) -> tuple[Selection, list[str]]:
+    """What happens once is not worth an afternoon. A step or a range that the user chose is judged as it is."""
+    window = asked.window
+    if asked != asked.whole or not asked.has("tasks") or window is None:
+        return asked, []
+    warm = [row["step"] for row in step_rows(asked) if row["mark"] == WARM_UP and row["change"] > _WARM_UP_EXCESS]
+    later = [step.window for step in asked.device.steps if step.window and warm and step.step > max(warm)]
+    if not later:
+        return asked, []
+    note = f"Advice leaves out the warm-up (step {listed(warm)}). Select that step to see what made it slow."
+    return asked.in_span(Span(min(later).start_ns, window.end_ns)), [note]

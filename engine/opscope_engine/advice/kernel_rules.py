@@ -1,0 +1,257 @@
+"""What can be wrong with one kernel. The order matters: a cause comes before the symptoms that it would explain."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import wraps
+
+from opscope_engine.advice.case import Case, once_per_case
+from opscope_engine.advice.kernel_scan import KernelRule, Test
+from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.analysis.operators import has_shapes
+from opscope_engine.counters.pipes import WEAK_RATIO, pipe_columns, pipe_ratio_sql
+from opscope_engine.missing import Unavailable
+from opscope_engine.op_classes import OpClass, op_class
+from opscope_engine.store.database import Row, identifier, literal
+from opscope_engine.tensors import parse_tensors
+from opscope_engine.units import percent
+
+LONG_NS = 20_000
+"""In a shorter kernel, starting up outweighs whatever the counters say."""
+BUSY = 0.8
+CONFLICT_RATIO = 0.04
+WASTED_CORES = 0.25
+
+Maybe = Test | Unavailable | None
+
+_LONG = f"dur_ns >= {LONG_NS}"
+_ON_AICPU = "unit = 'AI_CPU'"
+_CONVERSION = re.compile("trans_?data|transpose|permute|reorder|nchwto|nhwcto|contiguous", re.IGNORECASE)
+_DATA_QUEUE = re.compile("GetNext|InitData|EndOfSequence")
+_WIDE_DTYPES = "(?i)int64|double|float64"
+_MOST_SHAPES = 2000
+_MOST_VERDICTS = 3
+
+
+@once_per_case
+def _op_types(case: Case) -> list[str]:
+    rows = case.selection.rows("SELECT DISTINCT op_type FROM op_totals WHERE kind = 'compute' AND op_type NOT NULL")
+    return sorted(name for (name,) in rows)
+
+
+def _among(column: str, values: Iterable[str]) -> str:
+    texts = ", ".join(map(literal, values))
+    return f"{column} IN ({texts})" if texts else "false"
+
+
+def _of_class(case: Case, *classes: OpClass, named: re.Pattern[str] | None = None) -> str:
+    types = (name for name in _op_types(case) if not named or named.search(name))
+    return _among("op_type", (name for name in types if op_class(name) in classes))
+
+
+def _data_queue(case: Case) -> Maybe:
+    return Test(_among("op_type", filter(_DATA_QUEUE.search, _op_types(case))), totals_can_tell=True)
+
+
+def _aicpu(case: Case) -> Maybe:
+    units = case.selection.units if case.on_ascend else None
+    return Test(_ON_AICPU, figures=_dtypes) if units and units.aicpu_exposed and units.core_only_ns else None
+
+
+def _aicpu_dtype(case: Case) -> Maybe:
+    if not case.on_ascend:
+        return None
+    wide = f"regexp_matches(concat(input_dtypes, output_dtypes), '{_WIDE_DTYPES}')"
+    return _no_shapes(case) or Test(f"{_ON_AICPU} AND {_LONG} AND {wide}", figures=_dtypes)
+
+
+def _dtypes(task: Row) -> str:
+    inputs, outputs = (
+        ", ".join(dict.fromkeys(filter(None, (tensor.dtype for tensor in parse_tensors(None, task[column])))))
+        for column in ("input_dtypes", "output_dtypes")
+    )
+    return f"it reads {inputs}" + f" and writes {outputs}" * bool(outputs) if inputs else "no dtypes were recorded"
+
+
+def _why_on_aicpu(case: Case, among: TaskFilter) -> list[str]:
+    from opscope_engine.opstore.profiled import aicpu_verdicts
+
+    verdicts = aicpu_verdicts(case.selection, among)
+    if isinstance(verdicts, Unavailable):
+        return ["With the CANN operator store (--opp), this says why each one left the AI Core."]
+    return [verdict.sentence for verdict in verdicts[:_MOST_VERDICTS]]
+
+
+def _aicpu_remarks(case: Case, among: TaskFilter) -> list[str]:
+    units = case.selection.units
+    share = [f"The AI CPU runs alone for {percent(units.aicpu_share)} of the compute time."] if units else []
+    return share + _why_on_aicpu(case, among)
+
+
+def _layout(case: Case) -> Maybe:
+    return _beside_other_work(case, _of_class(case, OpClass.LAYOUT, named=_CONVERSION))
+
+
+def _casts(case: Case) -> Maybe:
+    return _beside_other_work(case, _of_class(case, OpClass.CAST, named=re.compile("cast|to_copy", re.IGNORECASE)))
+
+
+def _beside_other_work(case: Case, where: str) -> Maybe:
+    """Where it is the only operator, it is what is being measured."""
+    return Test(where, totals_can_tell=True) if len(_op_types(case)) > 1 else None
+
+
+def _no_shapes(case: Case) -> Unavailable | None:
+    selection = case.selection
+    return None if has_shapes(selection.whole) else selection.lacks("shapes", "No shapes or dtypes were recorded.")
+
+
+def _unaligned_matmul(case: Case) -> Maybe:
+    matmuls = _of_class(case, OpClass.MATMUL)
+    if case.on_cpu or matmuls == "false":
+        return None
+    if missing := _no_shapes(case):
+        return missing
+    multiple = 128 if case.on_ascend else 8
+
+    def odd_axes(shapes: str) -> list[int]:
+        inner = (tensor.shape[-1] for tensor in parse_tensors(shapes, None) if len(tensor.shape or ()) in (2, 3))  # type: ignore[index]
+        return [axis for axis in inner if axis > 2 * multiple and axis % multiple]
+
+    shapes = case.selection.rows(f"""
+        SELECT input_shapes FROM selected WHERE {_LONG} AND {matmuls} AND input_shapes IS NOT NULL
+        GROUP BY input_shapes ORDER BY sum(dur_ns) DESC, input_shapes LIMIT {_MOST_SHAPES}""")
+    odd = _among("input_shapes", (text for (text,) in shapes if odd_axes(text)))
+    cube_idle = f"1 - coalesce({pipe_ratio_sql(case.selection.summary.counters)['mac']}, 0) / {BUSY}"
+    return Test(
+        f"{odd} AND {_LONG} AND {matmuls} AND {cube_idle} > 0.1",
+        f"least({cube_idle}, 0.25)",
+        lambda task: f"its inner axis of {odd_axes(task['input_shapes'])[0]:,} is not a multiple of {multiple}",
+    )
+
+
+def _with_cores(test: Callable[[Case, str], Maybe]) -> Callable[[Case], Maybe]:
+    """Gives a test the SQL for how many cores a task could use."""
+
+    @wraps(test)
+    def with_cores(case: Case) -> Maybe:
+        chip = case.selection.device.chip
+        if case.on_cpu:
+            return None
+        if not chip.cube_cores:
+            return Unavailable("The number of cores was not recorded. Open the whole capture folder, if there is one.")
+        return test(case, f"if(unit IN {_VECTOR_UNITS}, {chip.vector_cores or chip.cube_cores}, {chip.cube_cores})")
+
+    return with_cores
+
+
+_VECTOR_UNITS = ("AI_VECTOR_CORE", "MIX_AIV")
+
+
+def _blocks(case: Case) -> Callable[[Row], str]:
+    def figures(task: Row) -> str:
+        chip = case.selection.device.chip
+        cores = (task["unit"] in _VECTOR_UNITS and chip.vector_cores) or chip.cube_cores
+        return f"its block count is {task['block_dim']:,}, for {cores} {'cores' if case.on_ascend else 'SMs'}"
+
+    return figures
+
+
+@_with_cores
+def _unused_cores(case: Case, cores: str) -> Maybe:
+    # A communication kernel takes few blocks on purpose, and a kernel that is bound by memory gains less than all.
+    spread = f"unit NOT IN ('AI_CPU', 'DSA_SQE') AND NOT {_of_class(case, OpClass.COMMUNICATION)}"
+    unused = f"1 - block_dim / {cores}"
+    where = f"{_LONG} AND block_dim > 0 AND {unused} >= {WASTED_CORES if case.on_ascend else 0.5} AND {spread}"
+    return Test(where, f"least({unused}, 1 - {LONG_NS / 4} / dur_ns)", _blocks(case))
+
+
+@_with_cores
+def _odd_tiling(case: Case, cores: str) -> Maybe:
+    wasted = f"1 - block_dim / (ceil(block_dim / {cores}) * {cores})"
+    return Test(f"{_LONG} AND block_dim > {cores} AND {wasted} >= {WASTED_CORES}", wasted, _blocks(case))
+
+
+def _on_ascend(test: Callable[[Case], Maybe]) -> Callable[[Case], Maybe]:
+    return lambda case: test(case) if case.on_ascend else None
+
+
+def _bank_conflicts(case: Case) -> Maybe:
+    names = [name for name in case.selection.summary.counters if re.search("vec_bank(group)?_cflt_ratio$", name)]
+    if not names:
+        missing = case.selection.lacks("counters", "The conflict counters were not recorded.")
+        setting = missing.setting and missing.setting.replace("PipeUtilization", "ResourceConflictRatio")
+        return Unavailable(missing.reason, setting)
+    ratio = f"greatest({', '.join(map(identifier, names))})"
+    return Test(
+        f"{_LONG} AND {ratio} > {CONFLICT_RATIO}",
+        ratio,
+        lambda task: f"conflicts stall the vector unit for {percent(max(task[name] or 0 for name in names), 0)} of it",
+    )
+
+
+def _with_pipes(test: Callable[[Case, dict[str, str]], tuple[str, str]]) -> Callable[[Case], Maybe]:
+    """Gives a test the SQL for each pipe's ratio, and makes a test of long kernels from its condition and saving."""
+
+    def with_pipes(case: Case) -> Maybe:
+        counters = case.selection.summary.counters
+        if not case.on_ascend:
+            return None
+        if not (columns := pipe_columns(counters)):
+            return case.selection.lacks("counters", "No pipe counters were recorded.")
+
+        def busiest(task: Row) -> str:
+            ratios = sorted(((max(task[name] or 0 for name in names), pipe) for pipe, names in columns.items()))
+            return ", ".join(f"{pipe} {percent(ratio, 0)}" for ratio, pipe in ratios[:-4:-1] if ratio) + " busy"
+
+        where, saving = test(case, {pipe: f"coalesce({sql}, 0)" for pipe, sql in pipe_ratio_sql(counters).items()})
+        return Test(f"{_LONG} AND {where}", saving, busiest)
+
+    return with_pipes
+
+
+@_with_pipes
+def _vector_held(_: Case, ratio: dict[str, str]) -> tuple[str, str]:
+    others = f"greatest({ratio['mac']}, {ratio['mte2']})"
+    return (
+        f"{ratio['vec']} >= {BUSY} AND {ratio['mac']} > 0 AND {ratio['mac']} < {WEAK_RATIO}",
+        f"bound_ratio - {others}",
+    )
+
+
+@_with_pipes
+def _scalar_bound(_: Case, ratio: dict[str, str]) -> tuple[str, str]:
+    """The scalar unit also counts as busy while it waits for another pipe, so no other may be busy."""
+    others = f"greatest({', '.join(sql for pipe, sql in ratio.items() if pipe != 'scalar')})"
+    return f"bound_ratio >= {BUSY} AND {others} < {WEAK_RATIO}", f"bound_ratio - {others}"
+
+
+@_with_pipes
+def _memory_bound(case: Case, ratio: dict[str, str]) -> tuple[str, str]:
+    """Moving data is all that an optimizer, a fill or a 16-bit element-wise kernel does, so those are in order."""
+    arithmetic = f"greatest({ratio['mac']}, {ratio['vec']})"
+    wide = "coalesce(regexp_matches(input_dtypes, '(?i)^(dt_)?(float(32)?(;|$)|double|int64)'), true)"
+    by_nature = _of_class(case, OpClass.OPTIMIZER, OpClass.FILL)
+    where = f"bound_ratio >= {BUSY} AND {arithmetic} < {WEAK_RATIO} AND bound = 'mte' AND NOT {by_nature}"
+    return f"{where} AND ({ratio['mac']} > 0 OR {wide})", f"least(bound_ratio / 2, bound_ratio - {arithmetic})"
+
+
+@_with_pipes
+def _no_busy_pipe(_: Case, __: dict[str, str]) -> tuple[str, str]:
+    return f"bound_ratio < {WEAK_RATIO}", f"1 - bound_ratio / {BUSY}"
+
+
+KERNEL_RULES = (
+    KernelRule("data-queue", "The graph waits for its data queue", _data_queue),
+    KernelRule("ai-cpu", "AI CPU time is not hidden", _aicpu, _aicpu_remarks),
+    KernelRule("ai-cpu-dtype", "INT64 or DOUBLE falls back to the AI CPU", _aicpu_dtype, _why_on_aicpu),
+    KernelRule("layout-conversions", "Layout conversions", _layout),
+    KernelRule("casts", "Casts between dtypes", _casts),
+    KernelRule("unused-cores", "Long kernels leave cores unused", _unused_cores),
+    KernelRule("odd-tiling", "Blocks do not divide among the cores", _on_ascend(_odd_tiling)),
+    KernelRule("unaligned-matmul", "Matmul shapes are not aligned", _unaligned_matmul),
+    KernelRule("bank-conflicts", "Bank conflicts in the vector buffer", _on_ascend(_bank_conflicts)),
+    KernelRule("vector-held", "Vector work holds up the cube", _vector_held),
+    KernelRule("scalar-bound", "Scalar-bound kernels", _scalar_bound),
+    KernelRule("memory-bound", "Memory-bound kernels", _memory_bound),
+    KernelRule("no-busy-pipe", "Long kernels keep no pipe busy", _no_busy_pipe),
+)

@@ -1,0 +1,29 @@
+"""Every rule, by its stable id."""
+
+from opscope_engine.advice import communication, compute, host
+from opscope_engine.advice.case import Rule
+from opscope_engine.advice.finding import Behind
+from opscope_engine.advice.host import ActivityRule
+from opscope_engine.analysis.host_activity import Cause
+
+DEVICE_RULES: dict[str, Rule] = {
+    "exposed-communication": communication.exposed_communication,
+    "small-transfers": communication.small_transfers,
+    "misaligned-transfers": communication.misaligned_transfers,
+    "exposed-copies": communication.exposed_copies,
+    "host-bound": host.host_bound,
+    "data-loading": ActivityRule(Cause.DATA_LOADING, "The device waits for data loading"),
+    "synchronisation": ActivityRule(Cause.SYNCHRONISING, "Forced synchronisation drains the device's queue"),
+    "compilation": ActivityRule(Cause.COMPILING, "The device waits for online compilation"),
+    "garbage-collection": ActivityRule(Cause.GARBAGE_COLLECTION, "The device waits for garbage collection"),
+    "allocator": ActivityRule(Cause.ALLOCATING, "The device waits for allocator calls"),
+    "long-pauses": host.long_pauses,
+    "environment": host.environment,
+    **compute.OF_KERNELS,
+    "tiny-kernels": compute.tiny_kernels,
+    "frequency-drop": compute.frequency_drop,
+    "workspace": compute.workspace,
+}
+
+JOB_RULES: dict[str, Behind] = {"straggler": "straggler", "stage-imbalance": "ranks", "slow-link": "links"}
+"""Those of `cluster.findings`, each with the view that shows it."""

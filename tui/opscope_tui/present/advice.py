@@ -1,0 +1,68 @@
+"""Findings as the Overview, the Advice tab and the report give them."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from opscope_engine.advice.finding import SMALLER_SHARE, Advice, Diagnosis, Finding, NotRun
+from opscope_engine.units import counted, duration, percent
+from opscope_tui.present.document import Block, Heading, Item, Paragraph
+from opscope_tui.present.text import Part, clipped, fit, line, wrapped
+
+_TIME_WIDTH = 8
+
+
+def top_finding_lines(advice: Advice, width: int, most: int) -> list[Text]:
+    """A line for each of the first findings, or the verdict if there is none."""
+    if not advice.main:
+        return wrapped((advice.verdict, "muted"), width, most=most)
+    return [
+        clipped(line((fit(saving(finding), _TIME_WIDTH, right=True), "accent"), "  ", finding.title), width)
+        for finding in advice.main[:most]
+    ]
+
+
+def advice_blocks(advice: Advice) -> list[Block]:
+    blocks: list[Block] = [Heading("Worth fixing first"), Paragraph(advice.verdict)]
+    blocks += [Item(headline(finding), explanation(finding)) for finding in advice.main]
+    if advice.smaller:
+        blocks.append(Item(smaller_title(advice.smaller), [headline(finding).plain for finding in advice.smaller]))
+    if advice.not_run:
+        blocks.append(Item(not_run_title(advice.not_run), [not_run_line(group) for group in advice.not_run]))
+    return blocks + [Item(note) for note in advice.notes]
+
+
+def saving(found: Diagnosis) -> str:
+    return duration(found.recoverable_ns or None)
+
+
+def headline(finding: Finding) -> Text:
+    several = len(finding.selection.profile.selections) > 1 and not finding.job_wide
+    facts = [f"up to {saving(finding)}", percent(finding.share)] if finding.recoverable_ns else []
+    facts += [finding.selection.device.label] * several + [finding.rule]
+    return line((finding.title, "title"), (f" ({', '.join(facts)})", "muted"))
+
+
+def explanation(found: Diagnosis) -> list[Part]:
+    """Paragraphs: the evidence, and then the action, or each part with its own."""
+    paragraphs: list[Part] = [" ".join(found.evidence)]
+    for part in found.parts:
+        paragraphs += [line((f"{part.title}, {saving(part)}. ", "title"), " ".join(part.evidence)), _action(part)]
+    return paragraphs + [_action(found)] * bool(found.action)
+
+
+def _action(found: Diagnosis) -> Text:
+    return line(("Do: ", "accent"), found.action)
+
+
+def smaller_title(findings: Sequence[Finding]) -> str:
+    return f"{counted(len(findings), 'smaller finding')}, under {percent(SMALLER_SHARE, 0)} of the time"
+
+
+def not_run_title(groups: Sequence[NotRun]) -> str:
+    return f"{counted(sum(len(group.rules) for group in groups), 'rule')} could not run"
+
+
+def not_run_line(group: NotRun) -> Text:
+    setting = line(" Capture with: ", (group.why.setting, "accent")) if group.why.setting else ""
+    return line((f"{', '.join(group.rules)}: ", "muted"), group.why.reason, setting)

@@ -1,0 +1,116 @@
+"""The Advice tab: the findings in order, each opening what lies behind it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.text import Text
+
+from opscope_engine.advice.advisor import advise
+from opscope_engine.advice.finding import Advice, Collectives, Diagnosis, Finding, IdleGaps, Operators
+from opscope_engine.intervals import Span
+from opscope_engine.selection import Selection
+from opscope_engine.store.database import Row
+from opscope_engine.table import Column, Unit, list_table
+from opscope_tui.page import Content, Page, Spot, Target
+from opscope_tui.present.advice import explanation, headline, not_run_line, not_run_title, smaller_title
+from opscope_tui.present.text import Draw, Part, Room, line, wrapped
+from opscope_tui.tabs.communication import collectives_page
+from opscope_tui.tabs.gaps import gaps_page
+from opscope_tui.tabs.ops import operators_page
+from opscope_tui.tabs.ranks import links_view, ranks_view, straggler_view
+
+_COLUMNS = (
+    Column("recoverable_ns", "Up to", Unit.NS, meaning="an estimate of the most wall time that fixing it could save"),
+    Column("share", "Share", Unit.SHARE, meaning="of the time that was judged"),
+    Column("title", "Finding"),
+    Column("rule", "Rule", shown=False),
+    Column("evidence", "Evidence", shown=False),
+    Column("action", "Action", shown=False),
+)
+
+
+class _Entry(NamedTuple):
+    """A row of the list, with what it shows and opens."""
+
+    row: Row
+    paragraphs: Sequence[Part]
+    found: Diagnosis | None = None
+    selection: Selection | None = None
+    folded: Page | None = None
+
+
+def advice_view(selection: Selection) -> Content:
+    advice = advise([selection])
+    entries = [entry for finding in advice.main for entry in _entries(finding)] + _folded(advice)
+    head = _paragraphs([(advice.verdict, "title" if advice.main else "good"), *((n, "muted") for n in advice.notes)])
+    return _list_page("", entries, head) if entries else Page("", head)
+
+
+def _entries(finding: Finding) -> list[_Entry]:
+    """The finding, and its parts under it."""
+    facts = finding.as_json()
+    row = {column.key: facts[column.key] for column in _COLUMNS}
+    if not finding.recoverable_ns:
+        row |= {"recoverable_ns": None, "share": None}
+    entries = [_Entry(row, [headline(finding), *explanation(finding)], finding, finding.selection)]
+    for part, own in zip(finding.parts, facts["parts"], strict=True):
+        share = finding.share * part.recoverable_ns / finding.recoverable_ns
+        own |= {"title": f"  {part.title}", "share": share}
+        entries.append(_Entry(row | own, [(part.title, "title"), *explanation(part)], part, finding.selection))
+    return entries
+
+
+def _folded(advice: Advice) -> list[_Entry]:
+    def fold(title: str, paragraphs: Sequence[Part], page: Page) -> _Entry:
+        return _Entry({column.key: None for column in _COLUMNS} | {"title": title}, paragraphs, folded=page)
+
+    folds = []
+    if smaller := advice.smaller:
+        page = _list_page("smaller", [entry for finding in smaller for entry in _entries(finding)])
+        folds.append(fold(smaller_title(smaller), list(map(headline, smaller)), page))
+    if advice.not_run:
+        reasons = list(map(not_run_line, advice.not_run))
+        settings = "\n".join(dict.fromkeys(group.why.setting for group in advice.not_run if group.why.setting))
+        page = Page("not run", _paragraphs(reasons, spaced=True), copy=settings or None)
+        folds.append(fold(not_run_title(advice.not_run), reasons, page))
+    return folds
+
+
+def _list_page(title: str, entries: Sequence[_Entry], head: Draw | None = None) -> Page:
+    return Page(
+        title,
+        head,
+        list_table(_COLUMNS, (entry.row | {"entry": index} for index, entry in enumerate(entries))),
+        detail=lambda row: _paragraphs(entries[row["entry"]].paragraphs),
+        open=lambda row: _open(entries[row["entry"]]),
+        locate=lambda row: _locate(entries[row["entry"]]),
+    )
+
+
+def _open(entry: _Entry) -> Target | None:
+    found, selection = entry.found, entry.selection
+    if found is None or selection is None:
+        return entry.folded
+    title = found.title.partition(":")[0]
+    match found.behind:
+        case Operators(among):
+            return operators_page(selection, among, title)
+        case Collectives(among):
+            return collectives_page(selection, among, title)
+        case IdleGaps(cause):
+            return gaps_page(selection, cause)
+        case Span() as span:
+            return Spot(span=span)
+        case view:
+            return {"ranks": ranks_view, "straggler": straggler_view, "links": links_view}[view](selection)
+
+
+def _locate(entry: _Entry) -> Spot | None:
+    return Spot(span=entry.found.worst) if entry.found and entry.found.worst else None
+
+
+def _paragraphs(paragraphs: Sequence[Part], *, spaced: bool = False) -> Draw:
+    def draw(room: Room) -> list[Text]:
+        return [text for paragraph in paragraphs for text in (*wrapped(paragraph, room.width), *[line()] * spaced)]
+
+    return draw
