@@ -113,12 +113,26 @@ def test_a_scheduler_that_goes_away_is_an_error_and_no_hang(captures, options):
         closer.run(lambda: index_remotely(captures, options, cluster.scheduler_address))
 
 
-def test_a_scheduler_that_does_not_answer_is_named(captures, options, monkeypatch):
+@pytest.mark.parametrize("accepts", [False, True])
+def test_a_scheduler_that_does_not_answer_is_named(captures, options, monkeypatch, accepts):
     monkeypatch.setattr(remote, "CONNECT_TIMEOUT_S", 0.3)
     with socket.socket() as silent:
         silent.bind((LOOPBACK, 0))
+        if accepts:
+            silent.listen()
         with pytest.raises(ProfileError, match=rf"No Dask scheduler answers at tcp://{LOOPBACK}"):
             index_remotely(captures, options, f"tcp://{LOOPBACK}:{silent.getsockname()[1]}")
+
+
+@pytest.mark.parametrize("malformed", [LOOPBACK, f"{LOOPBACK}:port", f"bogus://{LOOPBACK}:1"])
+def test_a_malformed_address_is_refused(captures, options, malformed):
+    with pytest.raises(ProfileError, match="Give it as tcp://HOST:PORT"):
+        index_remotely(captures, options, malformed)
+
+
+def test_a_worker_is_not_taken_for_the_scheduler(captures, options):
+    with local_cluster(workers=1) as cluster, pytest.raises(ProfileError, match="is a Dask worker"):
+        index_remotely(captures, options, cluster.workers[0].address)
 
 
 def test_without_dask_the_message_says_what_to_install(address, captures, options, monkeypatch):

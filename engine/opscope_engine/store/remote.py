@@ -1,12 +1,12 @@
 """Indexes captures on Dask workers that share our file system, our cache folder and our version of opscope."""
 
-from __future__ import annotations
-
+import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -33,15 +33,23 @@ def index_remotely(captures: Sequence[Capture], options: Options, scheduler_addr
 
 def _connect(address: str) -> Any:
     try:
-        from distributed import Client
+        dask: Any = import_module("distributed")
     except ImportError:
         raise ProfileError("--scheduler needs Dask. Install it with: pip install 'opscope[dask]'") from None
-    if not address.strip():
-        raise ProfileError("--scheduler needs an address, such as tcp://HOST:8786.")
+
+    async def who_answers() -> str:
+        async with dask.rpc(address, connection_args=dask.Security().get_connection_args("client")) as server:
+            return str((await server.identity())["type"])
+
+    # A client waits for ever on a port that accepts and stays silent, and one that failed stalls the program's exit.
     try:
-        return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)  # type: ignore[no-untyped-call]
+        kind = asyncio.run(asyncio.wait_for(who_answers(), CONNECT_TIMEOUT_S))
     except (OSError, ValueError, TypeError) as error:
-        raise ProfileError(f"No Dask scheduler answers at {address}. {first_line(error)}") from error
+        cause = f"Waited {CONNECT_TIMEOUT_S:.0f} s" if isinstance(error, TimeoutError) else first_line(error)
+        raise ProfileError(f"No Dask scheduler answers at {address}. {cause}. Give it as tcp://HOST:PORT.") from error
+    if kind != "Scheduler":
+        raise ProfileError(f"{address} is a Dask {kind.lower()}. Give the address of its scheduler.")
+    return dask.Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
 
 
 def _on_workers(client: Any, options: Options, captures: dict[int, Capture]) -> Finished:
