@@ -113,7 +113,7 @@ def measure(tasks, spans_per_task, size):
             session.press(f":{middle_ns}ns..{middle_ns + 100 * PERIOD_NS}ns\r")
             for label, keys in KEYS.items():
                 session.report(f"{label}, close up", keys)
-            session.report("100 pans at once", ["da" * 50])
+            session.report("101 pans at once", ["da" * 50 + "d"])
             print(f"  peak memory {session.peak_mib:,} MiB", flush=True)
 
 

@@ -17,6 +17,8 @@ from opscope_engine.timeline.navigator import Place, Subject
 from opscope_engine.timeline.reading import TABLE_OF, Stored
 from opscope_engine.timeline.tracks import NamedTrack, Track
 
+MOST_MATCHES = 2_000_000
+
 
 class Item(NamedTuple):
     source: Stored
@@ -126,8 +128,12 @@ def search(selection: Selection, text: str) -> Matches:
 
     def matching(source: Stored, *columns: str) -> list[Ints]:
         tests = (" OR ".join(f"contains(lower({c}), lower({literal(word)}))" for c in columns) for word in text.split())
-        found = selection.arrays(f"""
-            SELECT {source}_id, start_ns, start_ns + dur_ns FROM {TABLE_OF[source]} WHERE ({") AND (".join(tests)})""")
+        rows = f"{TABLE_OF[source]} WHERE ({') AND ('.join(tests)})"
+        found = selection.arrays(
+            f"SELECT {source}_id, start_ns, start_ns + dur_ns FROM {rows} LIMIT {MOST_MATCHES + 1}"
+        )
+        if len(found["start_ns"]) > MOST_MATCHES:
+            raise ProfileError(f"More than {MOST_MATCHES:,} match {text}. Add a word.")
         order = np.argsort(found["start_ns"], kind="stable")
         return [column[order] for column in found.values()]
 

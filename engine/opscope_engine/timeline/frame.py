@@ -29,8 +29,8 @@ class Bar(NamedTuple):
 class LaneFrame:
     levels: Floats
     bars: list[Bar]
-    figure: float
-    """The share of the view that is busy; for a counter, its highest value in view."""
+    figure: float | None
+    """The share of the view that is busy; for a counter, its highest value in view, if it has one."""
 
 
 def frame(lanes: Sequence[Lane], viewport: Viewport) -> list[LaneFrame]:
@@ -47,12 +47,14 @@ def frame(lanes: Sequence[Lane], viewport: Viewport) -> list[LaneFrame]:
         track: [Bar(first, stop, item, track.name(item), track.role(item)) for first, stop, item in items]
         for track, items in wide.items()
     }
-    return [_lane_frame(track, edges, bars.get(track, [])) for track in tracks]
+    return [_lane_frame(track, viewport, bars.get(track, [])) for track in tracks]
 
 
-def _lane_frame(track: Track, edges: Ints, bars: list[Bar]) -> LaneFrame:
-    levels = track.levels(edges)
-    return LaneFrame(levels, bars, float(levels.max() * track.peak if isinstance(track, Series) else levels.mean()))
+def _lane_frame(track: Track, viewport: Viewport, bars: list[Bar]) -> LaneFrame:
+    levels = track.levels(viewport.edges)
+    if not isinstance(track, Series):
+        return LaneFrame(levels, bars, float(levels.mean()))
+    return LaneFrame(levels, bars, float(levels.max()) * track.peak if track.shows_in(viewport.span) else None)
 
 
 def _wide_items(track: Track, edges: Ints) -> list[list[int]]:

@@ -152,6 +152,8 @@ class Navigator:
         before = self.lane
         self.stack.fold(group, level)
         self.stack.fit_flames(self.viewport.span, shrink=True)
+        if group is self.stack.group:
+            self.stack.show_group()
         if self.lane is not before:
             self.point(self.cursor_ns)
 
@@ -186,7 +188,8 @@ class Navigator:
             self._look(Viewport.fitting(span, self.viewport.cells, _SHARE_IN_CONTEXT))
         self.select(place.item)
         self.stack.fit_flames(self.viewport.span, shrink=True)
-        self.stack.show_group()
+        if place.lane.depth:
+            self.stack.show_group()
 
     def mark(self) -> None:
         """Begin a range at the cursor, or end it there. Ending it where it began marks the selected item."""

@@ -40,6 +40,7 @@ class LaneStack:
         self._flame_depths: dict[LaneGroup, int] = {}
         self._list()
         self.current = timeline.first_lane or self.scrolling[0]
+        self.go(self.current)
 
     def _lanes(self, group: LaneGroup) -> Sequence[Lane]:
         return group.levels[self.levels[group]]()
@@ -127,12 +128,10 @@ class LaneStack:
         self.scroll(0)
 
     def show_group(self) -> None:
-        """Scroll to as much of the current flame as fits, its top first."""
-        current = self.current
-        if self.group in self._flame_depths:
-            flame = [lane for lane in self.scrolling if self._groups.get(lane) is self.group]
-            for lane in (*flame[-1:], *flame[:1], current):
-                self.go(lane)
+        """Scroll to as much of the current group as fits, its top first."""
+        lanes = [lane for lane in self.scrolling if self._groups.get(lane) is self.group]
+        for lane in (*lanes[-1:], *lanes[:1], self.current):
+            self.go(lane)
 
     def fold(self, group: LaneGroup, level: int) -> None:
         """Show all of `group` at a level that is loaded already."""

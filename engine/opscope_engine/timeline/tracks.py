@@ -31,10 +31,7 @@ class Track:
 
     @staticmethod
     def of(intervals: Intervals) -> Track:
-        track = Track(intervals.starts, intervals.ends)
-        # Sharing the set also shares its running total.
-        vars(track).update(cover=intervals, _reach=intervals.ends)
-        return track
+        return Track(intervals.starts, intervals.ends)
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -9,7 +9,6 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.events import Resize
 from textual.widget import Widget
 
 from opscope_engine.errors import ProfileError
@@ -62,15 +61,18 @@ class TimelineView(Widget):
         self._laid_out = self._stale = self._drawing = False
 
     def compose(self) -> ComposeResult:
+        self._size_detail()
         yield from (self._canvas, self._status, self._box, self._detail)
 
-    def on_resize(self, event: Resize) -> None:
-        height = event.size.height
-        if not height:
+    def _size_detail(self) -> int:
+        self._detail.styles.height = rows = max(3, min(_MOST_DETAIL_ROWS, self.app.size.height // 4 - 2))
+        return rows
+
+    def on_resize(self) -> None:
+        if not self.size:
             return
-        self._detail.styles.height = detail_rows = max(3, min(_MOST_DETAIL_ROWS, (height - 5) // 4))
-        rows = max(1, height - detail_rows - 1 - RULER_ROWS)
-        self.navigator.resize(self._canvas.columns.cells, rows)
+        lane_rows = self.size.height - RULER_ROWS - 1 - self._size_detail()
+        self.navigator.resize(self._canvas.columns.cells, max(1, lane_rows))
         if not self._laid_out:
             self._laid_out = True
             self.navigator.stack.scroll_home()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from rich.text import Text
+from textual.actions import SkipAction
 from textual.binding import BindingType
 
 from opscope_engine.errors import ProfileError
@@ -42,6 +43,7 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
         self._matches: Matches | None = None
         self._match = 0
         self._came_from: Item | None = None
+        self._spot: Spot | None = None
 
     @property
     def marked_selection(self) -> Selection | None:
@@ -49,6 +51,7 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
         return self._selection.in_span(marked) if marked else None
 
     def show_spot(self, spot: Spot) -> None:
+        self._spot = spot
         self.navigator.set_mark(None)
         if spot.task_id is not None:
             task = Item("task", spot.task_id)
@@ -59,6 +62,7 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
         elif stretch := spot.span:
             self.navigator.show_span(stretch, share=0.5)
             self.navigator.set_mark(stretch)
+            self.refresh_bindings()
             self.moved()
 
     def _show(self, find_item: Callable[[], Item], keep_zoom: bool = True) -> None:
@@ -134,6 +138,10 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
         return super().can_clear or self._matches is not None
 
     def action_clear(self) -> None:
+        """A stretch that another tab marked is cleared on the way back there, so that one `esc` is enough."""
+        arrived = self._spot and self._spot.span and self._spot.span == self.navigator.marked
         if not super().can_clear:
             self._forget_matches()
         super().action_clear()
+        if arrived:
+            raise SkipAction
