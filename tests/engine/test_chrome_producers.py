@@ -236,3 +236,22 @@ def test_a_mutated_trace_opens_or_is_refused(tmp_path, seed):
     (tmp_path / "t.json").write_bytes(mutated(random.Random(seed), trace))
     with suppress(ProfileError):
         assert 0 < sum(device.tasks for device in open_profile(tmp_path / "t.json").devices) <= len(training_step())
+
+
+def test_a_long_group_takes_its_ranks_from_the_header(opened):
+    args = {"Collective name": "allreduce", "Process Group Name": "7", "Process Group Ranks": "[0, 1, ..., 3]"}
+    groups = [{"pg_name": "0", "ranks": [0]}, {"pg_name": "7", "ranks": [0, 1, 2, 3]}]
+    selection = opened([kernel("ncclKernel", 1, 1, **args)], distributedInfo={"pg_config": groups})
+    assert selection.rows("SELECT group_ranks, bytes FROM collectives") == [([0, 1, 2, 3], None)]
+
+
+def test_a_tpu_and_a_host_with_no_hlo(opened):
+    tpu = [row_name("process", "/device:TPU:2", 1), row_name("thread", "XLA Ops", 1, 1)]
+    tpu += [
+        row_name("thread", "XLA Modules", 1, 2),
+        span("fusion.1", 1, 5, None, 1, 1),
+        span("jit_f", 1, 6, None, 1, 2),
+    ]
+    assert opened(tpu).rows("SELECT device, op_type, unit FROM tasks") == [(2, "fusion", "TPU")]
+    host = [row_name("process", "/host:CPU", 100), span("MatMul", 1, 5, None)]
+    assert opened(host).rows("SELECT name FROM tasks") == [("MatMul",)]

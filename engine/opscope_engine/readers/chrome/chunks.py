@@ -19,8 +19,6 @@ MAX_EVENT_BYTES = 64 * MIB
 MAX_GZIP_RATIO = 300
 """Real traces unpack to 13 to 30 times their size."""
 
-ARRAY_START = re.compile(rb'\A(?:\xef\xbb\xbf)?\s*\[|"traceEvents"\s*:\s*\[')
-
 _OBJECT = rb"\{[^{}]*+\}"
 for _ in range(3):
     _OBJECT = rb"\{(?:[^{}]++|%b)*+\}" % _OBJECT
@@ -30,6 +28,11 @@ BETWEEN_EVENTS = re.compile(rb"(?<=\})\s*+,?\s*+(?=%b)" % EVENT_START)
 
 Chunk = Sequence[bytes | memoryview]
 """In parts, to save joining them. Valid until the next chunk is asked for."""
+
+
+def array_start(data: bytes) -> re.Match[bytes] | None:
+    """Ends with the bracket that opens the events, if the start of a file has it."""
+    return re.match(rb"(?:\xef\xbb\xbf)?\s*\[", data) or re.search(rb'"traceEvents"\s*:\s*\[', data)
 
 
 class Chunks:
@@ -49,7 +52,7 @@ class Chunks:
             if len(self.tail) > MAX_EVENT_BYTES:
                 limit = f"{MAX_EVENT_BYTES // MIB} MiB"
                 raise ProfileError(f"{self.file.path}: an event or the header is larger than the limit of {limit}.")
-            if not self.head and (start := ARRAY_START.search(data := self.tail + block)):
+            if not self.head and (start := array_start(data := self.tail + block)):
                 self.head, self.tail, block = data[: start.end()], b"", memoryview(data)[start.end() :]
             if self.head and (cut := _last_cut(block)):
                 yield self.tail, block[: cut.start()]

@@ -10,7 +10,7 @@ from typing import Any
 
 from opscope_engine.jobs import current_job
 from opscope_engine.options import MIB
-from opscope_engine.readers.chrome.chunks import ARRAY_START, EVENT_START, MAX_EVENT_BYTES, MAX_GZIP_RATIO, Header
+from opscope_engine.readers.chrome.chunks import EVENT_START, MAX_EVENT_BYTES, MAX_GZIP_RATIO, Header, array_start
 from opscope_engine.readers.contract import HEAD_BYTES, Capture, ProfileFile
 
 EXPORT_KEY = "opscopeExport"
@@ -22,7 +22,8 @@ _HEADER_KEY = re.compile(
     rb'"(?:schemaVersion|deviceProperties|distributedInfo|traceName|displayTimeUnit|otherData|%b)"'
     % EXPORT_KEY.encode()
 )
-_FIRST_EVENT = re.compile(rb"\s*(?:\{\s*\}\s*,\s*)*" + EVENT_START + rb'\s*"\w"')
+_FIRST_EVENTS_BYTES = 8 * HEAD_BYTES
+_EVENT = re.compile(EVENT_START + rb'\s*"\w"')
 _TIME_US = re.compile(rb'"ts"\s*:\s*"?([1-9]\d{0,17})')
 _YEAR_2001_NS = 10**18
 
@@ -61,24 +62,26 @@ def _exported_ranks(header: Header) -> list[int | None]:
 def _glance(file: ProfileFile) -> tuple[bytes, bytes] | None:
     """The text before the events and the first of them, or None if the file is no trace."""
     current_job().check()
-    data = b""
+    parts, size_bytes, wanted_bytes = [], 0, HEAD_BYTES
     with suppress(OSError, EOFError, zlib.error), file.open() as stream:
-        while len(data) < _patience_bytes(data) and (more := stream.read1(max(len(data), HEAD_BYTES))):
-            data += more
-    start = ARRAY_START.search(data)
-    if not start:
+        while size_bytes < wanted_bytes and (part := stream.read1(wanted_bytes - size_bytes)):
+            parts.append(part)
+            if (size_bytes := size_bytes + len(part)) == wanted_bytes:
+                wanted_bytes = min(4 * size_bytes, _patience_bytes(b"".join(parts)))
+    if not (start := array_start(data := b"".join(parts))):
         return None
-    before, events = data[: start.end()], data[start.end() :]
-    return (before, events) if _OBJECT_START.match(before) or _FIRST_EVENT.match(events) else None
+    before, events = data[: start.end()], data[start.end() : start.end() + _FIRST_EVENTS_BYTES]
+    is_bare_array = start.start() == 0 and events.lstrip().startswith(b"{") and _EVENT.search(events)
+    return (before, events) if is_bare_array or _OBJECT_START.match(before) else None
 
 
 def _patience_bytes(data: bytes) -> int:
     """How far to look: a header can hold megabytes of metadata, but so can any other JSON file."""
-    if start := ARRAY_START.search(data):
-        return start.end() + 8 * HEAD_BYTES
+    if start := array_start(data):
+        return start.end() + _FIRST_EVENTS_BYTES
     if _OBJECT_START.match(data):
         return MAX_EVENT_BYTES if _HEADER_KEY.search(data) else MIB // 4
-    return HEAD_BYTES
+    return 0
 
 
 def _end_of(file: ProfileFile, before: Header, alone: bool) -> bytes:

@@ -5,7 +5,14 @@ from opscope_engine.readers.chrome.chunks import Header
 from opscope_engine.readers.chrome.events import Arg
 from opscope_engine.readers.chrome.finding import objects, recorded_rank, whole_number
 from opscope_engine.readers.chrome.kineto_device import COPIES, KERNELS, OPERATORS
-from opscope_engine.readers.chrome.spans import OWN_KEY, PROFILER_STEP, add_host_spans, add_operator_tasks, shapes_sql
+from opscope_engine.readers.chrome.spans import (
+    OWN_KEY,
+    PROFILER_STEP,
+    add_host_spans,
+    add_operator_tasks,
+    list_items_sql,
+    shapes_sql,
+)
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import Chip
 
@@ -29,7 +36,7 @@ _NOT_WORK = ("gpu_user_annotation", "cuda_sync", "overhead", "Trace")
 _SETTINGS = ("record_shapes", "profile_memory", "with_stack", "with_modules", "with_flops")
 
 _IS_CALL = "(cat = 'Runtime' OR ends_with(cat, '_runtime') OR ends_with(cat, '_driver'))"
-_DTYPES = """replace(replace(dtypes[2:-2], '","', ';'), '"', '')"""
+_DTYPES = f"""replace(replace({list_items_sql("dtypes")}, '","', ';'), '"', '')"""
 
 # Until 2022 the user's ranges had the operators' category, so only their names tell them apart.
 _CATEGORY = f"""CASE
@@ -44,9 +51,10 @@ _CATEGORY = f"""CASE
 
 
 def wrote(categories: set[str]) -> bool:
-    ours = {*OPERATORS, *KERNELS, *COPIES, "python_function", "user_annotation", "cuda_runtime"}
-    # ONNX Runtime has a Kernel category too.
-    return bool(categories & ours) and "Session" not in categories
+    """For a trace whose header is gone. Alone, the plain words of 2021 could be anyone's."""
+    if categories & {"cpu_op", "cuda_runtime", "kernel", "gpu_memcpy"}:
+        return True
+    return len(categories & {"Operator", "Runtime", "Kernel", "Trace"}) > 1
 
 
 def read(out: Staging, header: Header, categories: set[str]) -> None:

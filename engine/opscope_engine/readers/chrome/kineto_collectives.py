@@ -1,5 +1,6 @@
 """What PyTorch records about a collective: on its kernel, on the operator that launched it, or only as a range."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from opscope_engine.readers.chrome.events import Arg
@@ -8,6 +9,7 @@ from opscope_engine.readers.chrome.spans import OWN_KEY
 from opscope_engine.store.database import literal
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import Group
+from opscope_engine.tensors import canonical_dtype, dtype_bytes
 
 ARGS = {
     "collective": Arg("Collective name"),
@@ -16,15 +18,6 @@ ARGS = {
     "group_name": Arg("Process Group Name"),
     "group_ranks": Arg("Process Group Ranks"),
     "group_sequence": Arg("Seq", "BIGINT"),
-}
-
-# PyTorch spells types as `BFloat16` on collectives and as `c10::BFloat16` or `long int` on operators.
-_ELEMENT_BYTES = {
-    "complex.?double": 16,
-    "double|long|64|complex.?float": 8,
-    "16|half|short": 2,
-    "8|byte|char|bool": 1,
-    "float|int": 4,
 }
 
 
@@ -41,43 +34,49 @@ def recorded_groups(distributed: Any) -> list[Group]:
 def add_collectives(out: Staging) -> None:
     if not out.value("SELECT 1 FROM tasks WHERE kind = 'communication' LIMIT 1"):
         return
-    groups = out.facts.groups
-    listed = ", ".join(f"({literal(name)}, {ranks})" for name, ranks in {g.name: g.ranks for g in groups}.items())
-    only_group = literal(groups[0].name if len(groups) == 1 else None)
-    recorded = ", ".join(f"coalesce(kernel.{name}, op.{name}) AS {name}" for name in ARGS)
-    element_bytes = " ".join(f"WHEN regexp_matches(lower(dtype), '{w}') THEN {n}" for w, n in _ELEMENT_BYTES.items())
-    # The range around the launch knows better than the kernel's name: an all-to-all runs as SendRecv.
+    _create_described(out)
+    groups = {group.name: group.ranks for group in out.facts.groups}
+    only_group = literal(next(iter(groups)) if len(groups) == 1 else None)
+    ranks = _lookup_sql("group_name", {name: f"{ranks}::INTEGER[]" for name, ranks in groups.items() if ranks})
+    dtypes = out.rows("SELECT DISTINCT dtype FROM described WHERE dtype IS NOT NULL")
+    element_bytes = _lookup_sql("dtype", {dtype: literal(dtype_bytes(canonical_dtype(dtype))) for (dtype,) in dtypes})
+    # A long list of ranks is cut short with an ellipsis, and then only the header has them all.
     out.add(
         "collectives",
-        f"""
-        WITH described AS (SELECT {OWN_KEY} AS key, {", ".join(ARGS)} FROM events WHERE collective IS NOT NULL),
-        communication AS (FROM tasks WHERE kind = 'communication'),
-        ranges AS (
-            SELECT span_id AS range_id, name AS range_name, input_shapes AS shapes, input_dtypes AS dtypes
-            FROM host_spans WHERE category = 'communication'),
-        calls AS (
-            SELECT span_id AS call_span_id, ranges.* FROM host_spans JOIN ranges ON range_id = parent_id),
-        joined AS (
-            SELECT device, task_id, step, name, op_type, tasks.start_ns, dur_ns, {recorded},
-                coalesce(calls.range_name, own.range_name) AS range_name,
-                coalesce(calls.shapes, own.shapes) AS shapes, coalesce(calls.dtypes, own.dtypes) AS dtypes
-            FROM communication tasks
-            LEFT JOIN described kernel USING (key)
-            LEFT JOIN (SELECT span_id, described.* FROM described JOIN keyed_spans USING (key)) op
-                ON op.span_id = op_span_id
-            LEFT JOIN calls USING (call_span_id)
-            LEFT JOIN ranges own ON own.range_id = op_span_id),
-        named AS (
-            SELECT * REPLACE (coalesce(group_name, {only_group}) AS group_name),
-                coalesce(collective, nullif(range_name, 'nccl:coalesced'), op_type) AS op,
-                coalesce(element_type, nullif(split_part(dtypes, ';', 1), '')) AS dtype
-            FROM joined)
-        SELECT device, task_id, step, name, op, start_ns, dur_ns, dtype, group_name,
-            coalesce(nullif(TRY_CAST(group_ranks AS INTEGER[]), []), nullif(listed_ranks, [])) AS group_ranks,
+        f"""SELECT * EXCLUDE (elements, group_sequence) REPLACE (
+                CASE WHEN len(group_ranks) > 0 AND list_count(group_ranks) = len(group_ranks) THEN group_ranks
+                    ELSE {ranks} END AS group_ranks),
             if(regexp_matches(op, 'send|recv'), NULL, group_name || ':' || group_sequence) AS match_key,
-            TRY_CAST(coalesce(elements, list_product(TRY_CAST(string_split(shapes, ',') AS BIGINT[])))
-                * CASE {element_bytes} END AS BIGINT) AS bytes
-        FROM named LEFT JOIN (
-            SELECT col0::VARCHAR AS group_name, col1::INTEGER[] AS listed_ranks
-            FROM (VALUES {listed or "(NULL, NULL)"})) USING (group_name)""",
+            TRY_CAST(elements * {element_bytes} AS BIGINT) AS bytes
+        FROM (SELECT * REPLACE (coalesce(group_name, {only_group}) AS group_name) FROM described)""",
     )
+
+
+def _create_described(out: Staging) -> None:
+    """The range around a launch knows better than the kernel's name: an all-to-all runs as SendRecv."""
+    recorded = ", ".join(f"coalesce(kernel.{name}, op.{name}) AS {name}" for name in ARGS)
+    out.execute(f"""
+        CREATE TABLE described AS
+        WITH events_with_args AS (SELECT {OWN_KEY} AS key, {", ".join(ARGS)} FROM events WHERE collective IS NOT NULL),
+        operators AS (SELECT span_id, events_with_args.* FROM events_with_args JOIN keyed_spans USING (key)),
+        ranges AS (
+            SELECT span_id AS range_id, name AS range_name, input_shapes AS shape, input_dtypes AS dtypes
+            FROM host_spans WHERE category = 'communication'),
+        calls AS (SELECT span_id AS call_span_id, range_id FROM host_spans JOIN ranges ON range_id = parent_id)
+        SELECT device, task_id, step, name, start_ns, dur_ns, group_name, group_sequence,
+            coalesce(collective, nullif(range_name, 'nccl:coalesced'), op_type) AS op,
+            coalesce(element_type, nullif(split_part(dtypes, ';', 1), '')) AS dtype,
+            coalesce(elements, list_product(TRY_CAST(string_split(shape, ',') AS BIGINT[]))) AS elements,
+            TRY_CAST(group_ranks AS INTEGER[]) AS group_ranks
+        FROM (
+            SELECT device, task_id, step, name, op_type, start_ns, dur_ns, range_name, shape, dtypes, {recorded}
+            FROM (FROM tasks WHERE kind = 'communication')
+            LEFT JOIN events_with_args kernel USING (key)
+            LEFT JOIN operators op ON op.span_id = op_span_id
+            LEFT JOIN calls USING (call_span_id)
+            LEFT JOIN ranges ON ranges.range_id = coalesce(calls.range_id, op_span_id))""")
+
+
+def _lookup_sql(column: str, values: Mapping[str, str]) -> str:
+    cases = " ".join(f"WHEN {literal(key)} THEN {value}" for key, value in values.items())
+    return f"CASE {column} {cases} END" if values else "NULL"

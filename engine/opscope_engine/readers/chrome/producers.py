@@ -15,15 +15,18 @@ ARGS = {
     "correlation_id": Arg("correlation_id", "BIGINT"),
 }
 
-_GPU_ID = r"TRY_CAST(regexp_extract(process, '(?i)gpu:(\d+)', 1) AS INTEGER)"
+_DEVICE_ID = r"TRY_CAST(regexp_extract(process, '(?i)[gt]pu:(\d+)', 1) AS INTEGER)"
+_XLA_DEVICE = "contains(coalesce(process, ''), '/device:')"
+_XLA_STREAM = f"{_XLA_DEVICE} AND starts_with(thread, 'Stream')"
+_XLA_OPS = f"{_XLA_DEVICE} AND contains(thread, 'XLA Ops') AND NOT contains(thread, 'Async')"
 
 
 def read(out: Staging, categories: set[str]) -> None:
-    if "Session" in categories:
+    if categories >= {"Session", "Node"}:
         _read_onnxruntime(out, "Kernel" in categories)
     elif "Op" in categories and _any_lane(out, "process LIKE '% Compute'"):
         _read_tensorflow(out)
-    elif _any_lane(out, "process LIKE '%/host:%' OR process LIKE '%/device:%'"):
+    elif _any_lane(out, f"{_XLA_STREAM} OR {_XLA_OPS}") or out.value("SELECT count(hlo_op) FROM events"):
         _read_xla(out)
     else:
         step = f"coalesce({PROFILER_STEP}, step_num)"
@@ -85,46 +88,42 @@ def _read_tensorflow(out: Staging) -> None:
     out.facts.runtime = "tensorflow"
     on_device = "regexp_matches(coalesce(process, ''), '/stream:|/memcpy')"
     on_stream = r"regexp_matches(process, '/stream:\d')"
-    node = "split_part(coalesce(node, name, ''), ':', 1)"
-    scope = f"nullif(regexp_extract({node}, '^(.*)/', 1), '') AS scope"
-    add_host_spans(
-        out,
-        f"'operator' AS category, {scope}, {OWN_KEY} AS key",
-        where=f"cat = 'Op' AND NOT {on_device}",
-    )
+    nodes = """(
+        SELECT * REPLACE (split_part(coalesce(node, name, ''), ':', 1) AS name), name AS op_type,
+            nullif(regexp_extract(node, '^([^:]*)/', 1), '') AS scope
+        FROM events WHERE cat = 'Op')"""
+    add_host_spans(out, f"'operator' AS category, scope, {OWN_KEY} AS key", f"NOT {on_device}", nodes)
     if _any_lane(out, on_device):
         out.facts.accelerator = "GPU"
         out.add_tasks(rf"""
-            SELECT {_GPU_ID} AS device, regexp_extract(process, '(stream:)?(\w+) Compute', 2) AS stream,
-                {node} AS name, name AS op_type, {_gpu_kind("name")} AS kind, 'GPU' AS unit, start_ns, dur_ns, {scope}
-            FROM events JOIN lanes USING (pid, tid)
+            SELECT {_DEVICE_ID} AS device, regexp_extract(process, '(\w+) Compute', 1) AS stream,
+                name, op_type, {_gpu_kind("op_type")} AS kind, 'GPU' AS unit, start_ns, dur_ns, scope
+            FROM {nodes} JOIN lanes USING (pid, tid)
             WHERE ph = 'X' AND {on_stream if _any_lane(out, on_stream) else on_device}""")
     else:
-        add_operator_tasks(out, f"SELECT {OWN_KEY} AS key, {scope} FROM events")
+        add_operator_tasks(out, f"SELECT {OWN_KEY} AS key, op_type, scope FROM {nodes}")
 
 
 def _read_xla(out: Staging) -> None:
     """A device's other rows (modules, name scopes, source lines) are drawn from its streams or its `XLA Ops`."""
     out.facts.runtime = "jax"
-    on_device = "contains(coalesce(process, ''), '/device:')"
-    on_stream = f"{on_device} AND starts_with(thread, 'Stream')"
-    has_streams = _any_lane(out, on_stream)
-    xla_ops = f"{on_device} AND contains(thread, 'XLA Ops')" if not has_streams else "false"
-    is_operator = xla_ops if _any_lane(out, xla_ops) else "hlo_op IS NOT NULL"
-    op_type = r"regexp_replace(coalesce(hlo_op, name), '(\.\d+|\.clone)+$', '') AS op_type, hlo_module AS scope"
+    out.facts.accelerator = "GPU" if _any_lane(out, _XLA_STREAM) else "TPU" if _any_lane(out, _XLA_OPS) else "CPU"
+    is_operator = _XLA_OPS if out.facts.accelerator == "TPU" else f"hlo_op IS NOT NULL AND NOT {_XLA_DEVICE}"
     add_host_spans(
         out,
         f"""CASE WHEN {is_operator} THEN 'operator' WHEN step_num IS NOT NULL THEN 'step'
             WHEN correlation_id IS NOT NULL THEN 'runtime' WHEN starts_with(name, '$') THEN 'python'
             ELSE 'other' END AS category,
-        step_num AS step, hlo_module AS scope, coalesce(correlation_id, {OWN_KEY}) AS key""",
-        where=f"NOT {on_device} OR {xla_ops}",
+        step_num AS step, hlo_module AS scope, if({is_operator}, {OWN_KEY}, correlation_id) AS key""",
+        where=f"NOT {_XLA_DEVICE} OR {is_operator}",
     )
-    if has_streams:
-        out.facts.accelerator = "GPU"
+    details = rf"""{_DEVICE_ID} AS device, hlo_module AS scope,
+        regexp_replace(coalesce(hlo_op, name), '(\.\d+|\.clone)+$', '') AS op_type"""
+    if out.facts.accelerator == "GPU":
         out.add_tasks(f"""
-            SELECT {_GPU_ID} AS device, thread AS stream, coalesce(name, '') AS name, {op_type},
-                {_gpu_kind("name")} AS kind, 'GPU' AS unit, start_ns, dur_ns, correlation_id AS call_key
-            FROM events JOIN lanes USING (pid, tid) WHERE ph = 'X' AND {on_stream}""")
+            SELECT thread AS stream, coalesce(name, '') AS name, {_gpu_kind("name")} AS kind, 'GPU' AS unit,
+                start_ns, dur_ns, correlation_id AS call_key, {details}
+            FROM events JOIN lanes USING (pid, tid) WHERE ph = 'X' AND {_XLA_STREAM}""")
     else:
-        add_operator_tasks(out, f"SELECT {OWN_KEY} AS key, {op_type} FROM events")
+        operators = f"SELECT {OWN_KEY} AS key, {details} FROM events JOIN lanes USING (pid, tid) WHERE {is_operator}"
+        add_operator_tasks(out, operators, out.facts.accelerator)

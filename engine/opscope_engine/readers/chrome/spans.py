@@ -22,21 +22,26 @@ def add_host_spans(out: Staging, columns: str, where: str = "true", source: str 
         FROM {source} JOIN threads USING (pid, tid) WHERE ph IN ('X', 'b') AND ({where})""")
 
 
-def add_operator_tasks(out: Staging, details: str = "SELECT NULL::BIGINT AS key") -> None:
+def add_operator_tasks(out: Staging, details: str = "SELECT NULL::BIGINT AS key", unit: str = "CPU") -> None:
     """With no accelerator, the tasks are each thread's outermost operators, and `gloo:` spans.
 
     Every such span needs a key. `details` is a query of further task columns by that key.
     """
     out.add_tasks(f"""
-        SELECT thread AS stream, name, if(category = 'operator', 'compute', 'communication') AS kind, 'CPU' AS unit,
-            start_ns, dur_ns, key AS op_key, key, details.* EXCLUDE (key)
+        SELECT thread AS stream, name, if(category = 'operator', 'compute', 'communication') AS kind,
+            '{unit}' AS unit, start_ns, dur_ns, key AS op_key, key, details.* EXCLUDE (key)
         FROM (
             SELECT spans.*, key FROM host_spans spans JOIN keyed_spans USING (span_id)
             WHERE category = 'operator' AND outermost OR category = 'communication' AND name LIKE 'gloo:%')
         LEFT JOIN ({details}) details USING (key)""")
 
 
+def list_items_sql(list_json: str) -> str:
+    """The text between a JSON list's brackets. NULL for an empty list or anything else."""
+    return f"if(starts_with({list_json}, '['), nullif({list_json}[2:-2], ''), NULL)"
+
+
 def shapes_sql(dims_json: str) -> str:
     """`[[2,3],[],[4]]` becomes `2,3;;4`. A list of several tensors is one input, and has no single shape."""
-    flat = rf"regexp_replace({dims_json}[2:-2], '\[\[[\d,-]*\](,\[[\d,-]*\])+\]', '[]', 'g')"
+    flat = rf"regexp_replace({list_items_sql(dims_json)}, '\[\[[\d,-]*\](,\[[\d,-]*\])+\]', '[]', 'g')"
     return f"replace(replace(replace({flat}, '],[', ';'), '[', ''), ']', '')"

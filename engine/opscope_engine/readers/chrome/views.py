@@ -16,20 +16,19 @@ def create_views(out: Staging, folder: Path, args: Sequence[str], base_ns: int, 
         SELECT (file_index::BIGINT << 32) + file_row_number AS event_id, *
         FROM {_read_parquet(folder, "events")})"""
     sane = f"start_ns BETWEEN {-_MAX_TIME_NS // 4 - base_ns} AND {_MAX_TIME_NS - base_ns}"
+    timed = f"{sane} AND (ph != 'X' OR dur_ns BETWEEN 0 AND {MAX_DURATION_NS})"
     out.execute(f"""
         CREATE OR REPLACE TABLE event_tally AS
         SELECT ph, cat, pid, tid, count(*) AS events, count(*) FILTER (start_ns = 0) AS at_zero,
-            count(*) FILTER ({sane} AND (ph != 'X' OR dur_ns BETWEEN 0 AND {MAX_DURATION_NS})) AS timed,
-            min(nullif(start_ns, 0)) AS first_ns, max(start_ns) AS last_ns
+            count(*) FILTER ({timed}) AS timed, min(nullif(start_ns, 0)) AS first_ns, max(start_ns) AS last_ns
         FROM {parsed} WHERE ph NOT IN ('M', 'C') GROUP BY ALL""")
     [(lost, at_zero, first_ns, last_ns, halves)] = out.rows("""
         SELECT sum(events - timed), sum(at_zero), min(first_ns), max(last_ns) FILTER (ph IN ('X', 'B', 'E')),
             sum(timed) FILTER (ph IN ('B', 'E', 'b', 'e'))
         FROM event_tally""")
     # Zero is a real time on a clock that starts with the trace, and a lost one on any other.
-    if at_zero and last_ns and first_ns > max(last_ns - first_ns, _MINUTE_NS):
-        sane += " AND start_ns != 0"
-    timed = f"{sane} AND (ph != 'X' OR dur_ns BETWEEN 0 AND {MAX_DURATION_NS})"
+    if at_zero and first_ns and last_ns and first_ns > max(last_ns - first_ns, _MINUTE_NS):
+        timed += " AND start_ns != 0"
     events = f"SELECT * EXCLUDE (row_name, row_labels) FROM {parsed} WHERE ph NOT IN ('M', 'C')"
     if lost or at_zero:
         lost = out.value(f"SELECT count(*) FROM ({events}) WHERE ({timed}) IS NOT TRUE")
