@@ -35,7 +35,7 @@ class Causes:
         steps, idle, communication, launch, memory = self.steps, self.idle, self.communication, self.launch, self.memory
         found: dict[str, Any] = dict.fromkeys(("step_marks", "gaps", "communication", "top_launch", "memory"))
         if not isinstance(steps, Unavailable):
-            found["step_marks"] = [_visible(steps, row) for row in steps if row["mark"]]
+            found["step_marks"] = [row for row in steps.records(len(steps)) if row["mark"]]
         if not isinstance(idle, Unavailable):
             delay = self.delay and asdict(self.delay)
             found["gaps"] = asdict(idle) | {"largest": _top_rows(self.largest_gaps), "launch_delay": delay}
@@ -79,8 +79,4 @@ def _site_json(site: Site) -> dict[str, Any]:
 
 
 def _top_rows(table: Table | Unavailable) -> list[Row] | None:
-    return None if isinstance(table, Unavailable) else [_visible(table, row) for row in table.page(0, TOP_ROWS)]
-
-
-def _visible(table: Table, row: Row) -> Row:
-    return {column.key: row[column.key] for column in table.columns}
+    return None if isinstance(table, Unavailable) else table.records(TOP_ROWS)

@@ -165,10 +165,11 @@ def _ops(selection: Selection) -> QueryTable | Unavailable:
         for group in selection.facts.groups
         if group.role
     )
+    # A transit time of 0 for an op that moved data was not measured.
     described = f"""
         if(p2p, 'pipeline', 'collective') AS kind, op, name, task_id, step, start_ns, dur_ns, bytes, dtype, wait_ns,
-        {f"CASE group_name {roles} ELSE group_name END" if roles else "group_name"} AS group_name, transit_ns,
-        len(group_ranks) AS ranks"""
+        {f"CASE group_name {roles} ELSE group_name END" if roles else "group_name"} AS group_name,
+        len(group_ranks) AS ranks, if(bytes = 0, transit_ns, nullif(transit_ns, 0)) AS transit_ns"""
     if not selection.has("tasks"):
         query = f"""
             SELECT {described}, start_ns AS from_ns, start_ns + dur_ns AS to_ns,

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope_engine.analysis.host_activity import NONE, Cause, host_activity, on_driving_threads
+from opscope_engine.analysis.host_activity import Cause, host_activity, linked_tasks, on_driving_threads
 from opscope_engine.analysis.operators import no_tasks
 from opscope_engine.intervals import Intervals, Ints, Span
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, remembered
+from opscope_engine.store.nesting import NONE
 
 CAUSES = tuple(Cause)
 
@@ -28,7 +30,7 @@ class Gaps:
 
     start_ns: Ints
     end_ns: Ints
-    cause: Ints
+    cause: NDArray[np.int8]
     """An index into `CAUSES`."""
     activity_ns: Ints
     """How much of the gap the host spent in the activity that is its cause."""
@@ -43,6 +45,10 @@ class Gaps:
     def __getitem__(self, chosen: NDArray[np.bool_] | Ints | slice) -> Gaps:
         return Gaps(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
+    @cached_property
+    def lengths(self) -> Ints:
+        return self.end_ns - self.start_ns
+
     @property
     def time(self) -> Intervals:
         return Intervals(self.start_ns, self.end_ns)
@@ -53,7 +59,7 @@ class Gaps:
     def longest(self, count: int) -> Gaps:
         if len(self) <= count:
             return self
-        return self[np.sort(np.argpartition(self.time.lengths, -count)[-count:])]
+        return self[np.sort(np.argpartition(self.lengths, -count)[-count:])]
 
     def clip(self, span: Span) -> Gaps:
         inside = self[np.maximum(self.start_ns, span.start_ns) < np.minimum(self.end_ns, span.end_ns)]
@@ -83,7 +89,7 @@ def _gaps_within(selection: Selection, window: Span) -> Gaps:
     gaps = Gaps(
         idle.starts,
         idle.ends,
-        cause=np.full(len(idle), CAUSES.index(Cause.UNKNOWN)),
+        cause=np.full(len(idle), CAUSES.index(Cause.UNKNOWN), np.int8),
         activity_ns=np.zeros(len(idle), np.int64),
         span_id=np.full(len(idle), NONE),
         queued=np.zeros(len(idle), np.bool_),
@@ -99,27 +105,29 @@ def _gaps_within(selection: Selection, window: Span) -> Gaps:
 
 def _blame_launches(selection: Selection, gaps: Gaps) -> Ints:
     """Judge each gap by the launch of the task that ends it. Returns when that began, or else the gap's end."""
-    launches = selection.arrays("""
-        SELECT tasks.start_ns, launch_ns, launch_ns + call.dur_ns AS returned_ns,
-            coalesce(op_span_id, call_span_id) AS span_id
-        FROM tasks JOIN host_spans call ON call.span_id = coalesce(call_span_id, op_span_id)
-        WHERE tasks.dur_ns > 0 ORDER BY task_id""")
-    _, ended, task = np.intersect1d(gaps.end_ns, launches["start_ns"], return_indices=True)
-    start_ns, end_ns = gaps.start_ns[ended], gaps.end_ns[ended]
-    returned_ns = launches["returned_ns"][task]
+    tasks = linked_tasks(selection)
+    gap = np.minimum(np.searchsorted(gaps.end_ns, tasks["start_ns"]), len(gaps) - 1)
+    ending = np.flatnonzero((gaps.end_ns[gap] == tasks["start_ns"]) & tasks["takes_time"])
+    next_task = np.full(len(gaps), NONE)
+    # Of tasks that start together, the last one written wins, and that is to be the first.
+    next_task[gap[ending[::-1]]] = ending[::-1]
+    ended = np.flatnonzero(next_task != NONE)
+    task, start_ns, end_ns = next_task[ended], gaps.start_ns[ended], gaps.end_ns[ended]
+    call_ns = selection.arrays("SELECT dur_ns FROM host_spans")["dur_ns"][tasks["call_id"][task] - selection.first_id]
+    returned_ns = tasks["launch_ns"][task] + call_ns
     queued = (returned_ns <= start_ns) | (end_ns - returned_ns > np.maximum(returned_ns - start_ns, LAUNCH_LATENCY_NS))
-    slow = ~queued & (launches["launch_ns"][task] - start_ns <= LONGEST_LAUNCH_NS)
+    slow = ~queued & (tasks["launch_ns"][task] - start_ns <= LONGEST_LAUNCH_NS)
     gaps.queued[ended] = queued
     gaps.cause[ended[slow]] = CAUSES.index(Cause.LAUNCHING)
-    gaps.span_id[ended[slow]] = launches["span_id"][task[slow]]
+    gaps.span_id[ended[slow]] = tasks["operator_id"][task[slow]]
     launch_ns = gaps.end_ns.copy()
-    launch_ns[ended] = launches["launch_ns"][task]
+    launch_ns[ended] = tasks["launch_ns"][task]
     return launch_ns
 
 
 def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
     """Name the shortest host call that covers most of each."""
-    long = np.flatnonzero((gaps.time.lengths >= _LONG_GAP_NS) & ~gaps.queued)
+    long = np.flatnonzero((gaps.lengths >= _LONG_GAP_NS) & ~gaps.queued)
     named = selection.arrays(
         f"""
         SELECT gap, arg_min(span_id, (dur_ns, -depth)) AS span_id
@@ -132,7 +140,7 @@ def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
             "long": {
                 "gap": long,
                 "from_ns": gaps.start_ns[long],
-                "middle_ns": gaps.start_ns[long] + gaps.time.lengths[long] // 2,
+                "middle_ns": gaps.start_ns[long] + gaps.lengths[long] // 2,
                 "to_ns": gaps.end_ns[long],
             }
         },
@@ -160,7 +168,7 @@ def _blame_synchronising(selection: Selection, gaps: Gaps, launch_ns: Ints) -> N
 
 def _blame_activities(selection: Selection, gaps: Gaps) -> None:
     """The activity that covers most of a gap is its cause, if it covers a third of it."""
-    taken, most_ns = Intervals.union(), (gaps.time.lengths - 1) // 3
+    taken, most_ns = Intervals.union(), (gaps.lengths - 1) // 3
     for cause, calls in host_activity(selection).items():
         covered_ns = (calls.time - taken).covered_within(gaps.start_ns, gaps.end_ns)
         gap = np.flatnonzero((covered_ns > most_ns) & ~gaps.queued)

@@ -10,9 +10,8 @@ import numpy as np
 
 from opscope_engine.intervals import Intervals, Ints
 from opscope_engine.selection import Selection, remembered
-from opscope_engine.store.database import literal
-
-NONE = -1
+from opscope_engine.store.database import Arrays, literal
+from opscope_engine.store.nesting import NONE
 
 
 class Cause(StrEnum):
@@ -79,37 +78,53 @@ class Calls:
 @remembered
 def host_activity(selection: Selection) -> dict[Cause, Calls]:
     """On the threads that drive the device. The garbage collector stops every thread, so it counts on any."""
-    names = selection.arrays("SELECT DISTINCT name FROM host_spans")["name"].astype(object)
     cases = " ".join(f"WHEN regexp_matches(name, {literal(pattern)}) THEN '{c}'" for c, pattern in _NAMES.items())
     shortest = " ".join(f"WHEN prefix(name, '{name}') THEN {ns}" for name, ns in _SHORTEST_NS.items())
-    # A blocking copy waits before its synchronise begins, so the operator that holds both gives the start.
-    spans = selection.arrays(
-        f"""
-        WITH known AS (
-            SELECT name, CASE {cases} END AS cause, CASE {shortest} ELSE 0 END AS shortest_ns
-            FROM names WHERE cause IS NOT NULL),
-        found AS MATERIALIZED (
-            SELECT span_id, parent_id, start_ns, start_ns + dur_ns AS end_ns, cause
-            FROM host_spans JOIN known USING (name)
-            WHERE dur_ns >= shortest_ns
-                AND (cause = '{Cause.GARBAGE_COLLECTION}' OR {on_driving_threads(selection)}))
-        SELECT found.span_id, coalesce(holder.start_ns, found.start_ns) AS start_ns, end_ns, cause
-        FROM found LEFT JOIN (
-            SELECT span_id, start_ns FROM host_spans
-            WHERE name IN ('aten::copy_', 'aten::_local_scalar_dense', 'aten::nonzero')) holder
-            ON holder.span_id = parent_id AND cause = '{Cause.SYNCHRONISING}'""",
-        using={"names": {"name": names}},
-    )
-    causes = spans.pop("cause")
+    # Each name is matched once, and a list of those that match lets the scan skip all others.
+    names = selection.arrays("SELECT DISTINCT name FROM host_spans")["name"].astype(object)
+    known = selection.rows(f"FROM names WHERE CASE {cases} END IS NOT NULL", using={"names": {"name": names}})
+    spans = selection.arrays(f"""
+        SELECT span_id, start_ns, start_ns + dur_ns AS end_ns, coalesce(parent_id, {NONE}) AS parent_id,
+            CASE {cases} END AS cause
+        FROM host_spans WHERE name IN ({", ".join(literal(name) for (name,) in known) or "NULL"})
+            AND dur_ns >= CASE {shortest} ELSE 0 END
+            AND (cause = '{Cause.GARBAGE_COLLECTION}' OR {on_driving_threads(selection)})""")
+    causes, parents = spans.pop("cause"), spans.pop("parent_id")
+    _start_with_copies(selection, spans["start_ns"], np.where(causes == Cause.SYNCHRONISING, parents, NONE))
     return {cause: Calls.outermost(*(column[causes == cause] for column in spans.values())) for cause in _NAMES}
+
+
+def _start_with_copies(selection: Selection, starts: Ints, parents: Ints) -> None:
+    """A blocking copy waits before its synchronise begins, so the operator that holds both gives the start."""
+    held = np.flatnonzero(parents != NONE)
+    holders = selection.arrays(
+        """SELECT call, start_ns FROM held JOIN host_spans USING (span_id)
+        WHERE name IN ('aten::copy_', 'aten::_local_scalar_dense', 'aten::nonzero')""",
+        using={"held": {"call": held, "span_id": parents[held]}},
+    )
+    starts[holders["call"]] = holders["start_ns"]
+
+
+@remembered
+def linked_tasks(selection: Selection) -> Arrays:
+    """The tasks that have a launch record. Where only its call or its operator is linked, that stands for both."""
+    return selection.arrays("""
+        SELECT start_ns, dur_ns > 0 AS takes_time, launch_ns, coalesce(call_span_id, op_span_id) AS call_id,
+            coalesce(op_span_id, call_span_id) AS operator_id
+        FROM tasks WHERE launch_ns IS NOT NULL""")
 
 
 @remembered
 def on_driving_threads(selection: Selection) -> str:
     """SQL for whether a span's thread launches tasks or marks steps. True where no launch is recorded."""
-    if not selection.has("launches"):
+    tasks = linked_tasks(selection)
+    if not len(tasks["call_id"]):
         return "true"
-    threads = selection.rows("""
-        SELECT DISTINCT thread FROM host_spans WHERE category = 'step' OR span_id IN (
-            SELECT unnest([call_span_id, op_span_id]) FROM tasks)""")
-    return f"thread IN ({', '.join(literal(thread) for (thread,) in threads) or 'NULL'})"
+    threads = selection.arrays("""
+        SELECT min(span_id) AS first_id, bool_or(category IS NOT DISTINCT FROM 'step') AS marks_steps FROM host_spans
+        WHERE depth = 0 OR category = 'step' GROUP BY thread""")
+    # A thread's spans have consecutive ids.
+    bounds = np.append(np.sort(threads["first_id"]), np.iinfo(np.int64).max)
+    launchers = np.concatenate([tasks["call_id"], tasks["operator_id"], threads["first_id"][threads["marks_steps"]]])
+    driving = np.flatnonzero(np.bincount(np.searchsorted(bounds, launchers, side="right")))
+    return f"({' OR '.join(f'span_id >= {bounds[i - 1]} AND span_id < {bounds[i]}' for i in driving)})"

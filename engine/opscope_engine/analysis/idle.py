@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from opscope_engine.analysis.gaps import CAUSES, Gaps, find_gaps
-from opscope_engine.analysis.host_activity import NONE, Cause, on_driving_threads
+from opscope_engine.analysis.host_activity import Cause, on_driving_threads
 from opscope_engine.intervals import Ints, Span
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Row, literal
+from opscope_engine.store.nesting import NONE
 from opscope_engine.table import Column, Table, Unit, list_table
 
 
@@ -55,7 +56,7 @@ def idle_summary(selection: Selection) -> IdleSummary | Unavailable:
     gaps = find_gaps(selection)
     if isinstance(gaps, Unavailable):
         return gaps
-    lengths = gaps.time.lengths
+    lengths = gaps.lengths
     idle_ns = int(lengths.sum())
     totals = [
         CauseTotal(cause, len(own), int(own.sum()), int(own.sum()) / idle_ns, int(own.max()))
@@ -94,7 +95,7 @@ def host_calls(selection: Selection, cause: Cause, most: int = 10) -> list[HostC
     rows = selection.rows(
         f"""SELECT name, count(*), sum(idle_ns), sum(activity_ns), arg_max(span_id, idle_ns)
         FROM own JOIN host_spans USING (span_id) GROUP BY name ORDER BY 3 DESC, name LIMIT {most:d}""",
-        using={"own": {"span_id": own.span_id, "idle_ns": own.time.lengths, "activity_ns": own.activity_ns}},
+        using={"own": {"span_id": own.span_id, "idle_ns": own.lengths, "activity_ns": own.activity_ns}},
     )
     return [HostCall(*row) for row in rows]
 
@@ -116,7 +117,7 @@ def gap_table(selection: Selection, cause: Cause | None = None, most: int | None
     gaps = gaps if most is None else gaps.longest(most)
     columns = (
         Column("dur_ns", "Idle", Unit.NS),
-        Column("cause", "Cause"),
+        Column("cause", "Cause", shown=selection.has("host_spans")),
         Column("host_call", "Host call", shown=selection.has("host_spans"), meaning="what the host was in"),
         Column("offset_ns", "At", Unit.NS, meaning="its start, from the device's first task"),
         Column("step", "Step", Unit.ID, shown=len(selection.device.steps) > 1),
@@ -134,7 +135,7 @@ def gap_table(selection: Selection, cause: Cause | None = None, most: int | None
             WHERE dur_ns > 0 AND start_ns IN (SELECT end_ns FROM found) GROUP BY start_ns)
         SELECT {literal(selection.device.rank)}::INTEGER AS rank, {literal(selection.device.device)}::INTEGER AS device,
             if(in_step, found.step, NULL)::INTEGER AS step, found.start_ns, end_ns - found.start_ns AS dur_ns,
-            {[str(cause) for cause in CAUSES]}[cause + 1] AS cause, host_spans.name AS host_call,
+            {[str(cause) for cause in CAUSES]}[cause::BIGINT + 1] AS cause, host_spans.name AS host_call,
             nullif(span_id, {NONE}) AS span_id, activity_ns, queued, task_id AS next_task_id,
             tasks.op_type AS next_task, end_ns - launch_ns AS delay_ns,
             found.start_ns - {selection.origin_ns} AS offset_ns

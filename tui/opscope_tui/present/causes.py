@@ -2,7 +2,7 @@
 
 from opscope_engine.analysis.causes import TOP_ROWS, Causes
 from opscope_engine.missing import Unavailable
-from opscope_tui.present.communication import communication_lines, time_lines
+from opscope_tui.present.communication import communication_lines, op_table
 from opscope_tui.present.document import Block, Figure, Heading, Paragraph, Rows
 from opscope_tui.present.gaps import cause_lines, idle_sentence
 from opscope_tui.present.launch import launch_lines
@@ -38,11 +38,10 @@ def communication_blocks(causes: Causes) -> list[Block]:
     summary = causes.communication
     if isinstance(summary, Unavailable):
         return []
-    kinds = list(summary.by_op.items())[:TOP_ROWS]
     return [
         Heading("Communication"),
         Figure(lambda room: communication_lines(summary, room.width)),
-        Figure(lambda room: [text for op, time in kinds for text in time_lines(op, time, room.width)]),
+        Rows(op_table(summary), TOP_ROWS),
     ]
 
 

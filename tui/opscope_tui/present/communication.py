@@ -1,23 +1,26 @@
 """How much communication is hidden, and how fast its links ran."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from rich.text import Text
 
 from opscope_engine.analysis.communication import CommunicationSummary, CommunicationTime, LinkUse
+from opscope_engine.table import Column, Table, Unit, list_table
 from opscope_engine.units import counted, duration, percent, size
 from opscope_tui.present.text import fit, joined, wrapped
 
 _LABEL_WIDTH = 15
+_TIMES = ("total", "exposed", "hidden", "wait", "transit")
 
 
 def communication_lines(summary: CommunicationSummary, width: int) -> list[Text]:
     kinds = {"Collectives": summary.collectives, "Send, receive": summary.pipeline}
-    lines = [text for label, time in kinds.items() if time for text in time_lines(label, time, width)]
+    lines = [text for label, time in kinds.items() if time for text in _time_lines(label, time, width)]
     return lines + link_lines(summary.links, width)
 
 
-def time_lines(label: str, time: CommunicationTime, width: int) -> list[Text]:
+def _time_lines(label: str, time: CommunicationTime, width: int) -> list[Text]:
     parts: list[str | tuple[str, str]] = [f"{duration(time.total_ns)} in {counted(time.count, 'op')}"]
     if time.exposed_ns is not None and time.total_ns:
         parts.append(
@@ -25,8 +28,17 @@ def time_lines(label: str, time: CommunicationTime, width: int) -> list[Text]:
         )
         parts.append((f"hidden {duration(time.hidden_ns)}", "communication"))
     if time.wait_ns is not None:
-        parts.append(f"wait {duration(time.wait_ns)} against transit {duration(time.transit_ns)}")
+        transit = "" if time.transit_ns is None else f" against transit {duration(time.transit_ns)}"
+        parts.append(f"wait {duration(time.wait_ns)}{transit}")
     return wrapped(joined(parts), width, label=(fit(label, _LABEL_WIDTH), "title"))
+
+
+def op_table(summary: CommunicationSummary) -> Table:
+    """Without the times that no op records."""
+    rows = [{"op": op, **asdict(time)} for op, time in summary.by_op.items()]
+    times = (Column(f"{name}_ns", name.capitalize(), Unit.NS) for name in _TIMES)
+    recorded = (column for column in times if any(row[column.key] is not None for row in rows))
+    return list_table((Column("op", "Type"), Column("count", "Count", Unit.COUNT), *recorded), rows)
 
 
 def link_lines(links: Sequence[LinkUse], width: int) -> list[Text]:

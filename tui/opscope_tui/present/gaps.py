@@ -39,6 +39,9 @@ def idle_sentence(selection: Selection, idle: IdleSummary, delay: LaunchDelay | 
 
 
 def cause_lines(selection: Selection, idle: IdleSummary, width: int) -> list[Text]:
+    if not selection.has("host_spans"):
+        missing = selection.lacks("host", "No host calls were recorded, so every cause is unknown.")
+        return wrapped((str(missing), "muted"), width, most=4)
     bar_width = max(4, min(50, width - _CAUSE_WIDTH - _FIGURES_WIDTH))
     lines = [
         line(
@@ -48,9 +51,6 @@ def cause_lines(selection: Selection, idle: IdleSummary, width: int) -> list[Tex
         )
         for total in idle.causes
     ]
-    if not selection.has("host_spans"):
-        missing = selection.lacks("host", "No host calls were recorded, so no cause is known.")
-        return lines + wrapped((str(missing), "muted"), width, most=4)
     if idle.queued_ns:
         note = f"In {duration(idle.queued_ns)} of the unknown time, the next task was already queued."
         lines += wrapped((note, "muted"), width)

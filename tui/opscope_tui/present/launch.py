@@ -40,12 +40,15 @@ def launch_lines(launch: Launch, width: int) -> list[Text]:
     if launch.delay_ns:
         skew = " (the host's and the device's clocks differ)" if launch.delay_ns < 0 else ""
         lines += _labelled("Delay", f"{duration(launch.delay_ns)} from launch to start{skew}", width)
+    return lines + forward_lines(site, width)
+
+
+def forward_lines(site: Site, width: int) -> list[Text]:
     if site.forward:
-        lines += _labelled("Forward", (site.forward.operator or "", "operator"), width)
-        lines += site_lines(site.forward, width, indent="  ")
-    elif site.in_autograd:
-        lines += _labelled("Forward", ("the profile links no forward operator to it", "muted"), width)
-    return lines
+        lead = _labelled("Forward", (site.forward.operator or "", "operator"), width)
+        return lead + site_lines(site.forward, width, indent="  ")
+    unlinked = _labelled("Forward", ("the profile links no forward operator to it", "muted"), width)
+    return unlinked if site.in_autograd else []
 
 
 def site_lines(site: Site, width: int, indent: str = "") -> list[Text]:

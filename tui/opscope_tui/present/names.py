@@ -10,7 +10,6 @@ from opscope_tui.present.grid import SAMPLE_ROWS, Cells, Drawn
 from opscope_tui.present.text import line
 
 _MODULE_WIDTH = 26
-_OPENS, _LEAF = "▸ ", "  "
 
 
 def text_cell(table: Table, key: str, least_width: int) -> Cells:
@@ -20,15 +19,17 @@ def text_cell(table: Table, key: str, least_width: int) -> Cells:
 
 
 def module_cell(table: Table) -> Cells:
-    widest = _widest(table, "module") + len(_OPENS)
-    return {"module": Drawn(_module, min(widest, _MODULE_WIDTH), widest)}
+    """Where some rows open to a further level, those are marked."""
+    marks = {False: "▸ ", True: "  "} if not all(row["own"] for row in table) else {True: ""}
+    widest = _widest(table, "module") + len(marks[True])
 
+    def draw(row: Row, width: int) -> Text:
+        # A long path loses its start, as its end tells it from the others.
+        path, room = row["module"], width - len(marks[True])
+        cut = len(path) > room and "/" in path
+        return line((marks[row["own"]], "accent"), "…" + path[1 - room :] if cut else path)
 
-def _module(row: Row, width: int) -> Text:
-    """A long path loses its start, as its end tells it from the others."""
-    path, room = row["module"], width - len(_OPENS)
-    cut = len(path) > room and "/" in path
-    return line((_LEAF if row["own"] else _OPENS, "accent"), "…" + path[1 - room :] if cut else path)
+    return {"module": Drawn(draw, min(widest, _MODULE_WIDTH), widest)}
 
 
 def _widest(table: Table, key: str) -> int:

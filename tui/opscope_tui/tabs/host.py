@@ -10,7 +10,7 @@ from opscope_engine.analysis.launch import site_of
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
 from opscope_tui.page import Content, Page, Spot
-from opscope_tui.present.launch import site_lines, stack_lines
+from opscope_tui.present.launch import forward_lines, site_lines, stack_lines
 from opscope_tui.present.names import text_cell
 from opscope_tui.present.text import Draw, Room, joined, line, wrapped
 from opscope_tui.tabs.ops import operators_page
@@ -69,11 +69,8 @@ def _call_detail(selection: Selection, call: Row) -> Draw:
     site = site_of(selection, call["span_id"])
 
     def draw(room: Room) -> list[Text]:
-        return [
-            *wrapped((call["name"], "title"), room.width),
-            *site_lines(site, room.width),
-            *stack_lines(site, room.width),
-        ]
+        lines = wrapped((call["name"], "title"), room.width) + site_lines(site, room.width)
+        return lines + forward_lines(site, room.width) + stack_lines(site.forward or site, room.width)
 
     return draw
 

@@ -1,0 +1,157 @@
+import random
+
+import pytest
+
+from opscope_engine.analysis.gaps import find_gaps, idle_by_cause
+from opscope_engine.analysis.host_activity import Cause
+from opscope_engine.analysis.idle import gap_table, host_calls, host_during, idle_summary, launch_delay
+from opscope_engine.intervals import Span
+from opscope_engine.missing import Unavailable
+from tests.support.staged import span, staged_profile, task
+
+US = 1000
+
+
+def one_gap(*host, launch_us=990, gap_us=900, linked=True):
+    """The device idles from 100 µs on. The task that ends the gap is launched by aten::mm, in a call of 5 µs."""
+    spans = [
+        span("launch", 0, 5 * US, "runtime", key=1),
+        span("aten::mm", (launch_us - 1) * US, 8 * US),
+        span("launch", launch_us * US, 5 * US, "runtime", key=2),
+        *host,
+    ]
+    tasks = [
+        task("a", 10 * US, 90 * US, call_key=1),
+        task("b", (100 + gap_us) * US, 50 * US, call_key=2 if linked else None),
+    ]
+    [gap] = gap_table(staged_profile(tasks, host_spans=spans).select())
+    return gap
+
+
+def during(name, from_us=110, to_us=900, category="runtime", **columns):
+    return span(name, from_us * US, (to_us - from_us) * US, category, **columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", Cause.DATA_LOADING),
+        ("torch/utils/data/dataloader.py(626): __next__", Cause.DATA_LOADING),
+        ("mindspore/dataset/engine/iterators.py(145): __next__", Cause.DATA_LOADING),
+        ("cudaMalloc", Cause.ALLOCATING),
+        ("hipHostMalloc", Cause.ALLOCATING),
+        ("aclrtFreePhysical", Cause.ALLOCATING),
+        ("aclMallocMemInner", Cause.ALLOCATING),
+        ("_compile.compile_inner (dynamo_timed)", Cause.COMPILING),
+        ("cuModuleLoadData", Cause.COMPILING),
+        ("GraphCompile::CompileGraph", Cause.COMPILING),
+        ("GC", Cause.GARBAGE_COLLECTION),
+        ("hipDeviceSynchronize", Cause.SYNCHRONISING),
+        ("aclrtSynchronizeStreamWithTimeout", Cause.SYNCHRONISING),
+        ("CompiledFunctionBackward", Cause.LAUNCHING),
+        ("torch/_compile.py(22): inner", Cause.LAUNCHING),
+        ("SyncBatchNorm", Cause.LAUNCHING),
+        ("cudaMemcpyAsync", Cause.LAUNCHING),
+        ("aclopCompileAndExecute", Cause.LAUNCHING),
+    ],
+)
+def test_the_call_that_fills_a_gap_gives_its_cause(name, cause):
+    gap = one_gap(during(name))
+    assert (gap["cause"], gap["host_call"], gap["dur_ns"]) == (cause, name, 900 * US)
+
+
+def test_a_long_operator_compile_is_compiling():
+    gap = one_gap(during("aclopCompileAndExecute", to_us=80_000), launch_us=80_090, gap_us=80_000)
+    assert gap["cause"] == Cause.COMPILING
+
+
+def test_a_late_launch_names_its_operator_and_delay():
+    gap = one_gap()
+    assert (gap["cause"], gap["host_call"], gap["delay_ns"]) == (Cause.LAUNCHING, "aten::mm", 10 * US)
+
+
+def test_the_gap_after_a_synchronise_is_its_doing():
+    gap = one_gap(during("cudaStreamSynchronize", 20, 103))
+    assert (gap["cause"], gap["host_call"], gap["activity_ns"]) == (Cause.SYNCHRONISING, "cudaStreamSynchronize", 3000)
+
+
+@pytest.mark.parametrize(("from_us", "to_us"), [(20, 80), (200, 205)])
+def test_a_synchronise_that_did_not_drain_the_device_is_not_blamed(from_us, to_us):
+    assert one_gap(during("cudaEventSynchronize", from_us, to_us))["cause"] == Cause.LAUNCHING
+
+
+def test_a_blocking_copy_waits_before_its_synchronise():
+    copy = [during("aten::copy_", 20, 112, "operator"), during("cudaMemcpyAsync", 21, 104)]
+    assert one_gap(*copy, during("cudaStreamSynchronize", 105, 110))["cause"] == Cause.SYNCHRONISING
+
+
+def test_what_fills_the_gap_outranks_the_synchronise_before_it():
+    host = during("cudaStreamSynchronize", 20, 103), during("enumerate(DataLoader)#x", category="range")
+    assert one_gap(*host)["cause"] == Cause.DATA_LOADING
+
+
+def test_collecting_inside_the_loader_is_collecting():
+    host = during("enumerate(DataLoader)#x", category="range"), during("GC", 150, 850, "gc", thread="gc")
+    assert one_gap(*host)["cause"] == Cause.GARBAGE_COLLECTION
+
+
+def test_a_thread_that_launches_nothing_causes_nothing():
+    assert one_gap(during("cudaHostAlloc", thread="pinning"))["cause"] == Cause.LAUNCHING
+
+
+def test_the_host_is_not_blamed_for_a_task_that_was_queued():
+    gap = one_gap(during("cudaMalloc"), launch_us=50)
+    assert (gap["cause"], gap["queued"], gap["host_call"]) == (Cause.UNKNOWN, True, None)
+
+
+def test_a_long_pause_is_neither_slow_launching_nor_a_short_synchronise():
+    host = during("cudaStreamSynchronize", 20, 103), during("train.py(9): save", 200, 70_000, "python")
+    gap = one_gap(*host, launch_us=80_090, gap_us=80_000)
+    assert (gap["cause"], gap["host_call"]) == (Cause.UNKNOWN, "train.py(9): save")
+
+
+def test_with_no_launch_record_slow_launching_is_not_guessed():
+    gap = one_gap(linked=False)
+    assert (gap["cause"], gap["delay_ns"]) == (Cause.UNKNOWN, None)
+
+
+def test_with_no_host_every_gap_is_unknown_and_has_its_step():
+    tasks = [task("a", 0, 10, step=1), task("b", 30, 10, step=1), task("c", 100, 10, step=2)]
+    selection = staged_profile(tasks).select()
+    found = [(gap["dur_ns"], gap["cause"], gap["step"], gap["next_task"]) for gap in gap_table(selection)]
+    assert found == [(60, "unknown", 1, "c"), (20, "unknown", 1, "b")]
+    assert [gap["dur_ns"] for gap in gap_table(selection, most=1)] == [60]
+    assert launch_delay(selection) is None
+
+
+def test_totals_have_no_gaps():
+    selection = staged_profile(op_totals=[{"op_type": "Add", "calls": 1, "total_ns": 5}]).select()
+    assert isinstance(find_gaps(selection), Unavailable)
+    assert idle_by_cause(selection) == {}
+
+
+def test_frames_that_only_pass_time_on_give_way():
+    frames = [span("main", 0, 100, "python"), span("load", 1, 98, "python"), span("read", 10, 30, "python")]
+    selection = staged_profile([task("a", 0, 1)], host_spans=frames).select()
+    calls = host_during(selection, Span(20, 60))
+    assert [(call["name"], call["covered_ns"]) for call in calls] == [("load", 40), ("read", 20)]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_causes_add_up_to_idle_in_any_step_or_range(seed):
+    chance = random.Random(seed)
+    names = ["cudaMalloc", "cudaStreamSynchronize", "GC", "enumerate(DataLoader)#x", "launch", "launch"]
+    spans = [
+        span(chance.choice(names), chance.randrange(5000), chance.randrange(80), "runtime", f"t{key % 3}", key=key)
+        for key in range(150)
+    ]
+    starts = sorted(chance.randrange(5000) for _ in range(100))
+    tasks = [task("k", at, chance.randrange(40), call_key=chance.randrange(200), step=at // 2000) for at in starts]
+    whole = staged_profile(tasks, host_spans=spans).select()
+    for selection in (whole, whole.in_step(1), whole.in_span(Span(777, 3333)), whole.in_span(Span(-50, 9000))):
+        by_cause = idle_by_cause(selection)
+        assert sum(time.length_ns for time in by_cause.values()) == selection.time.idle_ns
+        assert sum(gap["dur_ns"] for gap in gap_table(selection)) == idle_summary(selection).idle_ns
+        assert sum(call.idle_ns for call in host_calls(selection, Cause.ALLOCATING)) == (
+            by_cause[Cause.ALLOCATING].length_ns
+        )
