@@ -1,7 +1,58 @@
-"""The public names, which `opscope_engine` offers as its own."""
+"""The public names, which `opscope_engine` offers as its own. Everything else may change between releases."""
 
+from opscope_engine.advice.advisor import advise
+from opscope_engine.analysis.bounds import bound_summary
+from opscope_engine.analysis.communication import collective_table, communication_summary
+from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.analysis.host import host_api, host_operators
+from opscope_engine.analysis.idle import gap_table, idle_summary
+from opscope_engine.analysis.launch import launch_of
+from opscope_engine.analysis.memory import live_at_peak, memory_summary
+from opscope_engine.analysis.modules import module_table
+from opscope_engine.analysis.operators import launches, operators
+from opscope_engine.analysis.steps import step_table
+from opscope_engine.analysis.task import task_detail
+from opscope_engine.diff.comparison import compare
 from opscope_engine.errors import ProfileError
+from opscope_engine.export import export_tasks
+from opscope_engine.intervals import Span
+from opscope_engine.missing import Unavailable
 from opscope_engine.opening import find_runs, open_profile, open_run
 from opscope_engine.options import Options
+from opscope_engine.profile import Profile
+from opscope_engine.report import build_report
+from opscope_engine.selection import Selection
+from opscope_engine.table import Table
 
-__all__ = ["Options", "ProfileError", "find_runs", "open_profile", "open_run"]
+__all__ = [
+    "Options",
+    "Profile",
+    "ProfileError",
+    "Selection",
+    "Span",
+    "Table",
+    "TaskFilter",
+    "Unavailable",
+    "advise",
+    "bound_summary",
+    "build_report",
+    "collective_table",
+    "communication_summary",
+    "compare",
+    "export_tasks",
+    "find_runs",
+    "gap_table",
+    "host_api",
+    "host_operators",
+    "idle_summary",
+    "launch_of",
+    "launches",
+    "live_at_peak",
+    "memory_summary",
+    "module_table",
+    "open_profile",
+    "open_run",
+    "operators",
+    "step_table",
+    "task_detail",
+]

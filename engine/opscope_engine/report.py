@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from opscope_engine.advice.advisor import advise
+from opscope_engine.advice.finding import Advice
 from opscope_engine.analysis.bounds import bound_classes
 from opscope_engine.analysis.causes import Causes, find_causes
 from opscope_engine.analysis.completeness import other_runs_note, run_notes
@@ -23,6 +25,7 @@ class Report:
     """The lowest device that has tasks."""
     operators: Table | Unavailable
     causes: Causes
+    advice: Advice
     notes: tuple[str, ...]
 
     def as_json(self) -> dict[str, Any]:
@@ -32,14 +35,15 @@ class Report:
             "name": profile.name,
             "synthetic": profile.synthetic,
             "devices": [_device_json(selection) for selection in self.selections],
-            "findings": [],
+            "findings": [finding.as_json() for finding in self.advice.findings],
+            "rules_not_run": [rule.as_json() for rule in self.advice.not_run],
             "focus": {
                 "rank": self.focus.device.rank,
                 "device": self.focus.device.device,
                 "operators": None if isinstance(self.operators, Unavailable) else self.operators.records(TOP_ROWS),
                 **self.causes.as_json(),
             },
-            "notes": [*self.notes, *filter(None, [other_runs_note(profile)])],
+            "notes": [*self.notes, *self.advice.notes, *filter(None, [other_runs_note(profile)])],
         }
 
 
@@ -48,7 +52,8 @@ def build_report(selections: Sequence[Selection]) -> Report:
     table = operators(focus, extras=False)
     top_rows = [] if isinstance(table, Unavailable) else table.page(0, TOP_ROWS)
     top_op_type = next((row["op_type"] for row in top_rows if row["kind"] == "compute"), None)
-    return Report(tuple(selections), focus, table, find_causes(focus, top_op_type), tuple(run_notes(focus.profile)))
+    causes, notes = find_causes(focus, top_op_type), tuple(run_notes(focus.profile))
+    return Report(tuple(selections), focus, table, causes, advise(selections), notes)
 
 
 def _device_json(selection: Selection) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from opscope_engine.intervals import Span
 from opscope_engine.missing import Unavailable
@@ -51,9 +51,11 @@ class Page:
     cells: Cells | None = None
     cursor: int = 0
     detail: Callable[[Row], Draw] | None = None
-    """Shown beside or under the table, where there is room."""
-    detail_leads: bool = False
-    """The detail is the page's main figure: always shown, above the table, and filling its room."""
+    detail_role: Literal["aside", "leads", "fills"] = "aside"
+    """An aside is beside or under the table, where there is room. One that leads is the main figure, above the
+    table. One that fills takes all the room that a short table leaves."""
+    fuller_head: Callable[[], Draw] | None = None
+    """For what is too slow to wait for: it replaces `head` once it is ready."""
     open: Callable[[Row], Target | None] | None = None
     """`enter`. A page with no table passes an empty row, here and to `locate`."""
     locate: Callable[[Row], Spot | None] | None = None

@@ -23,7 +23,7 @@ from opscope_tui.present.bars import bar
 from opscope_tui.present.split import selection_title
 from opscope_tui.present.text import Room, line, wrapped
 from opscope_tui.request import Request
-from opscope_tui.tabs import TIMELINE, tabs_for
+from opscope_tui.tabs import OPS, TIMELINE, tabs_for
 from opscope_tui.widgets.chrome import KeyBar, TabBar
 from opscope_tui.widgets.dialogs import Picker
 from opscope_tui.widgets.lines import Lines
@@ -119,7 +119,8 @@ class Workspace(Screen[None]):
         for pane in self.panes:
             pane.remove()
         self.panes = [TabPane(tab) for tab in tabs_for(result)]
-        self.call_next(self.visit, 0, result.selection)
+        only_costs = result.selection.has("costs") and not result.selection.has("op_totals")
+        self.call_next(self.visit, OPS if only_costs else 0, result.selection)
 
     def _load_failed(self, message: str) -> None:
         self._show_progress(None)

@@ -12,8 +12,8 @@ from opscope_engine.store.schema import TABLES
 from opscope_engine.store.summary import Chip, Facts
 
 _DERIVED = {"rank", "task_id", "bound", "bound_pipe", "bound_ratio"}
-_KEYS = {"key": "BIGINT", "call_key": "BIGINT", "op_key": "BIGINT"}
 _LAUNCH_COLUMNS = ("call_span_id", "op_span_id", "launch_ns")
+_KEYS = dict.fromkeys(("key", "call_key", "op_key", *_LAUNCH_COLUMNS), "BIGINT")
 TASK_INPUT = {field.name: field.type for field in TABLES["tasks"].fields if field.name not in _DERIVED} | _KEYS
 """What `add_tasks` takes. Any other column is a counter."""
 
@@ -67,7 +67,8 @@ class Staging(Session):
 
         `name`, `kind`, `start_ns` and `dur_ns` are needed; the rest of `TASK_INPUT` is optional. Counter
         columns are named by `counter_name`. Afterwards `tasks` is a view that has `task_id` and the query's
-        `key`, from which to add `collectives`.
+        `key`, from which to add `collectives`. A reader that stored its spans itself may give `call_span_id`
+        and `launch_ns` in place of keys, which saves a join and a sort.
         """
         for name, arrays in (using or {}).items():
             self.connection.register(name, arrays)
@@ -78,13 +79,16 @@ class Staging(Session):
         query = f"SELECT {', '.join(typed + [f'{name}::DOUBLE AS {name}' for name in counters])} FROM ({query})"
 
         linked = self.store_host_spans() and bool({"call_key", "op_key"} & given.keys())
-        unlinked = ", ".join(f"NULL::BIGINT AS {name}" for name in _LAUNCH_COLUMNS)
-        query = with_launches(query) if linked else f"SELECT *, {unlinked} FROM ({query})"
+        if linked:
+            query = with_launches(f"SELECT * EXCLUDE ({', '.join(_LAUNCH_COLUMNS)}) FROM ({query})")
 
         stored = {name: name for name in (*TABLES["tasks"].names, "key", *_LAUNCH_COLUMNS)}
         del stored["rank"], stored["task_id"]
         # Filled in last, so that the joins and the sort do not carry empty columns.
-        stored |= {name: f"NULL::{TASK_INPUT[name]}" for name in (stored.keys() & TASK_INPUT) - {*given, "step"}}
+        stored |= {
+            name: f"NULL::{TASK_INPUT[name]}"
+            for name in (stored.keys() & TASK_INPUT) - {*given, "step", *_LAUNCH_COLUMNS}
+        }
         stored["op_type"] = "coalesce(op_type, name)"
         stored["has_counters"] = f"coalesce({', '.join([*counters, 'NULL'])}) IS NOT NULL"
         in_time = "start_ns, dur_ns, stream, name"

@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from opscope_engine.options import parse_bytes
 from opscope_tui.cli.common import available, format_option, open_one_device, takes_request
 from opscope_tui.cli.output import print_table, tell
 from opscope_tui.request import Request
@@ -11,16 +12,24 @@ _SCREENFUL = 30
 
 @click.command()
 @takes_request
-@click.option("--by", type=click.Choice(["type", "name", "shape", "module"]), default="type", show_default=True)
+@click.option(
+    "--by",
+    type=click.Choice(["type", "name", "shape", "module", "host", "api"]),
+    default="type",
+    show_default=True,
+    help="`host` is the framework's operators, and `api` the runtime's calls.",
+)
+@click.option("--size", metavar="BYTES", help="For an onert cost table: each backend's estimate at this size.")
 @click.option(
     "--top", type=click.IntRange(1), metavar="N", help="Only the first N.  [default: 30 in a table, else all]"
 )
 @format_option("table", "csv", "json")
-def ops(request: Request, by: Any, top: int | None, form: str) -> None:
+def ops(request: Request, by: Any, size: str | None, top: int | None, form: str) -> None:
     """Print the operator table."""
     from opscope_tui.present.operators import operator_listing
 
-    table, cells = available(operator_listing(open_one_device(request), by, extras=form != "table"))
+    size_bytes = parse_bytes(size) if size else None
+    table, cells = available(operator_listing(open_one_device(request), by, size_bytes, extras=form != "table"))
     most = top or (_SCREENFUL if form == "table" else None)
     print_table(table, form, request.ascii_only, most, cells)
     if not top and most and len(table) > most:

@@ -4,27 +4,42 @@ from typing import Literal
 
 from opscope_engine.analysis.cores import core_counters
 from opscope_engine.analysis.costs import cost_table
+from opscope_engine.analysis.host import host_api, host_operators, host_table, operator_levels
 from opscope_engine.analysis.modules import module_table
 from opscope_engine.analysis.operators import Grouping, operators
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection
 from opscope_engine.table import Table
 from opscope_tui.present.bounds import BOUND_CELLS
+from opscope_tui.present.costs import COST_CELLS
 from opscope_tui.present.grid import Cells
 from opscope_tui.present.names import module_cell
-from opscope_tui.tabs.costs import COST_CELLS
 
 
 def operator_listing(
-    selection: Selection, by: Grouping | Literal["module"], *, extras: bool
+    selection: Selection, by: Grouping | Literal["module", "host", "api"], size_bytes: int | None, *, extras: bool
 ) -> tuple[Table, Cells] | Unavailable:
     """The operators, or, for a capture that has none, the cost table or the counters that it does have."""
+    table: Table | Unavailable
+    cells: Cells = {}
     if by == "module":
         table = module_table(selection)
-        return table if isinstance(table, Unavailable) else (table, module_cell(table))
-    table, cells = operators(selection, by, extras=extras), BOUND_CELLS
-    if not selection.has("op_totals") and selection.has("costs"):
-        table, cells = cost_table(selection), COST_CELLS
-    elif not selection.has("op_totals") and selection.has("core_counters"):
+        cells = {} if isinstance(table, Unavailable) else module_cell(table)
+    elif by == "host":
+        table = _host_operators(selection)
+    elif by == "api":
+        table = host_api(selection)
+    elif size_bytes is not None or (selection.has("costs") and not selection.has("op_totals")):
+        table, cells = cost_table(selection, size_bytes), COST_CELLS
+    elif selection.has("core_counters") and not selection.has("op_totals"):
         table = core_counters(selection)
+    else:
+        table, cells = operators(selection, by, extras=extras), BOUND_CELLS
     return table if isinstance(table, Unavailable) else (table, cells)
+
+
+def _host_operators(selection: Selection) -> Table | Unavailable:
+    """MindSpore's users know its own table. Recorded totals cannot follow a step, though."""
+    levels = operator_levels(selection)
+    own_table = selection.facts.runtime == "mindspore" and selection == selection.whole
+    return host_table(selection, levels[-1]) if levels and own_table else host_operators(selection)

@@ -3,13 +3,14 @@
 from opscope_engine.analysis.cores import core_counters
 from opscope_engine.report import Report
 from opscope_engine.table import Table
+from opscope_tui.present.advice import advice_blocks
 from opscope_tui.present.bounds import BOUND_CELLS
 from opscope_tui.present.causes import cause_blocks
+from opscope_tui.present.costs import cost_blocks
 from opscope_tui.present.document import Block, Figure, Heading, Item, Paragraph, Rows
 from opscope_tui.present.overview import overview
 from opscope_tui.present.ranks import ranks_blocks
 from opscope_tui.present.split import selection_title
-from opscope_tui.tabs.costs import cost_blocks
 
 
 def report_blocks(report: Report) -> list[Block]:
@@ -18,6 +19,7 @@ def report_blocks(report: Report) -> list[Block]:
         Heading(selection_title(report.focus).plain, level=1),
         Paragraph(summary.sentence),
         Figure(lambda room: summary.figure(room) + summary.facts(room.width)),
+        *advice_blocks(report.advice),
     ]
     if isinstance(report.operators, Table):
         blocks += [Heading("Top operators"), Rows(report.operators, cells=BOUND_CELLS)]

@@ -6,7 +6,7 @@ from importlib import import_module
 from opscope_tui.loading import Opened
 from opscope_tui.page import Content, Tab, View
 
-TIMELINE = 3
+OPS, TIMELINE = 1, 3
 
 
 def _function(where: str) -> Callable[..., Content]:

@@ -1,37 +1,15 @@
 """The cost view of the Ops tab: onert's scheduler table, plotted, with estimates for a typed size."""
 
 from functools import partial
-from itertools import cycle
 
-from rich.text import Text
-
-from opscope_engine.analysis.costs import DEFAULT_TRANSFER_BYTES_PER_US, Curve, cost_table, curves, measurements, rivals
+from opscope_engine.analysis.costs import cost_table, curves, measurements, rivals
 from opscope_engine.missing import Unavailable
 from opscope_engine.options import parse_bytes
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
-from opscope_engine.units import counted, duration, size
 from opscope_tui.page import Ask, Page
-from opscope_tui.present.bars import shades
-from opscope_tui.present.document import Block, Heading, Paragraph, Rows
-from opscope_tui.present.grid import Cells, Drawn
-from opscope_tui.present.text import Draw, Room, clipped, joined, line, wrapped
-
-_MARKS = (("●", "compute"), ("◆", "communication"), ("■", "copy"), ("▲", "cube"), ("×", "vector"), ("○", "aicpu"))
-_SHARED_MARK = ("+", "title")
-_PLOT_ROWS = 7
-_PLOT_COLUMNS = 100
-_AXIS_WIDTH = 9
-
-
-def _outline(row: Row, width: int) -> Text:
-    curve: Curve = row["curve"]
-    if not curve.supported:
-        return line(("unsupported", "bad"))
-    return line((shades(curve.outline(width)), "compute") if len(curve.sizes_bytes) > 1 else ("one size", "muted"))
-
-
-COST_CELLS: Cells = {"times": Drawn(_outline, 12, 32)}
+from opscope_tui.present.costs import COST_CELLS, cost_summary, plot_lines
+from opscope_tui.present.text import Draw, wrapped
 
 
 def cost_page(selection: Selection, size_bytes: int | None = None) -> Page | Unavailable:
@@ -45,12 +23,12 @@ def cost_page(selection: Selection, size_bytes: int | None = None) -> Page | Una
         return page
 
     def plot(row: Row) -> Draw:
-        return partial(_plot, rivals(selection, row["curve"]), size_bytes)
+        return partial(plot_lines, rivals(selection, row["curve"]), size_bytes)
 
     def compare(row: Row) -> Page:
         return Page(row["op_type"], plot(row), measurements(rivals(selection, row["curve"])))
 
-    summary = _summary(curves(selection))
+    summary = cost_summary(curves(selection))
     if size_bytes is not None:
         summary = f"The scheduler's estimates for {size_bytes:,} bytes. It adds transfer costs before it chooses."
     prompt = "for estimates, press i and type a size, like 79616 or 2MB"
@@ -63,56 +41,3 @@ def cost_page(selection: Selection, size_bytes: int | None = None) -> Page | Una
         open=compare,
         ask=Ask(prompt, estimate, "" if size_bytes is None else str(size_bytes)),
     )
-
-
-def cost_blocks(selection: Selection) -> list[Block]:
-    """For the report. Empty where there is no cost table."""
-    table = cost_table(selection)
-    if isinstance(table, Unavailable):
-        return []
-    return [Heading("Scheduler costs"), Paragraph(_summary(curves(selection))), Rows(table, 40, COST_CELLS)]
-
-
-def _summary(found: tuple[Curve, ...]) -> str:
-    backends = ", ".join(sorted({curve.backend for curve in found}))
-    operators = {curve.op_type for curve in found if not curve.transfer}
-    sentences = [f"{counted(len(operators), 'operator type')} on {backends}."]
-    if unsupported := sum(not curve.supported for curve in found):
-        sentences.append(f"Unsupported: {unsupported:,}.")
-    if not any(curve.transfer and curve.op_type != curve.backend for curve in found):
-        rate = f"{DEFAULT_TRANSFER_BYTES_PER_US} bytes per µs"
-        sentences.append(f"No copy between backends was measured, so the scheduler assumes {rate}.")
-    return " ".join(sentences)
-
-
-def _plot(compared: list[Curve], size_bytes: int | None, room: Room) -> list[Text]:
-    """Measured time against size, with a mark for each backend. The typed size is a dotted line."""
-    marked = list(zip(compared, cycle(_MARKS)))
-    legend = [
-        line(mark, " ", curve.backend, "" if curve.supported else (" (unsupported)", "bad")) for curve, mark in marked
-    ]
-    title = clipped(joined([(compared[0].operation, "title"), *legend]), room.width)
-    points = [(*point, mark) for c, mark in marked for point in zip(c.sizes_bytes, c.times_ns, strict=True)]
-    if not points:
-        return [title]
-
-    width = max(min(room.width - _AXIS_WIDTH - 2, _PLOT_COLUMNS), 2)
-    height = max(min(room.height - 2, _PLOT_ROWS), 2)
-    largest_bytes = max(size_bytes or 1, *(point[0] for point in points))
-    longest_ns = max(point[1] for point in points)
-    cells: dict[tuple[int, int], tuple[str, str]] = {}
-    for point_bytes, time_ns, mark in points:
-        place = round(point_bytes / largest_bytes * (width - 1)), round(time_ns / (longest_ns or 1) * (height - 1))
-        cells[place] = mark if cells.get(place, mark) == mark else _SHARED_MARK
-    typed_x = None if size_bytes is None else round(size_bytes / largest_bytes * (width - 1))
-
-    labels = {height - 1: duration(longest_ns), 0: "0"}
-    rows = [
-        line(
-            (f"{labels.get(y, ''):>{_AXIS_WIDTH}} │", "muted"),
-            *(cells.get((x, y)) or (("┊", "accent") if x == typed_x else " ") for x in range(width)),
-        )
-        for y in reversed(range(height))
-    ]
-    axis = f"{'':{_AXIS_WIDTH}} └0{f' {size(largest_bytes)}':─>{width - 1}}"
-    return [title, *rows, clipped(line((axis, "muted")), room.width)]

@@ -1,9 +1,11 @@
 """The first screen, and the page that says how complete the capture is."""
 
+from dataclasses import replace
 from functools import partial
 
 from rich.text import Text
 
+from opscope_engine.advice.finding import Advice
 from opscope_engine.analysis.completeness import contents, run_notes
 from opscope_engine.analysis.filters import ALL_TASKS
 from opscope_engine.analysis.operators import operators
@@ -11,9 +13,11 @@ from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection
 from opscope_engine.units import counted
 from opscope_tui.page import Content, Page
+from opscope_tui.present.advice import top_finding_lines
 from opscope_tui.present.bounds import BOUND_CELLS
 from opscope_tui.present.overview import capture_facts, labelled, overview
-from opscope_tui.present.text import Room, line, wrapped
+from opscope_tui.present.split import LABEL_WIDTH
+from opscope_tui.present.text import Room, line, side_by_side, wrapped
 from opscope_tui.tabs.ops import longest_launch, open_operator, operator_detail
 
 _TALL_ROWS = 32
@@ -24,27 +28,35 @@ def summary_page(selection: Selection) -> Content:
     table = operators(selection, extras=False)
     skipped = selection.profile.notes
 
-    def head(room: Room) -> list[Text]:
+    def head(advice: Advice | None, room: Room) -> list[Text]:
         tall = room.height >= _TALL_ROWS
         gap = [line()] * tall
         lines = [*wrapped(summary.sentence, room.width), *gap, *summary.figure(room), *gap]
         lines += summary.facts(room.width, most=3 if tall else 1)
         if skipped:
             lines += labelled(counted(len(skipped), "note"), (skipped[0], "muted"), room.width, most=1)
-        return [*lines, *gap]
+        most = 5 if tall else 2
+        findings = top_finding_lines(advice, room.width - LABEL_WIDTH, most) if advice else [line(("…", "muted"))]
+        return [*lines, *gap, *side_by_side([line(("fix first", "muted"))], findings, LABEL_WIDTH), *gap]
 
+    page = Page("", partial(head, None), fuller_head=lambda: partial(head, _advice(selection)))
     if isinstance(table, Unavailable):
-        return Page("", head)
+        return page
     has_tasks = selection.has("tasks")
-    return Page(
-        "",
-        head,
-        table,
-        BOUND_CELLS,
+    return replace(
+        page,
+        table=table,
+        cells=BOUND_CELLS,
         detail=partial(operator_detail, selection, ALL_TASKS, "type") if has_tasks else None,
         open=partial(open_operator, selection, ALL_TASKS, "type"),
         locate=longest_launch if has_tasks else None,
     )
+
+
+def _advice(selection: Selection) -> Advice:
+    from opscope_engine.advice.advisor import advise
+
+    return advise([selection])
 
 
 def capture_page(selection: Selection) -> Content:

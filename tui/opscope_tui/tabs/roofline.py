@@ -23,7 +23,7 @@ def roofline_view(selection: Selection) -> Content:
         table=found.operators,
         cells=RATE_CELLS,
         detail=lambda row: partial(plot_lines, found, row),
-        detail_leads=bool(found.points),
+        detail_role="leads" if found.points else "aside",
         open=lambda row: launches_page(selection, tasks_of(row), row["operator"]),
         locate=longest_launch,
     )

@@ -75,6 +75,10 @@ class Document(ScrollView, can_focus=True):
         self._draw = draw
         self.lines: list[Text] = []
 
+    def show(self, draw: Draw) -> None:
+        self._draw = draw
+        self.on_resize()
+
     def on_resize(self) -> None:
         width = self.scrollable_content_region.width
         self.lines = self._draw(Room(width, self.size.height)) if width else []

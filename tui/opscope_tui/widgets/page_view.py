@@ -54,6 +54,7 @@ class PageView(Widget):
         self.page = page
         self.grid = None if page.table is None else VirtualTable(page.table, page.cells, page.cursor)
         self._document = Document(page.head or nothing)
+        self._head = Lines(page.head or nothing)
         self._detail = Lines(id="detail")
         self._filter = TextBox(placeholder="filter: every word must match", id="filter")
         self._wanted = page.table
@@ -64,22 +65,29 @@ class PageView(Widget):
         if self.grid is None:
             yield self._document
             return
-        if self.page.head:
-            yield Lines(self.page.head)
-        self._filter.display, self._detail.display = False, self.page.detail_leads
-        self.set_class(self.page.detail_leads, "detail-leads")
-        parts = (self._detail, self.grid) if self.page.detail_leads else (self.grid, self._detail)
-        yield Container(*parts, id="body")
+        role = self.page.detail_role
+        self._filter.display, self._detail.display = False, role != "aside"
+        self.add_class(f"detail-{role}")
+        yield self._head
+        yield Container(*((self._detail, self.grid) if role == "leads" else (self.grid, self._detail)), id="body")
         yield self._filter
 
     def take_focus(self) -> None:
         self.screen.set_focus(self.grid or self._document, scroll_visible=False)
 
+    def on_mount(self) -> None:
+        if self.page.fuller_head:
+            in_background(self, "head", self.page.fuller_head, (self._head if self.grid else self._document).show)
+
     def on_resize(self) -> None:
-        if self.grid is not None and self.page.detail and not self.page.detail_leads:
-            wide = self.size.width >= _WIDE_COLUMNS
-            self.set_class(wide, "wide")
-            self._detail.display = wide or self.query_one("#body").size.height >= _ROWS_FOR_DETAIL
+        if self.grid is None or not self.page.detail:
+            return
+        role, rows = self.page.detail_role, self.query_one("#body").size.height
+        wide = self.size.width >= _WIDE_COLUMNS and role == "aside"
+        self.set_class(wide, "wide")
+        self._detail.display = role != "aside" or wide or rows >= _ROWS_FOR_DETAIL
+        if role == "fills":
+            self.grid.styles.height = max(2, min(len(self.grid.table) + 1, rows // 2))
         self._show_detail()
 
     @property
