@@ -107,5 +107,11 @@ class Header:
     @property
     def base_ns(self) -> int:
         """What to add to every time."""
-        base_ns = self.get("baseTimeNanoseconds")
-        return base_ns if type(base_ns) is int and abs(base_ns) < 2**62 else 0
+        return whole_number(self, "baseTimeNanoseconds", 2**62, least=-(2**62)) or 0
+
+
+def whole_number(mapping: Any, key: str, limit: int = 2**31, least: int = 0) -> int | None:
+    """A count or an id from a header, spelt 3, 3.0 or "3". Anything may stand in place of the mapping or the value."""
+    value = mapping.get(key) if isinstance(mapping, dict | Header) else None
+    digits = re.fullmatch(r"(-?[0-9]{1,19})(\.0*)?", f"{value:.1f}" if isinstance(value, float) else str(value))
+    return int(digits[1]) if digits and least <= int(digits[1]) < limit else None

@@ -6,8 +6,9 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from opscope_engine.errors import ProfileError
 from opscope_engine.intervals import Span
+from opscope_engine.readers.chrome.chunks import whole_number
 from opscope_engine.readers.chrome.events import Arg, read_events
-from opscope_engine.readers.chrome.finding import EXPORT_KEY, objects, whole_number
+from opscope_engine.readers.chrome.finding import EXPORT_KEY, objects
 from opscope_engine.readers.contract import ProfileFile
 from opscope_engine.store.database import identifier, literal
 from opscope_engine.store.schema import TABLES

@@ -10,7 +10,14 @@ from typing import Any
 
 from opscope_engine.jobs import current_job
 from opscope_engine.options import MIB
-from opscope_engine.readers.chrome.chunks import EVENT_START, MAX_EVENT_BYTES, MAX_GZIP_RATIO, Header, array_start
+from opscope_engine.readers.chrome.chunks import (
+    EVENT_START,
+    MAX_EVENT_BYTES,
+    MAX_GZIP_RATIO,
+    Header,
+    array_start,
+    whole_number,
+)
 from opscope_engine.readers.contract import HEAD_BYTES, Capture, ProfileFile
 
 EXPORT_KEY = "opscopeExport"
@@ -38,12 +45,6 @@ def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
         header = Header(before, _end_of(file, header, alone=len(starts) == 1))
         role = "trace" if header.get("deviceProperties") is None else "kineto"
         yield Capture(_READER, file.path, ((role, file),), recorded_rank(header), _started_ns(header, events))
-
-
-def whole_number(mapping: Any, key: str, limit: int = 2**31) -> int | None:
-    """A count or an id from a header, where anything may stand in place of either argument."""
-    value = mapping.get(key) if isinstance(mapping, dict) else None
-    return value if type(value) is int and 0 <= value < limit else None
 
 
 def objects(value: Any) -> list[dict[str, Any]]:

@@ -1,9 +1,9 @@
 """PyTorch's profiler, from 2021 on."""
 
 from opscope_engine.readers.chrome import kineto_collectives, kineto_device, kineto_memory
-from opscope_engine.readers.chrome.chunks import Header
+from opscope_engine.readers.chrome.chunks import Header, whole_number
 from opscope_engine.readers.chrome.events import Arg
-from opscope_engine.readers.chrome.finding import objects, recorded_rank, whole_number
+from opscope_engine.readers.chrome.finding import objects, recorded_rank
 from opscope_engine.readers.chrome.kineto_device import COPIES, KERNELS, OPERATORS
 from opscope_engine.readers.chrome.spans import (
     OWN_KEY,
@@ -77,7 +77,7 @@ def _read_header(out: Staging, header: Header, on_device: bool) -> None:
     facts.runtime, facts.accelerator = "pytorch", "GPU" if on_device else "CPU"
     facts.rank, facts.world_size = recorded_rank(header), whole_number(distributed, "world_size")
     facts.groups = kineto_collectives.recorded_groups(distributed)
-    facts.settings = {name: "true" for name in _SETTINGS if header.get(name) == 1}
+    facts.settings = {name: "true" for name in _SETTINGS if whole_number(header, name)}
     for chip in objects(header.get("deviceProperties") or header.get("computeProperties")) if on_device else []:
         out.chips[whole_number(chip, "id")] = Chip(
             name=str(chip.get("name") or "") or None,
@@ -94,7 +94,8 @@ def _add_host_spans(out: Staging, has_flows: bool) -> None:
         if({_IS_CALL}, if(ends_with(cat, '_driver'), 'driver', 'runtime'), NULL) AS level,
         {shapes_sql("dims")} AS input_shapes, {_DTYPES} AS input_dtypes,
         nullif(replace(rtrim(stack, ';'), ';', chr(10)), '') AS call_stack,
-        if({_IS_CALL}, nullif(correlation, 0), {OWN_KEY}) AS key, forward_key""",
+        CASE WHEN {_IS_CALL} THEN nullif(correlation, 0) WHEN cat != 'python_function' THEN {OWN_KEY} END AS key,
+        forward_key""",
         where=f"NOT list_contains({[*KERNELS, *COPIES, *_NOT_WORK]}, coalesce(cat, ''))",
         source="(FROM events LEFT JOIN forwards USING (sequence, forward_thread))",
     )
