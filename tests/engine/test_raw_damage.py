@@ -15,6 +15,7 @@ from tests.support.raw_capture import (
     ASCEND_910,
     ASCEND_910B,
     ASCEND_950,
+    NODE,
     STARTED_NS,
     RawCapture,
     tensor,
@@ -77,6 +78,16 @@ def test_a_corrupt_record_is_skipped(tmp_path):
     result = Decoded(folder)
     assert result.tasks("name, block_dim")[:2] == [("op0", None), ("op1", 1)]
     assert "corrupt records were skipped: 1." in result.notes
+
+
+def test_a_corrupt_time_does_not_stretch_the_capture(tmp_path):
+    capture = ten_kernels(tmp_path)
+    capture.kernel("for ten years", 400, dur=3e14, task=10)
+    capture.span(NODE, "launch", 500, 3e14)
+    result = Decoded(capture.finish())
+    assert result.tasks() == NAMES
+    assert "tasks with a corrupt time were skipped: 1." in result.notes
+    assert "calls with no start, or a corrupt time, were skipped: 1." in result.notes
 
 
 def test_slices_are_in_numeric_order_and_may_be_gzipped(tmp_path):

@@ -78,7 +78,7 @@ class Host:
     def timed_spans(self) -> Arrays:
         """A span's key is its row."""
         begin, end = self.spans["stamp"], self.spans["end"]
-        times = {"start_ns": self.clock.time_ns(begin), "dur_ns": self.clock.length_ns(end - begin).clip(0)}
+        times = {"start_ns": self.clock.time_ns(begin), "dur_ns": self.clock.length_ns(end - begin)}
         return columns(self.spans, "type", "thread") | times | {"key": np.arange(len(begin), dtype=np.int32)}
 
     def read_tracks(self) -> Arrays:
@@ -114,8 +114,8 @@ class Host:
             spans = concatenate([select(spans, ~is_point), self._paired(select(spans, is_point))])
         del spans["request"]
         # A call that was under way when the capture began has no start.
-        if not (whole := (spans["stamp"] > 0) & (spans["end"] >= spans["stamp"])).all():
-            self.folder.count("calls with no recorded start were skipped", len(whole) - whole.sum())
+        if not (whole := (spans["stamp"] > 0) & self.clock.is_plausible(spans["stamp"], spans["end"])).all():
+            self.folder.count("calls with no start, or a corrupt time, were skipped", len(whole) - whole.sum())
             spans = select(spans, whole)
         return spans
 
@@ -134,12 +134,14 @@ class Holders:
 
     def __init__(self, spans: Arrays, level: int) -> None:
         rows = np.flatnonzero((spans["type"] >> 32 == level) & (spans["end"] > spans["stamp"]))
-        self._rows = rows[np.lexsort((-spans["end"][rows], spans["stamp"][rows], spans["thread"][rows]))]
+        self._rows = rows[np.lexsort((-spans["end"][rows], spans["stamp"][rows], spans["thread"][rows]))].astype(
+            np.int32
+        )
         thread, self._ends = spans["thread"][self._rows], spans["end"][self._rows]
         self._index = Index(thread, spans["stamp"][self._rows])
         is_first = run_starts(thread)
         nested = (~is_first[1:] & (self._ends[1:] <= self._ends[:-1])).any()
-        self._parents = parents(self._ends, is_first | ~nested)
+        self._parents = parents(self._ends, is_first | ~nested).astype(np.int32)
 
     def find(self, thread: Column, stamp: Column) -> Column:
         found = self._index.floor(thread, stamp)

@@ -53,6 +53,12 @@ def run_starts(*columns: Column) -> NDArray[np.bool_]:
     return starts
 
 
+def distinct(column: Column) -> Column:
+    """In order. `np.unique` hashes first, which is far slower when most values differ."""
+    ordered = np.sort(column)
+    return np.asarray(ordered[run_starts(ordered)])
+
+
 def occurrences(times: Column, *keys: Column) -> Ints:
     """For each row, how many earlier rows have the same keys."""
     order = np.lexsort((times, *keys))
@@ -66,39 +72,32 @@ class Index:
     """Finds rows by an equal key and an ordered value. Of equal rows, it finds the last."""
 
     def __init__(self, keys: Column, values: Column) -> None:
-        self._rows = np.lexsort((values, keys))
-        keys, self._sorted_values = keys[self._rows], np.sort(values, kind="stable")
-        new_key = run_starts(keys)
-        self._keys = keys[new_key]
-        self._values = values[self._rows]
+        order = np.lexsort((values, keys))
+        new_key = run_starts(keys[order])
+        self._rows = np.append(order, MISSING).astype(np.int32)
+        self._keys, self._values = keys[order[new_key]], distinct(values)
         # A key's rank and a value's rank fit in one integer, where the two themselves may not.
-        self._stride = len(values) + 1
-        self._ranks = self._rank(np.cumsum(new_key) - 1, self._values)
-
-    def _rank(self, key_ranks: Column, values: Column) -> Column:
-        return np.asarray(key_ranks * self._stride + np.searchsorted(self._sorted_values, values, "right"))
-
-    def _places(self, keys: Column, values: Column) -> Column:
-        if not len(self._rows):
-            return np.full(len(keys), MISSING)
-        key_ranks = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-        places = np.searchsorted(self._ranks, self._rank(key_ranks, values), "right") - 1
-        found = (places >= 0) & (self._keys[key_ranks] == keys) & (self._ranks[places] // self._stride == key_ranks)
-        return np.where(found, places, MISSING)
+        self._stride = len(self._values) + 1
+        self._ranks = (np.cumsum(new_key) - 1) * self._stride + np.searchsorted(self._values, values[order], "right")
 
     def floor(self, keys: Column, values: Column) -> Column:
         """The row of each key with the greatest value that is not above the given one."""
-        return self._rows_at(self._places(keys, values))
+        return self._find(keys, 0, np.searchsorted(self._values, values, "right"))
 
     def exact(self, keys: Column, values: Column) -> Column:
-        places = self._places(keys, values)
-        if len(self._rows):
-            places[self._values[places] != values] = MISSING
-        return self._rows_at(places)
+        return self._find(
+            keys, np.searchsorted(self._values, values) + 1, np.searchsorted(self._values, values, "right")
+        )
 
     def last(self, keys: Column) -> Column:
         """The row of each key with the greatest value."""
-        return self.floor(keys, np.full(len(keys), self._sorted_values[-1] if len(self._rows) else 0))
+        return self._find(keys, 0, len(self._values))
 
-    def _rows_at(self, places: Column) -> Column:
-        return np.where(places == MISSING, MISSING, self._rows[places]) if len(self._rows) else places
+    def _find(self, keys: Column, lowest_rank: Column | int, highest_rank: Column | int) -> Column:
+        if not len(self._keys):
+            return np.full(len(keys), MISSING, np.int32)
+        key_ranks = np.searchsorted(self._keys[:-1], keys)
+        base = key_ranks * self._stride
+        places = np.searchsorted(self._ranks, base + highest_rank, "right") - 1
+        places[(self._keys[key_ranks] != keys) | (self._ranks[places] < base + lowest_rank)] = MISSING
+        return np.asarray(self._rows[places])

@@ -65,6 +65,9 @@ def read_runs(folder: Folder, setup: Setup, scheduler: dict[int, Arrays], expand
     identity, is_end = identity[order], is_end[order]
     opening = np.flatnonzero((identity[:-1] == identity[1:]) & ~is_end[:-1] & is_end[1:])
     folder.count("task starts or ends with no partner were skipped", len(order) - 2 * len(opening))
+    plausible = setup.clock.is_plausible(ticks[order[opening]], ticks[order[opening + 1]])
+    folder.count("tasks with a corrupt time were skipped", len(opening) - plausible.sum())
+    opening = opening[plausible]
     opening = opening[np.argsort(ticks[order[opening]], kind="stable")]
     return select(log, order[opening]) | {"start": ticks[order[opening]], "end": ticks[order[opening + 1]]}
 

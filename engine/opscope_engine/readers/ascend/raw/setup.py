@@ -30,6 +30,7 @@ _MAX_CORES = 4096
 # About 36 years: a corrupt stamp is cut off here, so that no sum of times can overflow.
 _MAX_NS = 2**60
 _MAX_UNIX_US = 4 * 10**15
+_DAY_NS = 86_400 * 10**9
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class Clock:
 
     def length_ns(self, ticks: Column) -> Ints:
         return np.asarray(np.rint(ticks * (1000 / self.mhz)).clip(-_MAX_NS, _MAX_NS), np.int64)
+
+    def is_plausible(self, begin: Column, end: Column) -> Column:
+        """False where a corrupt stamp makes a task or call last for more than a day."""
+        length_ns = self.length_ns(end - begin)
+        return (length_ns >= 0) & (length_ns <= _DAY_NS)
 
 
 @dataclass(frozen=True)

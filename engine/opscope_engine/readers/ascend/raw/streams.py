@@ -17,7 +17,7 @@ from opscope_engine.readers.contract import ProfileFile
 from opscope_engine.store.database import Arrays
 
 _SLICE = re.compile(r"(?P<stream>.+?)(?:\.\d+)?\.slice_(?P<number>\d{1,9})(?P<marker>\.done)?(?:\.gz)?")
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 2 << 20
 _ALIGNMENT_RECORDS = 16
 MAX_WHOLE_STREAM_BYTES = 1 << 30
 

@@ -155,7 +155,9 @@ class TaskCounters:
     def _set_totals(self, side: Column, row: Column, totals: Column | Arrays, ticks: Column) -> None:
         self._state[side, row] = _TOTAL
         self._cycles[side, row] = totals["cycles"]
-        self._counts[:, side, row] = totals["counts"][:, : self._slots].T
+        cells = np.ravel_multi_index((side, row), self._state.shape)
+        for slot in range(self._slots):
+            self._counts[slot].ravel()[cells] = totals["counts"][:, slot]
         self._ticks[side, row] = ticks
 
 

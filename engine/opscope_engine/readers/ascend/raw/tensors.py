@@ -45,7 +45,7 @@ def read_tensors(host: Host) -> tuple[Arrays, Arrays]:
     kept = kept_rows[np.searchsorted(kept_digests, digest[of_example])]
     record, entry = np.nonzero(np.arange(_TENSORS_PER_RECORD) < found["count"][kept, None])
     tensors = tensor_rows(tensor_set[op[of_example[record]]], found["tensors"][kept[record], entry])
-    return {"span": span[firsts], "name": name[firsts], "tensor_set": tensor_set}, tensors
+    return {"span": span[firsts], "name": name[firsts], "tensor_set": tensor_set.astype(np.int32)}, tensors
 
 
 def tensor_rows(tensor_set: Column, words: Column) -> Arrays:
