@@ -79,6 +79,7 @@ async def test_what_was_not_captured_says_how_to_capture_it():
         assert "every cause is unknown" in await app.press("v")
         assert "No communication was recorded" in await app.press("v")
         assert "profile_memory=True" in await app.press("8")
+        assert "No launching operators were recorded" in await app.press("2", "v")
 
 
 def test_a_backward_launch_in_full_and_in_one_line():

@@ -129,12 +129,12 @@ def _from_totals(selection: Selection, level: Level) -> Table:
     steps = len(selection.device.steps)
     offered = (
         ("name", Column("name", "Name")),
-        ("op_type", Column("op_type", "Type")),
-        ("op_type", Column("side", "Side", meaning="where it ran")),
         ("name", _COUNT),
         ("name", _TOTAL),
         ("self_ns", _SELF),
         ("name", _SHARE),
+        ("op_type", Column("op_type", "Type")),
+        ("op_type", Column("side", "Side", meaning="where it ran")),
         ("name", _MEAN),
         ("max_ns", _MAX),
         ("device_ns", Column("device_ns", "Device", Unit.NS, meaning="the tasks that it launched itself")),

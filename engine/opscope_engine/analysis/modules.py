@@ -136,6 +136,19 @@ def module_level(selection: Selection, path: str | None = None) -> Table | Unava
     return _table(leaves, rows)
 
 
+def missing_modules(selection: Selection) -> Unavailable | None:
+    """Why the rows are not modules, where none is."""
+    leaves = _leaves(selection)
+    if isinstance(leaves, Unavailable):
+        return leaves
+    sources = {leaf["source"] for leaf in leaves}
+    if not sources or sources & {"module", "scope"}:
+        return None
+    if sources == {None}:
+        return selection.lacks("host", "No launching operators were recorded.")
+    return selection.lacks("stacks", "No modules were recorded, so tasks go by range or launching operator.")
+
+
 def module_tasks(selection: Selection, path: str) -> TaskFilter:
     """A path's own tasks."""
     if not selection.has("tasks"):

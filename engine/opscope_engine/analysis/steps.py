@@ -82,9 +82,10 @@ def step_table(selection: Selection) -> Table | Unavailable:
     columns = (
         Column("step", "Step", Unit.ID),
         Column("length_ns", "Length", Unit.NS),
-        Column("change", "Change", Unit.SHARE_CHANGE, len(rows) > 1, "against the typical step"),
         Column("mark", "Mark"),
-        *(column for column in (*_PHASES, *_SPLIT) if any(row[column.key] for row in rows)),
+        *(column for column in _PHASES if any(row[column.key] for row in rows)),
+        Column("change", "Change", Unit.SHARE_CHANGE, len(rows) > 1, "against the typical step"),
+        *(column for column in _SPLIT if any(row[column.key] for row in rows)),
     )
     return list_table(columns, rows)
 

@@ -57,10 +57,17 @@ def cause_lines(selection: Selection, idle: IdleSummary, width: int) -> list[Tex
     return lines
 
 
+def _explanation(gap: Row) -> str:
+    if gap["queued"]:
+        return "The next task was already queued, so the host is not the cause."
+    if gap["cause"] == Cause.UNKNOWN and gap["delay_ns"] is None:
+        return "The next task has no launch record, so whether the host was late is not known."
+    return _EXPLANATIONS[Cause(gap["cause"])]
+
+
 def gap_lines(gap: Row, calls: Sequence[Row] | Unavailable, width: int) -> list[Text]:
-    why = "The next task was already queued, so the host is not the cause." if gap["queued"] else None
     title = f"Idle {duration(gap['dur_ns'])} at {duration(gap['offset_ns'])}: {gap['cause']}."
-    lines = wrapped(line((title, "title"), " ", why or _EXPLANATIONS[Cause(gap["cause"])]), width)
+    lines = wrapped(line((title, "title"), " ", _explanation(gap)), width)
     if isinstance(calls, Unavailable):
         return lines + wrapped((str(calls), "muted"), width)
     lines.append(line(("On the host during it:" if calls else "No host call was recorded during it.", "muted")))

@@ -16,6 +16,9 @@ from opscope_tui.present.launch import launch_detail, site_lines
 from opscope_tui.present.text import Draw, Room, line, wrapped
 from opscope_tui.tabs.task import task_page
 
+# Past this many, a table takes long to build, and its further rows say nothing that the totals do not.
+_MOST_GAPS = 50_000
+
 
 def gaps_view(selection: Selection) -> Content:
     return gaps_page(selection)
@@ -23,11 +26,11 @@ def gaps_view(selection: Selection) -> Content:
 
 def gaps_page(selection: Selection, cause: Cause | None = None) -> Page | Unavailable:
     """Largest first. With no cause, the totals of all causes lead, and `b` makes them the table."""
-    table = gap_table(selection, cause)
+    table = gap_table(selection, cause, _MOST_GAPS)
     if isinstance(table, Unavailable):
         return table
     return Page(
-        cause or "",
+        " ".join(filter(None, [cause, f"the largest {_MOST_GAPS:,}" if len(table) == _MOST_GAPS else None])),
         None if cause else _totals(selection),
         table,
         detail=partial(_gap_detail, selection),

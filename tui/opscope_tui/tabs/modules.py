@@ -1,20 +1,25 @@
 """Device time by module: a tree that opens level by level, and ends in a module's operators."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from opscope_engine.analysis.modules import module_level, module_table, module_tasks
+from opscope_engine.analysis.modules import missing_modules, module_level, module_table, module_tasks
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
 from opscope_engine.table import Table
 from opscope_tui.page import Content, Page
 from opscope_tui.present.names import module_cell
+from opscope_tui.present.text import wrapped
 from opscope_tui.tabs.ops import longest_launch, operators_page
 
 
 def modules_view(selection: Selection) -> Page | Unavailable:
-    return _page(selection, "", module_level(selection), partial(_flat_page, selection))
+    page = _page(selection, "", module_level(selection), partial(_flat_page, selection))
+    if isinstance(page, Unavailable) or not (missing := missing_modules(selection)):
+        return page
+    return replace(page, head=lambda room: wrapped((str(missing), "muted"), room.width))
 
 
 def _flat_page(selection: Selection) -> Page | Unavailable:
