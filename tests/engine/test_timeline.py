@@ -126,6 +126,12 @@ def test_lanes_that_do_not_apply_are_left_out():
     assert [lane.label for group in timeline.groups for lane in group.levels[-1]()] == ["compute", "idle", "tasks"]
 
 
+def test_samples_outside_the_tasks_can_be_reached():
+    samples = [{"name": "core_mhz", "time_ns": time_ns, "value": 800} for time_ns in (5, 9000)]
+    timeline = device_lanes(staged_profile([task("a", 100, 50)], samples=samples).select()).timeline
+    assert (timeline.home, timeline.bounds) == (Span(100, 150), Span(5, 9001))
+
+
 def test_totals_have_no_timeline_and_host_spans_alone_have_one():
     totals = [{"kind": "compute", "op_type": "Add", "calls": 1, "total_ns": 5}]
     assert isinstance(device_lanes(staged_profile(op_totals=totals).select()), Unavailable)

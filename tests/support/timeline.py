@@ -41,5 +41,5 @@ def busy_profile():
             {"component": "allocator", "time_ns": at(us), "allocated_bytes": mib << 20, "reserved_bytes": 8 << 20}
             for us, mib in ((100, 2), (3000, 8), (3001, 1))
         ],
-        samples=[{"name": "core_mhz", "time_ns": at(0), "value": 1800}],
+        samples=[{"name": "core_mhz", "time_ns": at(us), "value": 1800} for us in (-500, 0)],
     )

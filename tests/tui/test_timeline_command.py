@@ -14,7 +14,7 @@ def trace(tmp_path):
 
 
 def cells(out, label):
-    return next(line for line in out.splitlines() if line[1:].startswith(label))[16:-10]
+    return next(line for line in out.splitlines() if line[2:].startswith(label))[16:-10]
 
 
 def test_lanes_are_shaded_by_how_busy_they_are(trace):

@@ -31,7 +31,7 @@ async def timeline(profile, **options):
 
 
 def lane_line(text, label):
-    return next(line for line in text.splitlines() if line[1:].startswith(label))
+    return next(line for line in text.splitlines() if line[2:].startswith(label))
 
 
 def subject(text):
@@ -46,11 +46,29 @@ async def enter_text(ui, key, text):
 
 async def test_the_first_frame(profile):
     async with timeline(profile) as (ui, _):
-        assert "\n".join(ui.text.splitlines()[2:]) == FIRST_FRAME
+        assert "\n".join(ui.text.splitlines()[2:-1]).rstrip() == FIRST_FRAME
 
 
 FIRST_FRAME = """\
-"""
+ 6.300 ms wide  0         1 ms      2 ms      3 ms      4 ms      5 ms
+ 100.0 µs/cell  ┴─────────┴─────────┴─────────┴──────▼──┴─────────┴─────────┴──
+•steps          ▏step 1                      ▕▏step 2                         ▕
+ ranges         ▏forward                    ▕ ┊
+ loader                                       ┊    ▏load_ba…
+▸main                               ▏addmm ▕  ┊
+▾compute        ██████████  █                 ███████████████ ██            ███
+ communication          ████████████          ┊
+ exposed comm             ██ ███████          ┊
+ AI Core        ██████████  █                 ███████████████ ██            ███
+ AI CPU              ███                      ┊
+ idle                               ██████████┊              █  ████████████
+▾stream 2       ▏MatMul_1▕  █                 [MatMul_2     ] ██            ███
+ collectives            ▏allReduce ▕          ┊
+ stream 10           ███                      ┊
+▾mem allocated   ▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂█▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁
+ ─ 3.8 ms · lanes ▼2 ────────────────────────────────────├·━━━━━━━━━━━━━━━━━━━┤
+ MatMul_2
+ 1.500 ms · at 3.000 ms · AI_CORE · stream 2 · step 2"""
 
 
 async def test_zooming_and_panning(profile):
@@ -122,8 +140,8 @@ async def test_folding_and_pinning(profile):
         assert "▏forward" in lane_line(await ui.press("space"), "main").replace("[", "▏")
         assert "train.py(7): main" in lane_line(await ui.press("space"), "main")
         await ui.press("space", "j", "j")
-        assert (await ui.press("p", "pagedown", "pagedown")).splitlines()[5].startswith("•communication")
-        assert "•communication" not in await ui.press("pageup", "pageup", "j", "p")
+        assert (await ui.press("p", "pagedown", "pagedown")).splitlines()[5].startswith("• communication")
+        assert "• communication" not in await ui.press("pageup", "pageup", "j", "p")
 
 
 async def test_a_roomy_screen_starts_with_threads_unfolded_and_taller_plots(profile):
@@ -136,7 +154,7 @@ async def test_a_roomy_screen_starts_with_threads_unfolded_and_taller_plots(prof
 async def test_search(profile):
     async with timeline(profile) as (ui, _):
         text = await enter_text(ui, "/", "add")
-        assert "match 1 of 3" in text and "•matches" in text and "Add_1" in subject(text)
+        assert "match 1 of 3" in text and "• matches" in text and "Add_1" in subject(text)
         assert "Add_2" in subject(await ui.press("n"))
         assert "aten::addmm" in subject(await ui.press("N", "N"))
         assert "matches" not in await ui.press("escape")
@@ -195,11 +213,10 @@ async def test_spots_outside_the_step_are_shown_and_one_esc_goes_back(profile):
 
 async def test_the_mouse(profile):
     async with timeline(profile) as (ui, navigator):
-        canvas = ui.top.query_one(Canvas)
 
         async def mouse(kind, x, label, button=0, shift=False):
-            y = ui.text.splitlines().index(lane_line(ui.text, label)) - canvas.region.y
-            canvas.post_message(kind(canvas, x, y, 0, 0, button, shift, False, False))
+            y = ui.text.splitlines().index(lane_line(ui.text, label))
+            ui.app.post_message(kind(None, x, y, 0, 0, button, shift, False, False))
             return await ui.settle()
 
         assert "allReduce_1" in subject(await mouse(events.MouseDown, LABEL_WIDTH + 10, "collectives", 1))

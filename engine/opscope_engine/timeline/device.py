@@ -42,21 +42,21 @@ def device_lanes(selection: Selection, with_host: bool = True) -> DeviceLanes | 
 
 @remembered
 def _whole_device(selection: Selection, with_host: bool) -> DeviceLanes:
-    extents = [span for span in (selection.device.window, selection.summary.span) if span]
-    bounds = _around(*extents)
+    window, *others = (span for span in (selection.device.window, selection.summary.span) if span)
+    bounds = _around(window, *others)
     host = read_host_lanes(selection) if with_host else HostLanes(None, {})
     groups = [group for group in (host.ranges, *host.threads.values()) if group]
-    timeline = Timeline(groups, bounds, extents[0], selection.origin_ns or extents[0].start_ns)
     if not selection.has("tasks"):
-        return DeviceLanes(timeline, None, host)
-    overlap, streams = _overlap_lanes(selection, extents[0]), _stream_lanes(selection)
+        return DeviceLanes(Timeline(groups, bounds, window, window.start_ns), None, host)
+    overlap, streams = _overlap_lanes(selection, window), _stream_lanes(selection)
     busy = Lane("streams", "compute", Track.of(selection.activity.busy), ALL_TASKS)
     stream_group = LaneGroup.of([busy], streams)
     counters = _counter_lanes(selection, bounds)
     groups += [LaneGroup.of(overlap[:1], overlap), stream_group]
     groups += [LaneGroup.of(*([lanes[:1]] * (len(lanes) > 1)), lanes) for lanes in counters if lanes]
     steps = {step.step: step.window for step in selection.device.steps if step.window}
-    timeline = replace(timeline, groups=groups, steps=steps, first_lane=streams[0], top_lane=overlap[0])
+    sampled = [Span(int(lane.track.starts[0]), int(lane.track.ends[-1])) for lanes in counters for lane in lanes]
+    timeline = Timeline(groups, _around(bounds, *sampled), window, selection.origin_ns, steps, streams[0], overlap[0])
     return DeviceLanes(timeline, stream_group, host)
 
 
@@ -107,7 +107,7 @@ def _counter_lanes(selection: Selection, bounds: Span) -> tuple[list[Lane], list
         times, values = selection.arrays(f"""
             SELECT time_ns, {column}::DOUBLE FROM {rows} AND time_ns NOTNULL AND isfinite({column}::DOUBLE)""").values()
         order = np.argsort(times, kind="stable")
-        edges = np.append(times[order], max(bounds.end_ns, times.max(initial=0)))
+        edges = np.append(times[order], max(bounds.end_ns, times.max(initial=0) + 1))
         return [Lane(label, role, Series(edges[:-1], edges[1:], values[order], unit))] if len(times) else []
 
     memory, samples = [], []

@@ -88,8 +88,7 @@ class Navigator:
         """Put the cursor at a time, and select what is under it."""
         if lane:
             self.stack.go(lane)
-        bounds = self.timeline.bounds
-        time_ns = max(bounds.start_ns, min(time_ns, bounds.end_ns - 1))
+        time_ns = self._in_bounds(time_ns)
         self._put_cursor(time_ns, Span(time_ns, time_ns))
         cell = Span(self.viewport.time_at(self.cursor_cell), self.viewport.time_at(self.cursor_cell + 1))
         self.selected = self.lane.track.nearest(time_ns, cell)
@@ -101,11 +100,14 @@ class Navigator:
 
     def _put_cursor(self, time_ns: int, reach: Span) -> None:
         """`reach` is what a range takes in at this end: all of an item that was stepped to, else an instant."""
-        self.cursor_ns, self._reach = time_ns, reach
+        self.cursor_ns, self._reach = self._in_bounds(time_ns), reach
         self._keep_cursor_in_view()
         if self._anchor:
             ends = (*self._anchor, *reach)
             self.marked = Span(min(ends), max(ends)) if min(ends) < max(ends) else None
+
+    def _in_bounds(self, time_ns: int) -> int:
+        return max(self.timeline.bounds.start_ns, min(time_ns, self.timeline.bounds.end_ns - 1))
 
     def _keep_cursor_in_view(self) -> None:
         if not 0 <= self.cursor_cell < self.viewport.cells:
@@ -113,9 +115,7 @@ class Navigator:
 
     def _look(self, viewport: Viewport, panning: bool = False) -> None:
         """Flames do not shrink in a pan, which would make the lanes under them jump at every key."""
-        # One more nanosecond keeps an item of no length at the very end in reach.
-        bounds = self.timeline.bounds
-        self.viewport = viewport.within(Span(bounds.start_ns, max(bounds.end_ns, self.cursor_ns + 1)))
+        self.viewport = viewport.within(self.timeline.bounds)
         self.stack.fit_flames(self.viewport.span, shrink=not panning)
 
     def nudge(self, cells: int) -> None:
@@ -171,7 +171,7 @@ class Navigator:
     def fit(self) -> None:
         if subject := self.subject:
             self._look(Viewport.fitting(subject.span, self.viewport.cells, _SHARE_WHEN_FITTED))
-            self.cursor_ns = sum(subject.span) // 2
+            self.cursor_ns = self._in_bounds(sum(subject.span) // 2)
 
     def show_span(self, span: Span, share: float = _SHARE_WHEN_FITTED) -> None:
         """Centre the view on an instant, or zoom to a stretch."""

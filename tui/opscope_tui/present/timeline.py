@@ -1,5 +1,6 @@
 """Lanes and the ruler as runs of text. A frame has thousands of cells, so it skips Rich's `Text` until it must."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -25,6 +26,7 @@ Run = tuple[str, str]
 RULER_ROWS = 2
 
 _RISING = np.array([*map(ord, " ▁▂▃▄▅▆▇█")], "<u4")
+_LABEL_PREFIX = re.compile("^(thread |/.*/)", re.IGNORECASE)
 _LEAST_CELLS_BETWEEN_GUIDES = 10
 _LEAST_CELLS_FOR_AN_ELLIPSIS = 7
 
@@ -84,8 +86,8 @@ def ruler_lines(
     if cursor is not None:
         axis[cursor] = ("▼", "title")
     return [
-        [(fit(f" {duration(viewport.span.length_ns)} wide", columns.label) + labels.rstrip(), "muted")],
-        _joined([(fit(f" {duration(viewport.cell_ns)}/cell", columns.label), "muted"), *axis]),
+        [(fit(f"  {duration(viewport.span.length_ns)} wide", columns.label) + labels.rstrip(), "muted")],
+        _joined([(fit(f"  {duration(viewport.cell_ns)}/cell", columns.label), "muted"), *axis]),
     ]
 
 
@@ -122,7 +124,7 @@ def _lane_lines(
 def _label(slot: Slot, width: int) -> str:
     sign = "•" if slot.pinned else " " if slot.folded is None else "▸" if slot.folded else "▾"
     label = slot.lane.label
-    return sign + (label if len(label) < width else label.removeprefix("thread ")) * slot.labelled
+    return f"{sign} {label if len(label) + 2 <= width else _LABEL_PREFIX.sub('', label)}" if slot.labelled else ""
 
 
 def _shaded_rows(levels: Floats, rows: int) -> list[str]:

@@ -66,7 +66,7 @@ class Canvas(Widget, can_focus=True):
 
     async def on_mouse_down(self, event: events.MouseDown) -> None:
         self._pressed_cell = self._point(event)
-        if event.x == 0 and self._navigator.stack.lane_at(event.y - RULER_ROWS):
+        if event.x < 2 and self._navigator.stack.lane_at(event.y - RULER_ROWS):
             await self.app.run_action("fold", self.parent)
 
     def on_mouse_move(self, event: events.MouseMove) -> None:
