@@ -50,25 +50,26 @@ async def test_the_first_frame(profile):
 
 
 FIRST_FRAME = """\
- 6.300 ms wide  0         1 ms      2 ms      3 ms      4 ms      5 ms
- 100.0 µs/cell  ┴─────────┴─────────┴─────────┴──────▼──┴─────────┴─────────┴──
-•steps          ▏step 1                      ▕▏step 2                         ▕
- ranges         ▏forward                    ▕ ┊
- loader                                       ┊    ▏load_ba…
-▸main                               ▏addmm ▕  ┊
-▾compute        ██████████  █                 ███████████████ ██            ███
- communication          ████████████          ┊
- exposed comm             ██ ███████          ┊
- AI Core        ██████████  █                 ███████████████ ██            ███
- AI CPU              ███                      ┊
- idle                               ██████████┊              █  ████████████
-▾stream 2       ▏MatMul_1▕  █                 [MatMul_2     ] ██            ███
- collectives            ▏allReduce ▕          ┊
- stream 10           ███                      ┊
-▾mem allocated   ▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂█▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁
+  6.300 ms wide 0         1 ms      2 ms      3 ms      4 ms      5 ms
+  100.0 µs/cell ┴─────────┴─────────┴─────────┴──────▼──┴─────────┴─────────┴──
+• steps         ▏step 1                      ▕▏step 2                         ▕
+  ranges        ▏forward                    ▕ ┊
+  loader                                      ┊    ▏load_ba…
+▸ main                              ▏addmm ▕  ┊
+▾ compute       ██████████  █                 ███████████████ ██            ███
+  communication         ████████████          ┊
+  exposed comm            ██ ███████          ┊
+  AI Core       ██████████  █                 ███████████████ ██            ███
+  AI CPU             ███                      ┊
+  idle                              ██████████┊              █  ████████████
+▾ stream 2      ▏MatMul_1▕  █                 [MatMul_2     ] ██            ███
+  collectives           ▏allReduce ▕          ┊
+  stream 10          ███                      ┊
+▾ mem allocated  ▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂▂█▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁
  ─ 3.8 ms · lanes ▼2 ────────────────────────────────────├·━━━━━━━━━━━━━━━━━━━┤
  MatMul_2
- 1.500 ms · at 3.000 ms · AI_CORE · stream 2 · step 2"""
+ 1.500 ms · at 3.000 ms · AI_CORE · stream 2 · step 2
+ Launched by   aten::addmm · train.py(7): main"""
 
 
 async def test_zooming_and_panning(profile):
@@ -146,7 +147,7 @@ async def test_folding_and_pinning(profile):
 
 async def test_a_roomy_screen_starts_with_threads_unfolded_and_taller_plots(profile):
     async with timeline(profile, size=(200, 50)) as (ui, navigator):
-        assert "launch_" in ui.text and "train.py" not in ui.text
+        assert "launch_" in ui.text.removesuffix(subject(ui.text)) and "forward" in lane_line(ui.text, "main")
         assert lane_line(ui.text, "compute").endswith("49.2%")
         assert max(slot.rows for slot in navigator.stack.slots()) > 1
 
@@ -204,6 +205,7 @@ async def test_spots_outside_the_step_are_shown_and_one_esc_goes_back(profile):
             (Spot(task_id=6), "[Cast_2"),
             (Spot(span_id=0), "[load_batch"),
             (Spot(span=Span(at(4800), at(6000))), "Marked range 1.200 ms"),
+            (Spot(span=Span(at(3000), at(3000) + 1)), "mem allocated 8.000 MiB"),
         ):
             ui.top.post_message(Go(spot))
             assert expected in await ui.settle()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
+from opscope_engine.analysis.launch import Site, site_of
 from opscope_engine.intervals import Span
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
@@ -39,6 +40,7 @@ class RangeDetail:
 class SpanDetail:
     span: Row
     """Its row of `host_spans`."""
+    site: Site
     launched: Work
 
 
@@ -50,7 +52,7 @@ def range_detail(selection: Selection, span: Span, among: TaskFilter = ALL_TASKS
 
 def span_detail(selection: Selection, span_id: int) -> SpanDetail:
     [span] = selection.records(f"FROM host_spans WHERE span_id = {span_id:d}")
-    return SpanDetail(span, _work(selection.whole, launched_by(selection, span_id)))
+    return SpanDetail(span, site_of(selection, span_id), _work(selection.whole, launched_by(selection, span_id)))
 
 
 def _work(selection: Selection, among: TaskFilter) -> Work:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from opscope_engine.intervals import Span
 from opscope_engine.timeline.lanes import Lane, LaneGroup, Timeline
 from opscope_engine.timeline.stack import LaneStack
+from opscope_engine.timeline.tracks import Series
 from opscope_engine.timeline.viewport import Viewport
 
 _SHARE_IN_CONTEXT = 0.25
@@ -174,10 +175,17 @@ class Navigator:
             self.cursor_ns = self._in_bounds(sum(subject.span) // 2)
 
     def show_span(self, span: Span, share: float = _SHARE_WHEN_FITTED) -> None:
-        """Centre the view on an instant, or zoom to a stretch."""
+        """Zoom to a stretch. A span of no length only moves the cursor."""
         if span.length_ns:
             self._look(Viewport.fitting(span, self.viewport.cells, share))
         self.point(sum(span) // 2)
+
+    def show_instant(self, time_ns: int) -> None:
+        """On the lane of a counter that was sampled just then, if there is one."""
+        counters = (lane for lane in (*self.stack.pinned, *self.stack.scrolling) if isinstance(lane.track, Series))
+        sampled = (lane for lane in counters if lane.track.first_from(time_ns) < lane.track.first_from(time_ns + 1))
+        self.reset()
+        self.point(time_ns, next(sampled, None))
 
     def show_place(self, place: Place, keep_zoom: bool = False) -> None:
         """Select an item among its neighbours. The zoom is kept only if the item can be made out at it."""

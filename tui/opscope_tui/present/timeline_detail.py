@@ -10,9 +10,10 @@ from opscope_engine.timeline.times import offset
 from opscope_engine.timeline.tracks import NamedTrack, Series
 from opscope_engine.timeline.viewport import Viewport
 from opscope_engine.units import counted, duration, formatted, percent
+from opscope_tui.present.launch import forward_lines, site_lines, stack_lines
 from opscope_tui.present.split import split_lines
 from opscope_tui.present.task import brief_task_lines, labelled, task_headline, task_lines
-from opscope_tui.present.text import Room, clipped, fit, joined, line, side_by_side
+from opscope_tui.present.text import Draw, Room, clipped, fit, joined, line, side_by_side
 
 _ROWS_FOR_EVERYTHING = 8
 _SPLIT_WIDTH = 78
@@ -62,16 +63,14 @@ def _when(dur_ns: int, offset_ns: int) -> Text:
     return joined([(duration(dur_ns), "title"), f"at {duration(offset_ns)}"])
 
 
-def task_detail_lines(detail: TaskDetail, room: Room) -> list[Text]:
-    """On a wide screen, what does not fit under the rest goes beside it."""
-    if room.height < _ROWS_FOR_EVERYTHING:
-        name, (_, *rest) = detail.task["name"] or "", brief_task_lines(detail, room.width)
-        return [line((name[: room.width + 1], "title")), task_headline(detail), *rest]
+def task_detail_lines(detail: TaskDetail, launch: Draw, room: Room) -> list[Text]:
+    """On a wide screen, what does not fit under the rest goes beside it, with the launch."""
     half = room.width // 2
-    if half < 60:
-        return task_lines(detail, room.width, name_lines=1)
-    lines = task_lines(detail, half - 2)
-    return side_by_side(lines[: room.height], lines[room.height :], half)
+    if room.height >= _ROWS_FOR_EVERYTHING and room.width >= 2 * _SPLIT_WIDTH:
+        lines = task_lines(detail, half - 2)
+        return side_by_side(lines[: room.height], [*lines[room.height :], *launch(Room(half))], half)
+    name, (_, *rest) = detail.task["name"] or "", brief_task_lines(detail, room.width)
+    return [line((name[: room.width + 1], "title")), task_headline(detail), *rest, *launch(room)]
 
 
 def span_detail_lines(detail: SpanDetail, origin_ns: int, room: Room) -> list[Text]:
@@ -83,9 +82,9 @@ def span_detail_lines(detail: SpanDetail, origin_ns: int, room: Room) -> list[Te
         lines += labelled("Inputs", joined([span["input_shapes"], span["input_dtypes"]]), room.width, 1)
     if launched.tasks:
         lines += _work_lines("Launched", launched, Room(room.width, room.height - len(lines)))
-    for number, frame in enumerate((span["call_stack"] or "").splitlines()):
-        lines += labelled("" if number else "Stack", frame, room.width, 1)
-    return lines
+    site = detail.site
+    lines += site_lines(site, room.width) + forward_lines(site, room.width)
+    return lines + (stack_lines(site.forward or site, room.width) if len(lines) + 2 < room.height else [])
 
 
 def range_detail_lines(heading: list[Text], detail: RangeDetail, room: Room, *, with_split: bool) -> list[Text]:

@@ -13,7 +13,8 @@ from opscope_engine.timeline.device import device_lanes
 from opscope_engine.timeline.finding import item_of, launched_by, step_of
 from opscope_engine.timeline.navigator import Subject
 from opscope_tui.page import Content, Custom, Page, Spot, Target
-from opscope_tui.present.text import Draw, Room
+from opscope_tui.present.launch import launch_detail
+from opscope_tui.present.text import Draw, Room, nothing
 from opscope_tui.present.timeline_detail import range_detail_lines, span_detail_lines, task_detail_lines
 from opscope_tui.tabs.ops import launches_page
 from opscope_tui.tabs.task import task_page
@@ -34,7 +35,8 @@ def timeline_view(selection: Selection) -> Content:
 def _describe(selection: Selection, origin_ns: int, subject: Subject, heading: list[Text]) -> Draw | None:
     if item := item_of(subject):
         if item.source == "task":
-            return partial(task_detail_lines, task_detail(selection, item.id))
+            launch = launch_detail(selection, item.id) if selection.has("host_spans") else nothing
+            return partial(task_detail_lines, task_detail(selection, item.id), launch)
         return partial(span_detail_lines, span_detail(selection, item.id), origin_ns)
     if subject.lane is None or step_of(subject) is not None:
         return partial(range_detail_lines, heading, range_detail(selection, subject.span), with_split=True)

@@ -59,11 +59,13 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
         elif spot.span_id is not None:
             span = Item("span", spot.span_id)
             self._show(lambda: span, keep_zoom=False)
+        elif spot.span and spot.span.length_ns <= 1:
+            self.navigator.show_instant(spot.span.start_ns)
         elif stretch := spot.span:
             self.navigator.show_span(stretch, share=0.5)
             self.navigator.set_mark(stretch)
-            self.refresh_bindings()
-            self.moved()
+        self.refresh_bindings()
+        self.moved()
 
     def _show(self, find_item: Callable[[], Item], keep_zoom: bool = True) -> None:
         levels = dict(self.navigator.stack.levels)
