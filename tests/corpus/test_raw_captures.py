@@ -133,3 +133,11 @@ def test_a_run_with_no_kernels_says_so(case, tmp_path):
     for folder in (CORPUS / "ascend" / case).glob("PROF_*"):
         with pytest.raises(ProfileError, match="no kernel or operator was recorded"):
             open_without_exports(folder, tmp_path)
+
+
+def test_raw_data_adds_units_and_launches_to_a_kernel_table(tmp_path):
+    folder = only_folder("910b-raw-add-pypto-aicpu")
+    others = shutil.ignore_patterns("msprof_*", "task_time*", "sqlite")
+    with open_profile(shutil.copytree(folder, tmp_path / folder.name, ignore=others)) as profile:
+        linked = profile.sql("SELECT unit, count(*) AS tasks FROM tasks JOIN launches USING (task_id) GROUP BY unit")
+        assert {row["unit"]: row["tasks"] for row in linked} == {"AI_CPU": 600, "MIX_AIC": 300}

@@ -151,6 +151,8 @@ def test_ids_that_wrap_keep_their_own_names(tmp_path, platform, driver):
     own_name = f"name = 'op_' || (start_ns - {STARTED_NS + 100_000}) // 20000 % 7"
     assert result.rows(f"SELECT count(*), count_if({own_name}) FROM tasks") == [(70_000, 70_000)]
     assert result.rows("SELECT count(*) FROM counters") == [(70_000,)]
+    in_order = f"task_id = (start_ns - {STARTED_NS + 100_000}) // 20000 AND launch_ns = start_ns - 5000"
+    assert result.rows(f"SELECT count_if({in_order}) FROM tasks JOIN launches USING (task_id)") == [(70_000,)]
     assert result.notes == ""
 
 

@@ -7,7 +7,6 @@ from opscope_engine.readers.ascend.raw import records
 from opscope_engine.readers.ascend.raw.enums import LEVELS
 from opscope_engine.readers.ascend.raw.joins import columns, concatenate
 from opscope_engine.readers.ascend.raw.streams import AGES, Folder
-from opscope_engine.readers.ascend.raw.tensors import tensor_rows
 from opscope_engine.store.database import Arrays
 
 _STREAMS = tuple(f"{age}.{size}.capture_op_info" for age in AGES for size in ("additional", "variable"))
@@ -23,7 +22,7 @@ def read_captured(folder: Folder, first_tensor_set: int) -> tuple[Arrays, Arrays
     # Further records of one task hold its further tensors.
     identity = np.stack([ops[name] for name in _IDENTITY], axis=1)
     ops["tensor_set"] = first_tensor_set + np.unique(identity, axis=0, return_inverse=True)[1].ravel()
-    return ops, tensor_rows(np.repeat(ops["tensor_set"], counts), words)
+    return ops, {"tensor_set": np.repeat(ops["tensor_set"], counts), "words": words}
 
 
 def _ops_in(folder: Folder, stream: str, content: bytes) -> Arrays:

@@ -43,10 +43,9 @@ def _read_work(host_folder: Folder, devices: Mapping[int, Folder], out: Staging)
     works = [read_work(folder, setup, tracks, communication) for folder, setup in setups.items()]
     del tracks, communication
 
-    texts, not_in_dictionary = tensor_texts(operators.tensors, operators.tensor_set_count, out), 0
+    not_in_dictionary = 0
     for work in works:
-        tensor_set = work.kernels.pop("tensor_set")
-        work.kernels.update({name: take(column, tensor_set, None) for name, column in texts.items()})
+        work.kernels.update(tensor_texts(operators.tensors, work.kernels.pop("tensor_set")))
         for table in (work.kernels, work.collectives):
             not_in_dictionary += host.count_unknown(table["name"])
             table.update(name=host.texts(table["name"]), op_type=host.texts(table["op_type"]))

@@ -14,6 +14,7 @@ from opscope_engine.readers.ascend.raw.joins import (
     columns,
     concatenate,
     first_found,
+    mapped,
     occurrences,
     run_starts,
     select,
@@ -68,9 +69,7 @@ class Host:
 
     def texts(self, hashes: Column) -> Column:
         """A hash that the dictionary lacks stands for itself, as in the exports."""
-        distinct, places = np.unique(hashes, return_inverse=True)
-        texts = [self.names.get(key) or (None if key == UNNAMED else str(key % 2**64)) for key in distinct.tolist()]
-        return np.array(texts, object)[places]
+        return mapped(hashes, lambda key: self.names.get(key) or (None if key == UNNAMED else str(key % 2**64)))
 
     def count_unknown(self, hashes: Column) -> int:
         return int((~self.is_named(hashes, "") & (hashes != UNNAMED)).sum())

@@ -1,6 +1,6 @@
 """Joins on whole columns. A join answers with row numbers, and with `MISSING` where there is no such row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,12 @@ def concatenate(tables: Sequence[Arrays]) -> Arrays:
 def translate(codes: Column, table: Mapping[int, int]) -> Column:
     """Look codes up in a small table."""
     return np.select([codes == code for code in table], [np.int8(value) for value in table.values()], np.int8(MISSING))
+
+
+def mapped(column: Column, text_of: Callable[[int], str | None]) -> Column:
+    """Calls `text_of` once for each distinct value, whose rows then share the text."""
+    values = distinct(column)
+    return np.array([text_of(value) for value in values.tolist()], object)[np.searchsorted(values, column)]
 
 
 def first_found(*choices: Column) -> Column:

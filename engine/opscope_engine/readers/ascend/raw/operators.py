@@ -33,7 +33,6 @@ class Operators:
 
         self._first_captured = len(span)
         self._captured, captured_tensors = read_captured(host.folder, int(self._tensor_sets.max(initial=-1)) + 1)
-        self.tensor_set_count = int(np.append(self._tensor_sets, self._captured["tensor_set"]).max(initial=-1)) + 1
         self.tensors = concatenate([self.tensors, captured_tensors])
         self.details = concatenate([nodes, {name: self._captured[name] for name in nodes}])
         """A row for each description of an operator: of a launch, or of a task of a captured graph."""

@@ -3,15 +3,14 @@
 import numpy as np
 
 from opscope_engine.readers.ascend.raw import records
-from opscope_engine.readers.ascend.raw.enums import DTYPES, FORMATS, name_sql
+from opscope_engine.readers.ascend.raw.enums import DTYPES, FORMATS
 from opscope_engine.readers.ascend.raw.host import Host
-from opscope_engine.readers.ascend.raw.joins import Column, run_starts
-from opscope_engine.store.database import Arrays, Queries
+from opscope_engine.readers.ascend.raw.joins import Column, mapped, run_starts, take
+from opscope_engine.store.database import Arrays
 
 TENSOR_COLUMNS = [f"{side}_{name}" for side in ("input", "output") for name in ("shapes", "dtypes", "formats")]
 
 _TENSORS_PER_RECORD = 5
-_WORDS = ("direction", "format", "dtype", *(f"dim{place}" for place in range(8)))
 # One for each word of a record. Any odd, unrelated numbers do.
 _MIXERS = np.cumprod(np.full(_TENSORS_PER_RECORD * records.TENSOR_WORDS + 1, 0x9E3779B97F4A7C15, np.uint64))
 _MIXERS = _MIXERS ^ _MIXERS >> np.uint64(29) | np.uint64(1)
@@ -44,32 +43,39 @@ def read_tensors(host: Host) -> tuple[Arrays, Arrays]:
     kept_digests, kept_rows = np.unique(found["kept_digest"], return_index=True)
     kept = kept_rows[np.searchsorted(kept_digests, digest[of_example])]
     record, entry = np.nonzero(np.arange(_TENSORS_PER_RECORD) < found["count"][kept, None])
-    tensors = tensor_rows(tensor_set[op[of_example[record]]], found["tensors"][kept[record], entry])
+    tensors = {"tensor_set": tensor_set[op[of_example[record]]], "words": found["tensors"][kept[record], entry]}
     return {"span": span[firsts], "name": name[firsts], "tensor_set": tensor_set.astype(np.int32)}, tensors
 
 
-def tensor_rows(tensor_set: Column, words: Column) -> Arrays:
-    """`words` has a row for each tensor, and a set's tensors are in order."""
-    return {"tensor_set": tensor_set, "place": np.arange(len(words)), **dict(zip(_WORDS, words.T.copy(), strict=True))}
-
-
-def tensor_texts(tensors: Arrays, set_count: int, db: Queries) -> Arrays:
-    """The `TENSOR_COLUMNS` of a table of `tensor_rows`, by tensor set."""
-    format_name = f"coalesce({name_sql('(format & 255)', FORMATS)}, (format & 255)::VARCHAR)"
+def tensor_texts(tensors: Arrays, tensor_set: Column) -> Arrays:
+    """The `TENSOR_COLUMNS` of each of the given sets. In `tensors`, each set's rows are in order."""
+    order = np.argsort(tensors["tensor_set"], kind="stable")
+    owner, words = tensors["tensor_set"][order], tensors["words"][order]
+    direction, layout, dtype, dims = words[:, 0], words[:, 1], words[:, 2], words[:, 3:]
     texts = {
-        "shapes": f"concat_ws(',', {', '.join(f'nullif({dim}, 0)' for dim in _WORDS[3:])})",
-        "dtypes": f"coalesce({name_sql('dtype', DTYPES)}, 'UNDEFINED')",
-        "formats": f"""CASE format WHEN {records.NONE} THEN 'UNDEFINED'
-            ELSE concat_ws(':', {format_name}, nullif(format >> 8 & 65535, 0)) END""",
+        "shapes": _joined(mapped(dims[dims != 0], str), ",", np.nonzero(dims)[0], len(dims), ""),
+        "dtypes": mapped(dtype, lambda code: DTYPES.get(code, "UNDEFINED")),
+        "formats": mapped(layout, _format_name),
     }
-    lists = [
-        f"string_agg({text}, ';' ORDER BY place) FILTER (direction = {direction}) AS {side}_{name}"
-        for direction, side in enumerate(("input", "output"))
+    sets = int(max(owner.max(initial=0), tensor_set.max(initial=0))) + 1
+    return {
+        f"{side}_{name}": take(_joined(text[rows], ";", owner[rows], sets, None), tensor_set, None)
+        for side, rows in (("input", direction == 0), ("output", direction == 1))
         for name, text in texts.items()
-    ]
-    found = db.arrays(
-        f"""SELECT {", ".join(lists)} FROM range({set_count}) sets(tensor_set) LEFT JOIN tensors USING (tensor_set)
-        GROUP BY tensor_set ORDER BY tensor_set""",
-        using={"tensors": tensors},
-    )
-    return {name: np.where(np.ma.getmaskarray(column), np.array(None), column) for name, column in found.items()}
+    }
+
+
+def _format_name(word: int) -> str:
+    if word == records.NONE:
+        return "UNDEFINED"
+    name, variant = FORMATS.get(word & 0xFF, str(word & 0xFF)), word >> 8 & 0xFFFF
+    return f"{name}:{variant}" if variant else name
+
+
+def _joined(texts: Column, separator: str, owner: Column, owners: int, default: str | None) -> Column:
+    """`separator.join` for every owner at once. `owner` is in order."""
+    is_first = run_starts(owner)
+    pieces = np.stack([np.array([separator, ""], object)[is_first.astype(int)], texts], axis=1).ravel()
+    joined = np.full(owners, default, object)
+    joined[owner[is_first]] = np.add.reduceat(pieces, 2 * np.flatnonzero(is_first))
+    return joined
