@@ -49,7 +49,9 @@ _DESCRIPTIONS = {
 def read_raw_streams(capture: Capture, out: Staging) -> Form:
     from opscope_engine.readers.ascend.raw import read_raw
 
-    return read_raw([file for role in ("raw", "device_info", "sample", "clock") for file in capture.having(role)], out)
+    files = [file for role in ("raw", "device_info", "sample", "clock") for file in capture.having(role)]
+    exported = any(capture.having(kind.role) for kind in (KERNEL_TABLE, DATABASE, SQLITE_FOLDERS, TRACE))
+    return read_raw(files, out, alone=out.options.source == "raw" or not exported)
 
 
 @contextmanager

@@ -9,7 +9,18 @@ from opscope_engine.store.staging import TASK_INPUT, Staging
 
 # Forms round a start differently, and the oldest through a double, which resolves 250 ns.
 _SAME_START_NS = 130
-_OWN_COLUMNS = ("name", "kind", "start_ns", "dur_ns", "wait_ns", "device", "key")
+_OWN_COLUMNS = (
+    "name",
+    "kind",
+    "start_ns",
+    "dur_ns",
+    "wait_ns",
+    "device",
+    "key",
+    "call_span_id",
+    "op_span_id",
+    "launch_ns",
+)
 
 
 class TaskQuery:
@@ -20,6 +31,13 @@ class TaskQuery:
         self.sql, self.has_units = form.tasks, form.has_units
         self.columns = list(out.columns(form.tasks))
         self._out = out
+        self._joined = False
+
+    @property
+    def in_order(self) -> str:
+        """A join shuffles rows, and ids must not depend on the threads. Staging sorts what it links to launches."""
+        linked = "host_spans" in self._out.staged and {"call_key", "op_key"} & set(self.columns)
+        return f"{self.sql} ORDER BY start_ns, dur_ns, name, device" if self._joined and not linked else self.sql
 
     @property
     def has_counters(self) -> bool:
@@ -88,3 +106,4 @@ class TaskQuery:
             f"SELECT {', '.join(f'{sql} AS {name}' for name, sql in columns.items())} FROM ({self.sql}) own {join}"
         )
         self.columns = list(columns)
+        self._joined |= bool(join)

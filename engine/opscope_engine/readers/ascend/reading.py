@@ -31,6 +31,8 @@ _ALWAYS = ("api_statistic", "operator_details", "step_trace", "memory_record", "
 
 
 def read_capture(capture: Capture, out: Staging) -> None:
+    # DuckDB expects a streamed file to be tiny, and would join it by comparing every pair of rows.
+    out.execute("SET asof_loop_join_threshold = 0")
     read_settings(capture, out)
     _read_scene(capture, out)
     if older := capture.having(SUPERSEDED):
@@ -105,8 +107,9 @@ def _add_tasks(kind: Kind, primary: Form, others: list[Form], sides: Sides, out:
     tasks.complete(device)
     if "step_phases" in sides.tables:
         sides.stage("step_phases", device)
-        tasks.take_iterations()
-    streaming(primary.streamed, lambda: out.add_tasks(tasks.sql))
+        if "step" not in tasks.columns:
+            tasks.take_iterations()
+    streaming(primary.streamed, lambda: out.add_tasks(tasks.in_order))
     if out.row_counts["tasks"]:
         out.facts.form = kind.form
 

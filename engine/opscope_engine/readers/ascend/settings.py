@@ -34,7 +34,14 @@ _METRIC_GROUPS = {
     "ACL_AICORE_L2_CACHE": "L2Cache",
     "ACL_AICORE_NONE": "none",
 }
-_CHIPS_BY_PLATFORM = {0: "Ascend310", 1: "Ascend910", 4: "Ascend310P", 5: "Ascend910B", 7: "Ascend310B"}
+_CHIPS_BY_PLATFORM = {
+    0: "Ascend310",
+    1: "Ascend910",
+    4: "Ascend310P",
+    5: "Ascend910B",
+    7: "Ascend310B",
+    15: "Ascend950",
+}
 _MAX_SETTING_CHARACTERS = 200
 _MAX_CORES = 4096
 
@@ -106,7 +113,7 @@ def _runtime(capture: Capture) -> Runtime:
 
 def _take_info(info: Mapping[str, Any], facts: Facts) -> None:
     experimental = dig(info, "config", "experimental_config")
-    facts.synthetic = info.get("synthetic") is True
+    facts.synthetic |= info.get("synthetic") is True
     if "ms_version" in info:
         facts.runtime = "mindspore"
     facts.settings |= _level_and_metrics(
@@ -119,6 +126,7 @@ def _take_info(info: Mapping[str, Any], facts: Facts) -> None:
 
 
 def _take_sample(sample: Mapping[str, Any], facts: Facts) -> None:
+    facts.synthetic |= sample.get("synthetic") is True
     level = sample.get("prof_level") or sample.get("profLevel")
     facts.settings |= _level_and_metrics(level, sample.get("ai_core_metrics") or None)
 
