@@ -103,7 +103,7 @@ _ACTIONS: dict[str, dict[str, str]] = {
         "is nearly full, lower the batch size.",
         "any": "Allocate the buffers once, before the loop, and reuse them.",
     },
-    "long-pauses": {
+    "pauses": {
         "cpu": "See what the caller does between steps, such as preparing input or logging, and move it to another "
         "thread or do it less often.",
         "torch_npu": "Capture with with_stack=True and gc_detect_threshold=1 to name the cause. The usual ones are "
@@ -111,6 +111,11 @@ _ACTIONS: dict[str, dict[str, str]] = {
         "any": "Mark the host's phases with named ranges, or record stacks, to name the cause. The usual ones are "
         "data loading, logging, checkpoints and garbage collection: move them off the main thread.",
     },
+    "late-starts": {
+        "any": "Look for a stream that waits on an event, and for another process on the same device. If the trace "
+        "was sampled or its buffer overflowed, the missing kernels look like this too.",
+    },
+    "late-rank": {"any": "First find the rank that arrives late: open the captures of all ranks together."},
     "ASCEND_LAUNCH_BLOCKING": {"any": "Unset ASCEND_LAUNCH_BLOCKING."},
     "ASCEND_GLOBAL_LOG_LEVEL": {"any": "Set ASCEND_GLOBAL_LOG_LEVEL=3."},
     "ai-cpu": {
@@ -162,7 +167,7 @@ _ACTIONS: dict[str, dict[str, str]] = {
         "msprof": "Move fewer bytes: fuse the kernel with its neighbours, use a 16-bit dtype, or reuse tiles that are "
         "on the chip. Copy in large, 512-byte aligned pieces.",
         "any": "Move fewer bytes: use a 16-bit dtype, or fuse the kernel with its neighbours so that a tensor is read "
-        "once. For a matmul, a larger batch reuses the weights.",
+        "once (a fused cross-entropy, for logits). For a matmul, a larger batch reuses the weights.",
     },
     "no-busy-pipe": {
         "msprof": "Let the pipes overlap: double-buffer the queues, use larger tiles, and remove barriers that are not "

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from opscope_engine.advice.case import Case
+from opscope_engine.advice.blame import outside_work_ns
+from opscope_engine.advice.case import USUAL_SHARE, Case
 from opscope_engine.advice.finding import SMALLER_SHARE, Advice, Diagnosis, Finding, NotRun
-from opscope_engine.advice.host import unrelated_pauses_ns
-from opscope_engine.advice.rules import DEVICE_RULES, JOB_RULES
+from opscope_engine.advice.rules import DEVICE_RULES, JOB_RULES, STRAGGLER_CAUSES
 from opscope_engine.cluster.findings import ClusterFinding, cluster_findings
 from opscope_engine.cluster.links import links
 from opscope_engine.cluster.roster import roster
-from opscope_engine.cluster.straggler import find_stragglers
+from opscope_engine.cluster.straggler import Verdict, find_stragglers
 from opscope_engine.missing import Unavailable
-from opscope_engine.selection import Selection, remembered
+from opscope_engine.selection import Selection, listed, remembered
 from opscope_engine.units import counted, duration, percent
 
 _ALL_JUDGED_DEVICES = 8
@@ -26,7 +26,8 @@ class _Examined:
     findings: list[Finding]
     not_run: dict[str, Unavailable]
     notes: list[str]
-    judged_ns: int
+    why_late: Finding | None
+    """What makes this device a straggler, if it is one."""
 
 
 def advise(selections: Sequence[Selection]) -> Advice:
@@ -46,7 +47,7 @@ def advise(selections: Sequence[Selection]) -> Advice:
             "the most compute, exposed communication, exposed copies and idle time. Select another to see its own."
         )
     not_run = _not_run(examined, judged[0])
-    verdict = _verdict(findings, not_run, measured=any(device.judged_ns for device in examined))
+    verdict = _verdict(findings, not_run, judged[0])
     return Advice(tuple(findings), not_run, tuple(notes), verdict)
 
 
@@ -61,7 +62,6 @@ def _worth_judging(selections: Sequence[Selection]) -> list[Selection]:
     return list(dict.fromkeys([ordered[0], *worst]))
 
 
-@remembered
 def _of_job(selection: Selection) -> list[ClusterFinding]:
     """Ranks are compared step by step, which a range of one rank's time does not allow."""
     profile = selection.profile
@@ -74,12 +74,17 @@ def _of_job(selection: Selection) -> list[ClusterFinding]:
 def _examine(selection: Selection) -> _Examined:
     case = Case(selection, _of_job(selection))
     answers = {rule: find(case) for rule, find in DEVICE_RULES.items()}
-    notes, judged_ns = [*case.notes], case.window_ns
-    if paused_ns := unrelated_pauses_ns(case):
-        judged_ns -= paused_ns
+    notes, judged_ns = [], case.window_ns
+    if case.warm_up:
         notes.append(
-            f"Advice leaves out long, unexplained pauses ({duration(paused_ns)} on {selection.device.label}): "
-            "with no steps, they may lie outside the work."
+            f"Advice leaves out the warm-up (step {listed(case.warm_up)}): select it to see what made it slow."
+        )
+    if case.worth_listing(outside_ns := outside_work_ns(case)):
+        judged_ns -= outside_ns
+        where = f" on {selection.device.label}" * (len(selection.profile.selections) > 1)
+        notes.append(
+            f"Advice leaves out {duration(outside_ns)} of idle time{where} that looks like start-up or a pause "
+            "between runs."
         )
     findings = [
         Finding(**vars(found), rule=rule, selection=case.selection, share=found.recoverable_ns / max(judged_ns, 1))
@@ -87,7 +92,29 @@ def _examine(selection: Selection) -> _Examined:
         if isinstance(found, Diagnosis) and (found.regardless_of_time or case.worth_listing(found.recoverable_ns))
     ]
     not_run = {rule: why for rule, why in answers.items() if isinstance(why, Unavailable)}
-    return _Examined(findings, not_run, notes, judged_ns)
+    straggler = next(
+        (found for found in case.of_job if found.rule == "straggler" and found.selection == selection), None
+    )
+    why_late = _why_late(straggler, findings) if straggler else None
+    if straggler and why_late:
+        findings.remove(why_late)
+        findings += _beyond(why_late, case.part_of(straggler))
+    return _Examined(findings, not_run, notes, why_late)
+
+
+def _why_late(straggler: ClusterFinding, findings: Sequence[Finding]) -> Finding | None:
+    verdict = find_stragglers(straggler.selection.profile, straggler.selection.step)
+    rules = STRAGGLER_CAUSES.get(verdict.cause.kind, ()) if isinstance(verdict, Verdict) and verdict.cause else ()
+    causes = (f for f in findings if f.rule in rules and 2 * f.recoverable_ns >= straggler.recoverable_ns)
+    return max(causes, key=lambda finding: finding.recoverable_ns, default=None)
+
+
+def _beyond(finding: Finding, counted_ns: int) -> list[Finding]:
+    """What is left of a finding, once the straggler has its part."""
+    left_ns = finding.recoverable_ns - counted_ns
+    share = finding.share * left_ns / finding.recoverable_ns
+    evidence = (*finding.evidence, f"The straggler finding counts {duration(counted_ns)} of that.")
+    return [replace(finding, recoverable_ns=left_ns, share=share, evidence=evidence)] if share >= USUAL_SHARE else []
 
 
 def _under_worst_device(findings: list[Finding]) -> Finding:
@@ -109,14 +136,15 @@ def _named(selections: Sequence[Selection]) -> str:
 
 def _job_finding(found: ClusterFinding) -> Finding:
     time = found.selection.time
+    cause = _examine(found.selection).why_late if found.rule == "straggler" else None
     return Finding(
         rule=found.rule,
         selection=found.selection,
         title=found.title,
         recoverable_ns=found.recoverable_ns,
         share=time.share(found.recoverable_ns) if time else 1.0,
-        evidence=found.evidence,
-        action=found.action,
+        evidence=(*found.evidence, f"{cause.title}.", *cause.evidence) if cause else found.evidence,
+        action=(cause or found).action,
         behind=JOB_RULES[found.rule],
         job_wide=True,
     )
@@ -137,12 +165,14 @@ def _not_run(examined: Sequence[_Examined], first: Selection) -> tuple[NotRun, .
     return tuple(NotRun(tuple(rules), why) for why, rules in by_reason.items())
 
 
-def _verdict(findings: Sequence[Finding], not_run: Sequence[NotRun], *, measured: bool) -> str:
+def _verdict(findings: Sequence[Finding], not_run: Sequence[NotRun], first: Selection) -> str:
     main = sum(not finding.smaller for finding in findings)
     if main:
         return f"{counted(main, 'finding')}, ranked by an estimate of the most time that each could save."
-    if not measured:
-        return "No device time was recorded here, so there is nothing to judge."
+    if not first.has("tasks"):
+        return "Only totals were recorded, and they show nothing to fix. Most rules need single tasks."
+    if first.window is None:
+        return f"Step {first.step} has no tasks, so there is nothing to judge."
     skipped = sum(len(group.rules) for group in not_run)
     limit = f" {counted(skipped, 'rule')} could not run." if skipped else ""
-    return f"This profile looks healthy: no rule finds {percent(SMALLER_SHARE, 0)} of the time to recover.{limit}"
+    return f"This profile looks healthy: no finding reaches {percent(SMALLER_SHARE, 0)} of the time.{limit}"

@@ -12,7 +12,7 @@ from opscope_engine.analysis.steps import WARM_UP, step_rows
 from opscope_engine.cluster.findings import ClusterFinding
 from opscope_engine.intervals import Intervals, Span
 from opscope_engine.missing import Unavailable
-from opscope_engine.selection import Selection, listed
+from opscope_engine.selection import Selection
 from opscope_engine.store.summary import ASCEND
 from opscope_engine.units import percent
 
@@ -27,17 +27,24 @@ _WARM_UP_EXCESS = 0.5
 
 class Case:
     def __init__(self, asked: Selection, of_job: Sequence[ClusterFinding] = ()) -> None:
-        self.selection, self.notes = _after_warm_up(asked)
+        self.warm_up, self.selection = _without_warm_up(asked)
         self.of_job = of_job
         self.time = self.selection.time
         self.window = self.selection.window if asked.has("tasks") else None
         """None without single tasks."""
+        timed_steps = sum(1 for step in asked.device.steps if step.time) if asked.step is None else 1
+        self.steps = timed_steps - len(self.warm_up)
         self.on_ascend = asked.facts.accelerator == ASCEND
         self.on_cpu = asked.facts.accelerator == "CPU"
         self.answers: dict[object, Any] = {}
 
     def action(self, topic: str) -> str:
         return action_for(self.selection.facts, topic)
+
+    def part_of(self, found: ClusterFinding) -> int:
+        """Ranks are compared over the warm-up too, so only part of that time lies in this case."""
+        kept = self.steps / (self.steps + len(self.warm_up)) if self.warm_up else 1
+        return round(found.recoverable_ns * kept)
 
     def within(self, intervals: Intervals) -> Intervals:
         return intervals.clip(self.window) if self.window else Intervals.union()
@@ -84,14 +91,11 @@ def longest(intervals: Intervals) -> Span | None:
     return Span(int(intervals.starts[index]), int(intervals.ends[index]))
 
 
-def _after_warm_up(asked: Selection) -> tuple[Selection, list[str]]:
-    """What happens once is not worth an afternoon. A step or a range that the user chose is judged as it is."""
+def _without_warm_up(asked: Selection) -> tuple[list[int], Selection]:
+    """The warm-up steps, and the time after them. A step or a range that the user chose is judged as it is."""
     window = asked.window
     if asked != asked.whole or not asked.has("tasks") or window is None:
-        return asked, []
+        return [], asked
     warm = [row["step"] for row in step_rows(asked) if row["mark"] == WARM_UP and row["change"] > _WARM_UP_EXCESS]
     later = [step.window for step in asked.device.steps if step.window and warm and step.step > max(warm)]
-    if not later:
-        return asked, []
-    note = f"Advice leaves out the warm-up (step {listed(warm)}). Select that step to see what made it slow."
-    return asked.in_span(Span(min(later).start_ns, window.end_ns)), [note]
+    return (warm, asked.in_span(Span(min(later).start_ns, window.end_ns))) if later else ([], asked)

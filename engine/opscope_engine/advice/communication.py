@@ -1,12 +1,15 @@
 """Rules about communication and copies that compute does not hide."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from opscope_engine.advice.case import USUAL_SHARE, Answer, Case, longest, once_per_case
-from opscope_engine.advice.finding import Collectives, Diagnosis, Operators, short
+from opscope_engine.advice.finding import MOST_NAMED, Collectives, Diagnosis, Operators, short
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.operators import no_tasks
 from opscope_engine.intervals import Intervals
+from opscope_engine.missing import Need
 from opscope_engine.store.database import Arrays
 from opscope_engine.units import counted, duration, percent, size
 
@@ -15,51 +18,56 @@ LEAST_SMALL_OPS = 16
 """In a step. Every step has a few, for its loss and its gradient norm."""
 ALIGNMENT_BYTES = 512
 
+_EXPOSED = "Exposed communication"
 _ASSUMED_SLOWDOWN = 0.25
 _LEAST_SLOWDOWN = 0.1
-_MOST_NAMED = 3
 
 _MISALIGNED = f"link != 'RDMA' AND packet_bytes > {ALIGNMENT_BYTES} AND packet_bytes % {ALIGNMENT_BYTES} != 0"
 
 
 def exposed_communication(case: Case) -> Answer:
     time = case.time
-    if time is None or case.share(time.exposed_communication_ns) < USUAL_SHARE:
+    if time is None or case.share(exposed_ns := time.exposed_communication_ns) < USUAL_SHARE:
         return None
-    evidence = [
-        f"For {duration(time.exposed_communication_ns)}, {case.of_window(time.exposed_communication_ns)}, "
-        f"communication runs with no compute beside it; {duration(time.hidden_communication_ns)} more is hidden."
-    ]
-    parts = _parts(case) if case.window else ()
-    recoverable_ns = sum(part.recoverable_ns for part in parts) if case.window else _less_ranks(case, None)
+    parts = _parts(case) if case.window else [_from_totals(case, exposed_ns)]
+    parts = sorted((part for part in parts if part.recoverable_ns), key=lambda part: -part.recoverable_ns)
+    recoverable_ns = sum(part.recoverable_ns for part in parts)
     if case.share(recoverable_ns) < USUAL_SHARE:
         return None
-    if elsewhere_ns := time.exposed_communication_ns - recoverable_ns:
-        evidence.append(f"Other findings explain {duration(elsewhere_ns)} of it, which is not counted here.")
+    hidden = f"{duration(time.hidden_communication_ns)} more" if time.hidden_communication_ns else "none"
+    evidence = [
+        f"Only communication runs for {duration(exposed_ns)}, {case.of_window(exposed_ns)}; {hidden} is hidden."
+    ]
+    if exposed_ns > recoverable_ns:
+        evidence.append(f"Other findings explain {duration(exposed_ns - recoverable_ns)}, which is not counted here.")
+    if len(parts) == 1:
+        [only] = parts
+        return replace(only, title=f"{_EXPOSED}: {only.title.lower()}", evidence=(*evidence, *only.evidence))
     split = ", ".join(f"{part.title.split()[0].lower()} {duration(part.recoverable_ns)}" for part in parts)
     return Diagnosis(
-        title=f"Exposed communication: {split}" if parts else "Exposed communication",
+        title=f"{_EXPOSED}: {split}",
         recoverable_ns=recoverable_ns,
-        evidence=(*evidence, *(parts[0].evidence if len(parts) == 1 else ())),
-        action="" if len(parts) > 1 else parts[0].action if parts else case.action("collectives"),
+        evidence=tuple(evidence),
         behind=Collectives(ALL_TASKS),
-        worst=parts[0].worst if parts else None,
-        parts=parts if len(parts) > 1 else (),
+        worst=parts[0].worst,
+        parts=tuple(parts),
     )
 
 
-def _parts(case: Case) -> tuple[Diagnosis, ...]:
+def _parts(case: Case) -> list[Diagnosis]:
     """Time in which both kinds are exposed goes to the collectives: a posted receive may only be waiting its turn."""
     ops = _ops(case)
     left = case.within(case.selection.activity.exposed_communication) - _small(case)[1] - _misaligned(case)[1]
     collective = left & _time_of(ops, ~ops["p2p"])
     pipeline = left - collective
-    stages = ["The stages are unequal: see stage-imbalance, which would win part of this time."]
-    parts = (
+    unequal = ["Fixing stage-imbalance would win part of this time."] * _job_has(case, "stage-imbalance")
+    waiting = _waiting(ops)
+    unnamed_straggler = bool(waiting) and not _job_has(case, "straggler")
+    return [
         Diagnosis(
             title="Pipeline send and receive waiting",
             recoverable_ns=pipeline.length_ns,
-            evidence=(_by_op(ops, ops["p2p"], pipeline), *stages * _job_has(case, "stage-imbalance")),
+            evidence=(_by_op(ops, ops["p2p"], pipeline), *unequal),
             action=case.action("pipeline"),
             behind=Collectives(ALL_TASKS.where(kind="pipeline")),
             worst=longest(pipeline),
@@ -67,22 +75,34 @@ def _parts(case: Case) -> tuple[Diagnosis, ...]:
         Diagnosis(
             title="Collectives",
             recoverable_ns=_less_ranks(case, collective.length_ns),
-            evidence=(_by_op(ops, ~ops["p2p"], collective), *_waiting(case, ops)),
-            action=case.action("collectives"),
+            evidence=(_by_op(ops, ~ops["p2p"], collective), *waiting),
+            action=" ".join(map(case.action, ["late-rank"] * unnamed_straggler + ["collectives"])),
             behind=Collectives(ALL_TASKS.where(kind="collective")),
             worst=longest(collective),
         ),
+    ]
+
+
+def _from_totals(case: Case, exposed_ns: int) -> Diagnosis:
+    """Totals do not split the exposed time, so the action is for the kind that runs longer."""
+    step = case.selection.step
+    pipeline = case.selection.value(f"""
+        SELECT p2p FROM collectives WHERE {"true" if step is None else f"step = {step}"}
+        GROUP BY p2p ORDER BY sum(dur_ns) DESC LIMIT 1""")
+    return Diagnosis(
+        title="Mostly pipeline waiting" if pipeline else "Collectives",
+        recoverable_ns=_less_ranks(case, exposed_ns),
+        evidence=("Only totals were recorded, so it cannot be split by op.",),
+        action=case.action("pipeline" if pipeline else "collectives"),
+        behind=Collectives(ALL_TASKS),
     )
-    return tuple(sorted((part for part in parts if part.recoverable_ns), key=lambda part: -part.recoverable_ns))
 
 
-def _less_ranks(case: Case, exposed_ns: int | None) -> int:
+def _less_ranks(case: Case, exposed_ns: int) -> int:
     """Without what a late rank or a slow link explains."""
-    if exposed_ns is None:
-        exposed_ns = case.time.exposed_communication_ns if case.time else 0
     own = case.selection.whole
     explained_ns = sum(
-        found.recoverable_ns
+        case.part_of(found)
         for found in case.of_job
         if found.rule == "slow-link" or (found.rule == "straggler" and found.selection.whole != own)
     )
@@ -99,26 +119,27 @@ def _by_op(ops: Arrays, chosen: np.ndarray, exposed: Intervals) -> str:
         own = ops["op"] == op
         totals.append(((_time_of(ops, own) & exposed).length_ns, op, int(own.sum())))
     named = [f"{op} {duration(ns)} in {counted(count, 'op')}" for ns, op, count in sorted(totals, reverse=True) if ns]
-    return f"Exposed: {', '.join(named[:_MOST_NAMED])}."
+    return f"Exposed: {', '.join(named[:MOST_NAMED])}."
 
 
-def _waiting(case: Case, ops: Arrays) -> list[str]:
-    """The last rank to arrive waits for no one, so the shortest of equal ops shows how long the transfer takes."""
+def _waiting(ops: Arrays) -> list[str]:
+    """Signs that the collectives wait for a peer more than they move data."""
     chosen = ~ops["p2p"]
-    lengths, total_ns = (ops["end_ns"] - ops["start_ns"])[chosen], int((ops["end_ns"] - ops["start_ns"])[chosen].sum())
-    if not total_ns:
-        return []
-    if (wait_ns := int(np.minimum(ops["wait_ns"][chosen], lengths).sum())) > total_ns / 2:
-        return [f"{percent(wait_ns / total_ns, 0)} of their time is waiting for peers, so look for a late rank first."]
-    if len(lengths) > 2 and lengths.max() > total_ns / 2:
-        return [f"One op alone takes {duration(int(lengths.max()))}, which suggests a wait for a late rank."]
+    lengths = (ops["end_ns"] - ops["start_ns"])[chosen]
+    total_ns, wait_ns = lengths.sum(), np.minimum(ops["wait_ns"][chosen], lengths).sum()
+    if 2 * wait_ns > total_ns:
+        return [f"{percent(wait_ns / total_ns, 0)} of their time is spent waiting for peers."]
+    sizes = ops["bytes"][chosen]
+    if len(lengths) > 2 and 2 * lengths.max() > total_ns and 2 * sizes[np.argmax(lengths)] <= sizes.sum():
+        return [f"One op alone takes {duration(lengths.max())}, which suggests a wait for a peer."]
     return []
 
 
 def small_transfers(case: Case) -> Answer:
     ops = _ops(case)
     if len(ops["bytes"]) and not ops["bytes"].any():
-        return case.selection.lacks("communication", "The sizes of the collectives were not recorded.")
+        need: Need = "communication" if case.on_ascend else "shapes"
+        return case.selection.lacks(need, "The sizes of the collectives were not recorded.")
     small, saved = _small(case)
     if not saved:
         return None
@@ -138,13 +159,13 @@ def small_transfers(case: Case) -> Answer:
 @once_per_case
 def _small(case: Case) -> tuple[np.ndarray, Intervals]:
     """The small ops, and their exposed time. What an op takes beyond the median is waiting, which merging keeps."""
-    ops, selection = _ops(case), case.selection
+    ops = _ops(case)
     small = ~ops["p2p"] & (ops["bytes"] > 0) & (ops["bytes"] < SMALL_BYTES)
     if small.sum() < LEAST_SMALL_OPS * max(len(set(ops["step"].tolist())), 1):
         return small, Intervals.union()
     starts, ends = ops["start_ns"][small], ops["end_ns"][small]
     latency = Intervals.union(np.maximum(starts, ends - int(np.median(ends - starts))), ends)
-    return small, latency - selection.activity.compute - _time_of(ops, ~small)
+    return small, _exposed(case, latency - _time_of(ops, ~small))
 
 
 def misaligned_transfers(case: Case) -> Answer:
@@ -195,7 +216,13 @@ def _misaligned(case: Case) -> tuple[Arrays, Intervals]:
             AND start_ns BETWEEN {case.window.start_ns} AND {case.window.end_ns - 1}
         ORDER BY lost_ns DESC, task_id""")
     lost = case.within(Intervals.union(slow["end_ns"] - slow["lost_ns"], slow["end_ns"]))
-    return slow, lost - selection.activity.compute - _small(case)[1]
+    return slow, _exposed(case, lost - _small(case)[1])
+
+
+def _exposed(case: Case, intervals: Intervals) -> Intervals:
+    """Too little to list stays with the rest of the exposed communication."""
+    exposed = intervals & case.selection.activity.exposed_communication
+    return exposed if case.worth_listing(exposed.length_ns) else Intervals.union()
 
 
 def exposed_copies(case: Case) -> Answer:
@@ -203,7 +230,7 @@ def exposed_copies(case: Case) -> Answer:
         return None
     copies = case.selection.rows(f"""
         SELECT op_type, count(*), sum(dur_ns), sum(bytes) FROM selected WHERE kind = 'copy'
-        GROUP BY op_type ORDER BY 3 DESC, op_type LIMIT {_MOST_NAMED}""")
+        GROUP BY op_type ORDER BY 3 DESC, op_type LIMIT {MOST_NAMED}""")
     from_host = bool(copies) and any(word in copies[0][0].lower() for word in ("htod", "dtoh", "host", "pageable"))
     return Diagnosis(
         title="Copies hold up compute",

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
+from opscope_engine.advice.blame import DISPATCH_NS
 from opscope_engine.advice.case import Answer, Case, Rule, longest, once_per_case
 from opscope_engine.advice.finding import Diagnosis, Operators, short
-from opscope_engine.advice.host import DISPATCH_NS
 from opscope_engine.advice.kernel_rules import KERNEL_RULES
 from opscope_engine.advice.kernel_scan import (
     UNCLAIMED,
@@ -16,6 +16,7 @@ from opscope_engine.advice.kernel_scan import (
     described,
     diagnose,
     diagnose_totals,
+    heading,
     leading_types,
     scan_tasks,
 )
@@ -79,9 +80,9 @@ def tiny_kernels(case: Case) -> Answer:
     if not spared.any() or (scan.type_hash == scan.type_hash[0]).all():
         return None
     dispatched = np.flatnonzero(spared[1:] & (gap_ns < DISPATCH_NS))
-    between = Intervals.union(scan.end_ns[dispatched], scan.start_ns[dispatched + 1]) - case.selection.activity.busy
+    between = case.within(Intervals.union(scan.end_ns[dispatched], scan.start_ns[dispatched + 1]))
     kernels_ns = (case.within(scan.alone(spared)) - _lost_to_clock(case)[0]).length_ns
-    between_ns = case.within(between).length_ns
+    between_ns = between.length_ns - (between & case.selection.activity.busy).length_ns
     if not case.worth_listing(kernels_ns + between_ns):
         return None
     types = leading_types(case, scan, spared, (scan.end_ns - scan.start_ns)[spared])
@@ -89,7 +90,7 @@ def tiny_kernels(case: Case) -> Answer:
     run = Span(int(scan.start_ns[first]), int(scan.end_ns[first + count - 1]))
     runs = sizes[sizes >= LEAST_RUN]
     return Diagnosis(
-        title=f"Runs of tiny kernels could fuse: {', '.join(short(task['op_type']) for task, _, _ in types[:2])}",
+        title=f"Runs of tiny kernels could fuse: {heading(task['op_type'] for task, _, _ in types)}",
         recoverable_ns=kernels_ns + between_ns,
         evidence=(
             f"{runs.sum():,} kernels under {TINY_NS // 1000} µs come in {counted(len(runs), 'run')}, "

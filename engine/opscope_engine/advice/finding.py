@@ -11,6 +11,7 @@ from opscope_engine.selection import Selection
 from opscope_engine.units import duration
 
 SMALLER_SHARE = 0.01
+MOST_NAMED = 3
 
 _LONGEST_NAME = 48
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 
 from opscope_engine.advice.case import Case, once_per_case
+from opscope_engine.advice.finding import MOST_NAMED
 from opscope_engine.advice.kernel_scan import KernelRule, Test
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.operators import has_shapes
@@ -24,12 +25,15 @@ WASTED_CORES = 0.25
 Maybe = Test | Unavailable | None
 
 _LONG = f"dur_ns >= {LONG_NS}"
-_ON_AICPU = "unit = 'AI_CPU'"
-_CONVERSION = re.compile("trans_?data|transpose|permute|reorder|nchwto|nhwcto|contiguous", re.IGNORECASE)
-_DATA_QUEUE = re.compile("GetNext|InitData|EndOfSequence")
+# `InitData` opens the data queue, once.
+_ON_AICPU = "unit = 'AI_CPU' AND op_type != 'InitData'"
+# `aten::transpose` only makes a view, and a Triton kernel that is named for a cast has been fused already.
+_CONVERSION = re.compile("trans_?data|(?<!aten::)transpose|^permute$|reorder|n(chw|hwc)to|contiguous", re.IGNORECASE)
+_CAST = re.compile("^(?!triton_).*(cast|to_copy)", re.IGNORECASE)
 _WIDE_DTYPES = "(?i)int64|double|float64"
+_SHORTEST_PADDED_AXIS = 256
+_PADDING_GAIN = 0.25
 _MOST_SHAPES = 2000
-_MOST_VERDICTS = 3
 
 
 @once_per_case
@@ -49,12 +53,12 @@ def _of_class(case: Case, *classes: OpClass, named: re.Pattern[str] | None = Non
 
 
 def _data_queue(case: Case) -> Maybe:
-    return Test(_among("op_type", filter(_DATA_QUEUE.search, _op_types(case))), totals_can_tell=True)
+    return Test(_among("op_type", (name for name in _op_types(case) if "GetNext" in name)), totals_can_tell=True)
 
 
 def _aicpu(case: Case) -> Maybe:
     units = case.selection.units if case.on_ascend else None
-    return Test(_ON_AICPU, figures=_dtypes) if units and units.aicpu_exposed and units.core_only_ns else None
+    return Test(_ON_AICPU, figures=_dtypes) if units and units.aicpu_exposed else None
 
 
 def _aicpu_dtype(case: Case) -> Maybe:
@@ -78,7 +82,7 @@ def _why_on_aicpu(case: Case, among: TaskFilter) -> list[str]:
     verdicts = aicpu_verdicts(case.selection, among)
     if isinstance(verdicts, Unavailable):
         return ["With the CANN operator store (--opp), this says why each one left the AI Core."]
-    return [verdict.sentence for verdict in verdicts[:_MOST_VERDICTS]]
+    return [verdict.sentence for verdict in verdicts[:MOST_NAMED]]
 
 
 def _aicpu_remarks(case: Case, among: TaskFilter) -> list[str]:
@@ -92,7 +96,7 @@ def _layout(case: Case) -> Maybe:
 
 
 def _casts(case: Case) -> Maybe:
-    return _beside_other_work(case, _of_class(case, OpClass.CAST, named=re.compile("cast|to_copy", re.IGNORECASE)))
+    return _beside_other_work(case, _of_class(case, OpClass.CAST, named=_CAST))
 
 
 def _beside_other_work(case: Case, where: str) -> Maybe:
@@ -111,11 +115,12 @@ def _unaligned_matmul(case: Case) -> Maybe:
         return None
     if missing := _no_shapes(case):
         return missing
-    multiple = 128 if case.on_ascend else 8
+    # The cube reads 512 bytes at a time. Without counters to show that it suffers, only a worse fit counts.
+    multiple = 8 if not case.on_ascend else 256 if pipe_columns(case.selection.summary.counters) else 64
 
     def odd_axes(shapes: str) -> list[int]:
-        inner = (tensor.shape[-1] for tensor in parse_tensors(shapes, None) if len(tensor.shape or ()) in (2, 3))  # type: ignore[index]
-        return [axis for axis in inner if axis > 2 * multiple and axis % multiple]
+        matrices = (shape for shape, _, _ in parse_tensors(shapes, None) if shape and len(shape) in (2, 3))
+        return [shape[-1] for shape in matrices if shape[-1] > _SHORTEST_PADDED_AXIS and shape[-1] % multiple]
 
     shapes = case.selection.rows(f"""
         SELECT input_shapes FROM selected WHERE {_LONG} AND {matmuls} AND input_shapes IS NOT NULL
@@ -123,8 +128,8 @@ def _unaligned_matmul(case: Case) -> Maybe:
     odd = _among("input_shapes", (text for (text,) in shapes if odd_axes(text)))
     cube_idle = f"1 - coalesce({pipe_ratio_sql(case.selection.summary.counters)['mac']}, 0) / {BUSY}"
     return Test(
-        f"{odd} AND {_LONG} AND {matmuls} AND {cube_idle} > 0.1",
-        f"least({cube_idle}, 0.25)",
+        f"{odd} AND {_LONG} AND {matmuls} AND {cube_idle} >= {_PADDING_GAIN / 2}",
+        f"least({cube_idle}, {_PADDING_GAIN})",
         lambda task: f"its inner axis of {odd_axes(task['input_shapes'])[0]:,} is not a multiple of {multiple}",
     )
 
@@ -151,18 +156,20 @@ def _blocks(case: Case) -> Callable[[Row], str]:
     def figures(task: Row) -> str:
         chip = case.selection.device.chip
         cores = (task["unit"] in _VECTOR_UNITS and chip.vector_cores) or chip.cube_cores
-        return f"its block count is {task['block_dim']:,}, for {cores} {'cores' if case.on_ascend else 'SMs'}"
+        return (
+            f"its block count is {task['block_dim']:,}, for {cores} {'cores' if case.on_ascend else 'multiprocessors'}"
+        )
 
     return figures
 
 
 @_with_cores
 def _unused_cores(case: Case, cores: str) -> Maybe:
-    # A communication kernel takes few blocks on purpose, and a kernel that is bound by memory gains less than all.
+    # A communication kernel takes few blocks on purpose.
     spread = f"unit NOT IN ('AI_CPU', 'DSA_SQE') AND NOT {_of_class(case, OpClass.COMMUNICATION)}"
     unused = f"1 - block_dim / {cores}"
     where = f"{_LONG} AND block_dim > 0 AND {unused} >= {WASTED_CORES if case.on_ascend else 0.5} AND {spread}"
-    return Test(where, f"least({unused}, 1 - {LONG_NS / 4} / dur_ns)", _blocks(case))
+    return Test(where, unused, _blocks(case))
 
 
 @_with_cores

@@ -1,6 +1,6 @@
 """The one pass over the compute tasks that all kernel rules share. A task goes to the first rule that it meets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opscope_engine.advice.case import Case, longest
-from opscope_engine.advice.finding import Diagnosis, Operators, short
+from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Operators, short
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.intervals import Intervals, Ints
 from opscope_engine.missing import Unavailable
@@ -17,8 +17,8 @@ from opscope_engine.units import counted, duration
 
 UNCLAIMED = -1
 
-_MOST_NAMED = 3
 _LEAST_NAMED_SHARE = 0.05
+_HEADING_CHARACTERS = 36
 
 
 @dataclass(frozen=True)
@@ -111,16 +111,15 @@ def diagnose(
 
     types = leading_types(case, scan, chosen, saved)
     among, figures, example = tasks_meeting(tests, index), tests[index].figures, types[0][0]
-    evidence = [
-        f"{counted(len(lengths), 'task')} for {duration(lengths.sum())}, of which {duration(exposed.length_ns)} "
-        f"with no other compute running: {described(types)}."
-    ]
+    hidden_ns = int(lengths.sum()) - exposed.length_ns
+    hidden = f", of which {duration(hidden_ns)} is hidden or counted elsewhere" * case.worth_listing(hidden_ns)
+    evidence = [f"{duration(lengths.sum())} in {counted(len(lengths), 'task')}{hidden}: {described(types)}."]
     if figures:
         shapes = f" on {short(example['input_shapes'])}" if (example["input_shapes"] or "").strip(";") else ""
         took = f"The longest {short(example['op_type'])} takes {duration(example['dur_ns'])}{shapes}"
         evidence.append(f"{took}: {figures(example)}.")
     return Diagnosis(
-        title=f"{rule.title}: {', '.join(short(task['op_type']) for task, _, _ in types[:2])}",
+        title=f"{rule.title}: {heading(task['op_type'] for task, _, _ in types)}",
         recoverable_ns=recoverable_ns,
         evidence=(*evidence, *rule.remarks(case, among)),
         action=case.action(rule.id),
@@ -137,7 +136,7 @@ def leading_types(
     hashes = scan.type_hash[chosen]
     kind = np.searchsorted(np.unique(hashes), hashes)
     weight = np.bincount(kind, weights)
-    leading = [k for k in np.argsort(-weight)[:_MOST_NAMED] if weight[k] >= _LEAST_NAMED_SHARE * weight.max()]
+    leading = [k for k in np.argsort(-weight)[:MOST_NAMED] if weight[k] >= _LEAST_NAMED_SHARE * weight.max()]
     found = {
         int(task_ids[own][np.argmax(lengths[own])]): (int(own.sum()), int(lengths[own].sum()))
         for own in (kind == k for k in leading)
@@ -146,8 +145,14 @@ def leading_types(
     return [(tasks[task_id], *totals) for task_id, totals in found.items()]
 
 
+def heading(op_types: Iterable[str]) -> str:
+    """The first name, and the second if both are short."""
+    first, *others = map(short, op_types)
+    return f"{first}, {others[0]}" if others and len(first + others[0]) <= _HEADING_CHARACTERS else first
+
+
 def described(types: Sequence[tuple[Row, int, int]]) -> str:
-    return ", ".join(f"{short(task['op_type'])} {duration(ns)} in {count:,}" for task, count, ns in types)
+    return ", ".join(f"{short(task['op_type'])} {duration(ns)} (×{count:,})" for task, count, ns in types)
 
 
 def diagnose_totals(case: Case, rule: KernelRule, test: Test) -> Diagnosis | None:
@@ -159,9 +164,9 @@ def diagnose_totals(case: Case, rule: KernelRule, test: Test) -> Diagnosis | Non
     if not rows:
         return None
     total_ns = sum(row["total_ns"] for row in rows)
-    named = ", ".join(f"{short(row['op_type'])} {duration(row['total_ns'])}" for row in rows[:_MOST_NAMED])
+    named = ", ".join(f"{short(row['op_type'])} {duration(row['total_ns'])}" for row in rows[:MOST_NAMED])
     return Diagnosis(
-        title=f"{rule.title}: {', '.join(short(row['op_type']) for row in rows[:2])}",
+        title=f"{rule.title}: {heading(row['op_type'] for row in rows)}",
         recoverable_ns=min(total_ns, case.time.compute_ns) if case.time else total_ns,
         evidence=(
             f"Their durations add up to {duration(total_ns)}: {named}.",

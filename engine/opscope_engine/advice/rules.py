@@ -17,7 +17,8 @@ DEVICE_RULES: dict[str, Rule] = {
     "compilation": ActivityRule(Cause.COMPILING, "The device waits for online compilation"),
     "garbage-collection": ActivityRule(Cause.GARBAGE_COLLECTION, "The device waits for garbage collection"),
     "allocator": ActivityRule(Cause.ALLOCATING, "The device waits for allocator calls"),
-    "long-pauses": host.long_pauses,
+    "pauses": host.pauses,
+    "late-starts": host.late_starts,
     "environment": host.environment,
     **compute.OF_KERNELS,
     "tiny-kernels": compute.tiny_kernels,
@@ -27,3 +28,12 @@ DEVICE_RULES: dict[str, Rule] = {
 
 JOB_RULES: dict[str, Behind] = {"straggler": "straggler", "stage-imbalance": "ranks", "slow-link": "links"}
 """Those of `cluster.findings`, each with the view that shows it."""
+
+STRAGGLER_CAUSES = {
+    "host": (
+        *("host-bound", "data-loading", "synchronisation", "compilation"),
+        *("garbage-collection", "allocator", "pauses", "environment"),
+    ),
+    "clock": ("frequency-drop",),
+}
+"""By the kind of straggler, the rules that may have found the same fault on its device."""

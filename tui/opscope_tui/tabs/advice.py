@@ -82,6 +82,7 @@ def _list_page(title: str, entries: Sequence[_Entry], head: Draw | None = None) 
         head,
         list_table(_COLUMNS, (entry.row | {"entry": index} for index, entry in enumerate(entries))),
         detail=lambda row: _paragraphs(entries[row["entry"]].paragraphs),
+        detail_role="fills",
         open=lambda row: _open(entries[row["entry"]]),
         locate=lambda row: _locate(entries[row["entry"]]),
     )

@@ -1,0 +1,115 @@
+"""Shares out a device's gaps among the rules, each gap to one, so that no two findings count the same idle time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opscope_engine.advice.case import Case, once_per_case
+from opscope_engine.analysis.gaps import CAUSES, LONGEST_LAUNCH_NS, Gaps, find_gaps
+from opscope_engine.analysis.host_activity import Cause
+from opscope_engine.analysis.operators import no_tasks
+from opscope_engine.intervals import Intervals
+from opscope_engine.missing import Unavailable
+
+Mask = NDArray[np.bool_]
+
+DISPATCH_NS = 10_000
+"""A shorter gap is the device's own cost of starting a task."""
+
+_BETWEEN_STEPS_NS = 1_000_000
+_MANY_GAPS = 8
+_START_UP_SHARE = 0.01
+_START_UP_ALLOCATION_NS = 500_000_000
+_INFERENCE_RUNTIMES = ("onert", "onnxruntime")
+_VERBOSE_LOG_LEVELS = ("0", "1")
+
+
+@dataclass(frozen=True)
+class Blame:
+    in_activities: Gaps
+    """While the host loads data, synchronises, compiles, allocates or collects garbage."""
+    late_launches: Gaps
+    late_starts: Gaps
+    """The next task had been launched already."""
+    pauses: Gaps
+    from_settings: Gaps
+    outside_work: Gaps
+    """Start-up, or time between runs, which says nothing of the program."""
+
+
+@once_per_case
+def blame(case: Case) -> Blame | Unavailable:
+    gaps = find_gaps(case.selection) if case.window else no_tasks(case.selection)
+    if isinstance(gaps, Unavailable):
+        return gaps
+    gaps = gaps[np.flatnonzero(gaps.lengths >= DISPATCH_NS)]
+    waits_for_data = 2 * _data_waits(case).covered_within(gaps.start_ns, gaps.end_ns) > gaps.lengths
+    gaps.cause[waits_for_data & _caused(gaps, Cause.UNKNOWN) & ~gaps.queued] = CAUSES.index(Cause.DATA_LOADING)
+
+    step_starts = np.sort([step.window.start_ns for step in case.selection.device.steps if step.window])
+    ends_step = np.searchsorted(step_starts, gaps.end_ns) < np.searchsorted(step_starts, gaps.end_ns, side="right")
+    unknown = _caused(gaps, Cause.UNKNOWN) & ~gaps.queued
+    pause = unknown & (gaps.lengths > np.where(ends_step, _BETWEEN_STEPS_NS, LONGEST_LAUNCH_NS))
+    late = _caused(gaps, Cause.LAUNCHING) | (unknown & ~pause)
+    if late.sum() < _MANY_GAPS:
+        pause, late = unknown, late & ~unknown
+    settings = harmful_settings(case)
+    forced = _caused(gaps, Cause.SYNCHRONISING) & ("ASCEND_LAUNCH_BLOCKING" in settings)
+    from_settings = forced | (late & bool(settings))
+    outside = _outside_work(case, gaps, pause, ends_step)
+    return Blame(
+        in_activities=gaps[~(_caused(gaps, Cause.UNKNOWN) | late | forced | outside)],
+        late_launches=gaps[late & ~from_settings & ~outside],
+        late_starts=gaps[gaps.queued & ~outside],
+        pauses=gaps[pause & ~outside],
+        from_settings=gaps[from_settings & ~outside],
+        outside_work=gaps[outside],
+    )
+
+
+def _caused(gaps: Gaps, cause: Cause) -> Mask:
+    caused: Mask = gaps.cause == CAUSES.index(cause)
+    return caused
+
+
+def _data_waits(case: Case) -> Intervals:
+    """As a graph-mode step trace records them."""
+    if not case.selection.has("step_phases"):
+        return Intervals.union()
+    waits = case.selection.arrays("""
+        SELECT lag(start_ns + total_ns) OVER (ORDER BY start_ns) AS from_ns, from_ns + data_wait_ns AS to_ns
+        FROM step_phases QUALIFY to_ns IS NOT NULL""")
+    return Intervals.union(waits["from_ns"], waits["to_ns"])
+
+
+def _outside_work(case: Case, gaps: Gaps, pause: Mask, ends_step: Mask) -> Mask:
+    selection, busy = case.selection, case.selection.activity.busy
+    long = gaps.lengths > LONGEST_LAUNCH_NS
+    if not case.steps:
+        # The first allocation also creates the context and loads the libraries.
+        first_allocation = _caused(gaps, Cause.ALLOCATING) & (gaps.lengths > _START_UP_ALLOCATION_NS)
+        recurring = long & ((pause & long).sum() >= _MANY_GAPS)
+        outside: Mask = (pause & ~recurring) | (gaps.queued & long) | first_allocation
+        return outside
+    # A step of an inference runtime is one request, and its caller decides when the next one comes.
+    outside = ends_step & (selection.facts.runtime in _INFERENCE_RUNTIMES)
+    longer_than_all_work = np.flatnonzero(pause & long & (gaps.lengths > busy.length_ns))
+    done_ns = busy.covered_before(gaps.start_ns[longer_than_all_work])
+    outside[longer_than_all_work] |= done_ns < _START_UP_SHARE * busy.length_ns / case.steps
+    return outside
+
+
+def outside_work_ns(case: Case) -> int:
+    blamed = blame(case)
+    return 0 if isinstance(blamed, Unavailable) else int(blamed.outside_work.lengths.sum())
+
+
+def harmful_settings(case: Case) -> dict[str, str]:
+    """Each variable that is set to a harmful value, and what it does."""
+    recorded, harmful = case.selection.facts.environment, {}
+    if recorded.get("ASCEND_LAUNCH_BLOCKING", "").strip() == "1":
+        harmful["ASCEND_LAUNCH_BLOCKING"] = "The host waits for each kernel before it launches the next."
+    if recorded.get("ASCEND_GLOBAL_LOG_LEVEL", "").strip() in _VERBOSE_LOG_LEVELS:
+        harmful["ASCEND_GLOBAL_LOG_LEVEL"] = "CANN writes log lines for each launch."
+    return harmful

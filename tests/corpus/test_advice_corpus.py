@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from opscope_engine import open_profile
+from opscope_engine.advice.advisor import advise
+from opscope_engine.advice.compute import OF_KERNELS
+from opscope_engine.advice.rules import JOB_RULES
+from opscope_engine.errors import ProfileError
+from tests.support.corpus import CORPUS
+from tests.support.driving import driving, opscope
+
+QWEN = CORPUS / "ascend/pt-qwen3-4rank"
+CASES = sorted(path for family in ("ascend", "chrome", "mindspore", "onert") for path in CORPUS.glob(f"{family}/*/"))
+
+COMMUNICATING = {"exposed-communication", "small-transfers", "misaligned-transfers"}
+COMPUTING = {*OF_KERNELS, "frequency-drop", "workspace"}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+def test_findings_stay_within_the_time_that_they_are_about(case):
+    try:
+        profile = open_profile([case])
+    except ProfileError:
+        pytest.skip("holds no profile")
+    with profile:
+        selection = profile.select()
+        advice = advise([selection])
+        found = {finding.rule: finding.recoverable_ns for finding in advice.findings if finding.rule not in JOB_RULES}
+        assert all(facts["evidence"] and facts["action"] for facts in (f.as_json() for f in advice.findings))
+        assert len(advice.main) <= 8
+        if not (time := selection.time):
+            return
+
+    def total(rules):
+        return sum(found.get(rule, 0) for rule in rules)
+
+    assert total(COMMUNICATING) <= time.exposed_communication_ns
+    assert total(["exposed-copies"]) <= time.exposed_copy_ns
+    assert total(COMPUTING) <= time.compute_ns
+    assert total(found.keys() - COMMUNICATING - COMPUTING - {"exposed-copies", "tiny-kernels"}) <= time.idle_ns
+    assert total(found) <= time.window_ns
+
+
+@pytest.mark.parametrize("scope", [(), ("--rank", 0)])
+def test_qwen3_reports_pipeline_waiting_and_collectives_first(scope):
+    first = json.loads(opscope("report", QWEN, *scope, "--format", "json").out)["findings"][0]
+    assert (first["rule"], first["rank"], first["recoverable_ns"]) == ("exposed-communication", 0, 420_174_260)
+    assert [round(part["recoverable_ns"] / 1e6) for part in first["parts"]] == [314, 106]
+    assert len({part["action"] for part in first["parts"]}) == 2
+    text = opscope("report", QWEN, *scope).out
+    assert "Pipeline send and receive waiting, 313.9 ms" in text
+    assert "Collectives, 106.3 ms" in text
+
+
+async def test_qwen3_shows_the_same_in_the_tab():
+    async with driving(QWEN) as app:
+        rows = [" ".join(text.split()) for text in (await app.press("6")).splitlines()]
+    first = rows.index("420.2 ms 51.9% Exposed communication: pipeline 313.9 ms, collectives 106.3 ms")
+    assert rows[first + 1 : first + 3] == [
+        "313.9 ms 38.7% Pipeline send and receive waiting",
+        "106.3 ms 13.1% Collectives",
+    ]
+
+
+def test_the_ai_cpu_finding_carries_the_verdict_of_the_store():
+    case, store = CORPUS / "ascend/csv-arithmetic-utilization", CORPUS / "opp/builtin-split-910b"
+    findings = json.loads(opscope("report", case, "--opp", store, "--format", "json").out)["findings"]
+    [fallback] = [finding for finding in findings if finding["rule"] == "ai-cpu-dtype"]
+    assert "is uint64" in fallback["evidence"].lower()

@@ -1,0 +1,76 @@
+from opscope_engine.advice.advisor import advise
+from opscope_tui.present.advice import advice_blocks, top_finding_lines
+from opscope_tui.present.document import document_lines, document_markdown
+from tests.support.advice import MATMUL, MS, US, VECTOR, WORK, communication, profile_of
+from tests.support.driving import driving
+
+FAULTY = [
+    *WORK,
+    communication("hcom_receive_", 4 * MS),
+    communication("hcom_allReduce_", 3 * MS),
+    MATMUL | {"gap_ns": 2 * MS},
+    VECTOR | {"name": "Cast"},
+    VECTOR | {"name": "TransData", "dur_ns": 100 * US},
+]
+
+
+def flowing(text):
+    return " ".join(text.split())
+
+
+async def test_the_whole_of_a_finding_fits_a_small_screen():
+    profile = profile_of(FAULTY)
+    pipeline, collectives = advise(profile.selections).findings[0].parts
+    async with driving(profile) as app:
+        await app.press("6")
+        assert pipeline.action in flowing(await app.press("j"))
+        assert collectives.action in flowing(await app.press("j"))
+
+
+async def test_enter_opens_what_lies_behind_each_finding():
+    async with driving(profile_of(FAULTY)) as app:
+        await app.press("6", "j", "enter")
+        assert [row["name"] for row in app.top.page.table] == ["hcom_receive_"]
+        await app.press("escape", "j", "j", "enter")
+        assert [row["dur_ns"] for row in app.top.page.table] == [2 * MS]
+        await app.press("escape", "j", "enter")
+        assert [row["op_type"] for row in app.top.page.table] == ["Cast"]
+
+
+async def test_smaller_findings_and_rules_that_could_not_run_are_folded():
+    async with driving(profile_of(FAULTY)) as app:
+        assert "TransData" not in await app.press("6")
+        assert "ResourceConflictRatio" in await app.press("G", "enter")
+        await app.press("escape", "k", "enter", "enter")
+        assert [row["op_type"] for row in app.top.page.table] == ["TransData"]
+
+
+async def test_a_run_of_tiny_kernels_opens_on_the_timeline():
+    async with driving(profile_of([*WORK, *[VECTOR | {"name": "Mul", "dur_ns": 3 * US}] * 100])) as app:
+        await app.press("6")
+        listed = app.top
+        assert "Mul" in await app.press("enter")
+        assert not isinstance(app.top, type(listed))
+
+
+async def test_a_healthy_profile_says_so():
+    async with driving(profile_of(WORK)) as app:
+        assert "This profile looks healthy" in await app.press("6")
+
+
+def test_overview_lines_keep_to_their_room():
+    advice = advise(profile_of(FAULTY).selections)
+    assert [text.plain for text in top_finding_lines(advice, 44, 2)] == [
+        "7.000 ms  Exposed communication: pipeline 4…",
+        "2.000 ms  1 pause in which the host issues …",
+    ]
+    [healthy] = top_finding_lines(advise(profile_of(WORK).selections), 30, 1)
+    assert healthy.plain.startswith("This profile looks healthy")
+
+
+def test_names_from_the_profile_stay_text_in_the_report():
+    hostile = VECTOR | {"name": "[bold]\x1b[2J|Cast"}
+    blocks = advice_blocks(advise(profile_of([*WORK, hostile]).selections))
+    assert "[bold]\\x1b[2J|Cast" in "\n".join(text.plain for text in document_lines(blocks, 100))
+    assert "\x1b" not in document_markdown(blocks)
+    assert "\\[bold\\]" in document_markdown(blocks)
