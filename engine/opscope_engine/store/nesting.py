@@ -27,7 +27,7 @@ class Tree:
 
     def extend(self, threads: Ints, ends: Ints, durations: Ints, is_operator: NDArray[np.bool_]) -> None:
         batch, carried = slice(self._size, self._size + len(ends)), len(self._open[0])
-        new = (np.arange(batch.start, batch.stop), threads, ends, is_operator)
+        new: list[NDArray[Any]] = [np.arange(batch.start, batch.stop), threads, ends, is_operator]
         ids, threads, ends, is_operator = columns = [np.concatenate(pair) for pair in zip(self._open, new, strict=True)]
         parent = parents(ends, np.append(True, threads[1:] != threads[:-1]))
         id_or_none = np.append(ids, NONE)
