@@ -82,6 +82,7 @@ def test_host_spans_are_alike_in_both_forms(form, tmp_path):
         ("MmBackward0", "operator", 1),
         ("Optimizer.step#SGD.step", "range", 1),
         ("GC", "gc", 1),
+        ("load batch", "range", 1),
     ]
     assert selection.rows("""
         SELECT backward.name, forward.input_shapes, forward.call_stack
@@ -168,6 +169,15 @@ def test_sqlite_folders_give_kernels_launches_scene_and_workspace(tmp_path):
         (3, EPOCH_NS + 1000, "AI_CORE", "dynamic", "cube", 4096, EPOCH_NS + 100)
     ]
     assert (selection.facts.form, selection.facts.settings) == ("db", {"scene": "single operator"})
+
+
+def test_a_table_that_lost_its_starts_gives_way_to_a_trace(tmp_path):
+    write(
+        write_forms(tmp_path, "trace") / "kernel_details.csv", "Name,Start Time(us),Duration(us)\nAdd,1.73641E+15,2\n"
+    )
+    profile = opened(tmp_path)
+    assert (profile.select().facts.form, profile.devices[0].time) == ("trace", TIME)
+    assert "a spreadsheet rounded" in profile.notes[0]
 
 
 def test_a_form_that_is_asked_for_must_be_there(tmp_path):

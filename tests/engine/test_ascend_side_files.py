@@ -96,6 +96,15 @@ def test_operator_totals_stand_in_for_tasks_and_never_join_them(tmp_path):
     assert rows_of(opened(tmp_path), "op_totals", "sum(calls)") == [(3,)]
 
 
+def test_old_task_totals_and_communication_totals(tmp_path):
+    write(tmp_path / "a.csv", "Time(us),Count,Type,Op Name\n6,2,AI_CORE,Conv2D3\n9,1,EVENT_WAIT,N/A\n")
+    write(tmp_path / "b.csv", "OP Type,Count,Total Time(us)\nhcom_allReduce_,4,80\n")
+    assert rows_of(opened(tmp_path), "op_totals", "kind, op_type, mean_ns") == [
+        ("compute", "Conv2D", 3000),
+        ("communication", "hcom_allReduce_", 20_000),
+    ]
+
+
 def test_host_totals_memory_and_cache_rates(tmp_path):
     exports = write_rank(tmp_path)
     write(exports / "kernel_details.csv", kernel_rows())

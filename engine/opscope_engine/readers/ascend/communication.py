@@ -15,6 +15,8 @@ _OP_FIELDS = {
 }
 _OP_TYPE = "STRUCT(" + ", ".join(f'"{name}" {kind}' for name, kind in _OP_FIELDS.items()) + ")"
 _MATRIX_TYPE = 'MAP(VARCHAR, STRUCT("Transport Type" VARCHAR, "Transit Size(MB)" DOUBLE, "Transit Time(ms)" DOUBLE))'
+_STEP = "TRY_CAST(replace(step, 'step', '') AS INTEGER)"
+_NO_TOTAL = "NOT prefix(name, 'Total')"
 _NAMED = {"step": "VARCHAR", "name": "VARCHAR hccl_op_name", "group_name": "VARCHAR"}
 
 
@@ -93,10 +95,6 @@ def _load_entries(file: ProfileFile, table: str, entry_type: str, out: Staging) 
             FROM (SELECT unnest(map_entries(from_json(?, '{structure}'))) AS step))""",
         [text.decode("utf-8-sig", errors="replace")],
     )
-
-
-_STEP = "TRY_CAST(replace(step, 'step', '') AS INTEGER)"
-_NO_TOTAL = "NOT prefix(name, 'Total')"
 
 
 def _millions(value: str) -> str:

@@ -8,6 +8,7 @@ from opscope_engine.readers.ascend.forms import Form
 from opscope_engine.readers.ascend.settings import name_chip, take_metadata
 from opscope_engine.readers.ascend.sqlite import Tables, tables_of
 from opscope_engine.readers.ascend.vocabulary import (
+    CALL_KEY,
     DATABASE_DETAILS,
     counter_for,
     database_counters_sql,
@@ -44,7 +45,7 @@ def read_database(capture: Capture, out: Staging) -> Form:
             tables |= memory_tables(db)
     tasks = f"""
         SELECT * EXCLUDE (end_ns, connection), end_ns - start_ns AS dur_ns,
-            CASE WHEN connection >= 0 THEN -1 - connection END AS call_key
+            {CALL_KEY} AS call_key
         FROM {work} LEFT JOIN ({operator_keys_sql()}) USING (connection) WHERE {timed_sql()} AND name IS NOT NULL"""
     return Form(tasks, tables)
 

@@ -2,6 +2,7 @@
 
 from opscope_engine.readers.ascend.sqlite import Tables
 from opscope_engine.readers.ascend.vocabulary import (
+    CALL_KEY,
     allocations_sql,
     component_sql,
     framework_category_sql,
@@ -19,7 +20,6 @@ _OPERATOR, _QUEUE, _PYTHON, _MSTX = 50001, 50002, 50003, 50004
 
 
 def host_spans_sql(db: Tables, out: Staging) -> str:
-    """Operators are keyed by row, from 0 up, and runtime calls by connection, from -1 down."""
     calls = db.copy("CANN_API", **_SPAN, name="STRING", type="BIGINT", connection="BIGINT connectionId")
     levels = " ".join(f"WHEN {number} THEN '{level}'" for number, level in _LEVELS.items())
     steps = db.copy("STEP_TIME", **_SPAN, step="INTEGER id")
@@ -31,7 +31,7 @@ def host_spans_sql(db: Tables, out: Staging) -> str:
             {framework}
             UNION ALL BY NAME
             SELECT * EXCLUDE (type, connection), 'runtime' AS category, CASE type {levels} END AS level,
-                CASE WHEN connection >= 0 THEN -1 - connection END AS key
+                {CALL_KEY} AS key
             FROM {calls}
             UNION ALL BY NAME
             SELECT *, 'range' AS category FROM {db.copy("MSTX_EVENTS", **_SPAN, name="STRING message")}

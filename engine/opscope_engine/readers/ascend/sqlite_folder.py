@@ -1,12 +1,14 @@
 """The `sqlite/` folders that msprof leaves for each device and the host, whether or not it exports."""
 
-import re
-
+from opscope_engine.readers.ascend.choosing import noting_failure
 from opscope_engine.readers.ascend.forms import Form
-from opscope_engine.readers.ascend.identity import dig, natural, settings_in
+from opscope_engine.readers.ascend.identity import natural, settings_in
+from opscope_engine.readers.ascend.raw.setup import read_host_clock
+from opscope_engine.readers.ascend.raw.streams import Folder
 from opscope_engine.readers.ascend.settings import device_of
 from opscope_engine.readers.ascend.sqlite import Tables, tables_of
 from opscope_engine.readers.ascend.vocabulary import (
+    CALL_KEY,
     DATABASE_DETAILS,
     MAX_NS,
     counter_for,
@@ -29,14 +31,24 @@ _TENSORS = {
     for side in ("input", "output")
     for ours, theirs in (("shapes", "shapes"), ("dtypes", "data_types"), ("formats", "formats"))
 }
+_HOSTED = {
+    **_TASK,
+    **_TIMES,
+    "context": _CONTEXT,
+    "host_type": "VARCHAR host_task_type",
+    "connection": "BIGINT connection_id",
+}
 _NO_CONTEXT = 4294967295
 _TIMED = timed_sql(end="start_ns::HUGEINT + dur_ns")
 
 
 def read_sqlite_folders(capture: Capture, out: Staging) -> Form:
     tasks = [_device_tasks_sql(capture, file, out) for file in capture.having("device_summary")]
-    calls = [_host_calls_sql(capture, file, out) for file in capture.having("host_api")[:1]]
-    return Form(" UNION ALL BY NAME ".join(tasks), {"host_spans": calls[0]} if calls else {})
+    tables = {}
+    for file in capture.having("host_api")[:1]:
+        with noting_failure(file, out):
+            tables["host_spans"] = _host_calls_sql(capture, file, out)
+    return Form(" UNION ALL BY NAME ".join(tasks), tables)
 
 
 def _beside(capture: Capture, file: ProfileFile, role: str, name: str = "") -> list[ProfileFile]:
@@ -82,7 +94,7 @@ def _device_tasks_sql(capture: Capture, file: ProfileFile, out: Staging) -> str:
 
     return f"""(
         SELECT * EXCLUDE (connection) REPLACE (start_ns + {_epoch_ns(capture, file)} AS start_ns),
-            {literal(device_of(file))} AS device, CASE WHEN connection >= 0 THEN -1 - connection END AS call_key
+            {literal(device_of(file))} AS device, {CALL_KEY} AS call_key
         FROM (
             SELECT stream, vendor_task_id, times.start_ns, times.dur_ns, connection, name, 'compute' AS kind,
                 coalesce({unit_sql("task_type")}, {unit_sql("host_type")}, {unit_sql("device_type")}) AS unit,
@@ -94,15 +106,6 @@ def _device_tasks_sql(capture: Capture, file: ProfileFile, out: Staging) -> str:
             SELECT stream, vendor_task_id, start_ns, dur_ns, connection, host_type AS name, 'copy' AS kind
             FROM {hosted} WHERE {is_copy_sql("host_type", "host_type")})
         WHERE {_TIMED})"""
-
-
-_HOSTED = {
-    **_TASK,
-    **_TIMES,
-    "context": _CONTEXT,
-    "host_type": "VARCHAR host_task_type",
-    "connection": "BIGINT connection_id",
-}
 
 
 def _kernels_sql(db: Tables) -> str:
@@ -138,17 +141,12 @@ def _host_calls_sql(capture: Capture, file: ProfileFile, out: Staging) -> str:
             end_tick="BIGINT end",
             connection="BIGINT connection_id",
         )
-    info = next(map(settings_in, _beside(capture, file, "device_info")), {})
-    mhz = re.fullmatch(r"[1-9][0-9]{0,4}(?:\.[0-9]{1,9})?", str(dig(info, "CPU", 0, "Frequency")))
-    log = "".join(log.head() for log in _beside(capture, file, "clock", "host_start"))
-    anchor = {name: int(value) for name, value in re.findall(r"(\w+): *(-?[0-9]{1,18})\b", log)}
-    origin_ns, origin_tick, ns_per_tick = _epoch_ns(capture, file), 0, 1.0
-    if mhz and {"cntvct", "clock_monotonic_raw"} <= anchor.keys():
-        origin_ns += anchor["clock_monotonic_raw"]
-        origin_tick, ns_per_tick = anchor["cntvct"] - anchor.get("cntvct_diff", 0), 1000 / float(mhz[0])
+    settings = _beside(capture, file, "clock") + _beside(capture, file, "device_info")
+    clock = read_host_clock(Folder(file.path.parent.parent, settings, out.note))
+    ns_per_tick = f"{1000 / clock.mhz}::DOUBLE"
     return f"""
         SELECT 'Thread ' || thread AS thread, 'runtime' AS category, {level_sql("level")} AS level, name,
-            {origin_ns} + round((start_tick - {origin_tick}) * {ns_per_tick}::DOUBLE)::BIGINT AS start_ns,
-            round((end_tick - start_tick) * {ns_per_tick}::DOUBLE)::BIGINT AS dur_ns,
-            CASE WHEN connection >= 0 THEN -1 - connection END AS key
+            {clock.origin_ns} + round((start_tick - {clock.origin_ticks}) * {ns_per_tick})::BIGINT AS start_ns,
+            round((end_tick - start_tick) * {ns_per_tick})::BIGINT AS dur_ns,
+            {CALL_KEY} AS key
         FROM {calls} WHERE {timed_sql("start_tick", "end_tick")} AND name IS NOT NULL AND thread IS NOT NULL"""

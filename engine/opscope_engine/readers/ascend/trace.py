@@ -5,6 +5,7 @@ from collections import defaultdict
 from opscope_engine.readers.ascend.forms import Form
 from opscope_engine.readers.ascend.settings import device_of
 from opscope_engine.readers.ascend.vocabulary import (
+    CALL_KEY,
     device_task_kind_sql,
     framework_category_sql,
     level_sql,
@@ -90,9 +91,6 @@ _FLOWS = """
 
 _OPS = f"FROM spans WHERE process IN {_COMMUNICATION_PROCESSES} AND NOT prefix(coalesce(thread, ''), 'Plane')"
 
-# Operators are keyed by event, from 0 up, and runtime calls by connection, from -1 down.
-_CALL_KEY = "CASE WHEN connection >= 0 THEN -1 - connection END"
-
 # Copies that are pieces of a communication op are left to it. Such an op's flow can end a nanosecond off.
 _TASKS = f"""
     WITH on_streams AS (
@@ -110,7 +108,7 @@ _TASKS = f"""
         UNION ALL BY NAME
         SELECT pid, tid, device, name, 'communication' AS kind, start_ns, dur_ns, connection FROM ops
         WHERE name IS NOT NULL)
-    SELECT work.* EXCLUDE (pid, tid, connection), {_CALL_KEY} AS call_key,
+    SELECT work.* EXCLUDE (pid, tid, connection), {CALL_KEY} AS call_key,
         CASE WHEN flow.start_ns >= work.start_ns - 1 THEN from_key END AS op_key
     FROM work ASOF LEFT JOIN (FROM trace_flows WHERE cat = 'async_npu') flow
         ON flow.pid = work.pid AND flow.tid = work.tid AND work.start_ns + 1 >= flow.start_ns"""
@@ -133,7 +131,7 @@ _HOST_SPANS = f"""
         {step_number_sql("name")} AS step, scope,
         {one_line_sql("input_shapes")} AS input_shapes, {one_line_sql("input_dtypes")} AS input_dtypes,
         nullif(replace(replace(call_stack, chr(13), ''), ';' || chr(10), chr(10)), '') AS call_stack,
-        CASE WHEN is_call THEN {_CALL_KEY} WHEN cat = 'cpu_op' THEN event_id END AS key,
+        CASE WHEN is_call THEN {CALL_KEY} WHEN cat = 'cpu_op' THEN event_id END AS key,
         CASE WHEN cat = 'cpu_op' THEN from_key END AS forward_key
     FROM (SELECT *, process IS NOT DISTINCT FROM 'CANN' AS is_call FROM spans)
     LEFT JOIN (SELECT * EXCLUDE (cat) FROM trace_flows WHERE cat = 'fwdbwd') USING (pid, tid, start_ns)

@@ -42,6 +42,9 @@ _NO_SUCH_PIPE = ("aiv_mac_", "aiv_mte1_time", "aiv_mte1_ratio")
 
 MAX_NS = 4 * 10**18
 
+CALL_KEY = "CASE WHEN connection >= 0 THEN -1 - connection END"
+"""A runtime call and its tasks share a `connection`. Their keys count down from -1, and operators' up from 0."""
+
 
 def counter_for(header: str, in_database: bool = False) -> str | None:
     """The counter that a CSV header or database column stands for. None for any other, such as a user's own."""
