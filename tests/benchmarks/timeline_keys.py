@@ -107,7 +107,7 @@ def measure(tasks, spans_per_task, size):
             if spans_per_task:
                 session.press("[", until="runtime")
                 session.press("]", until="kernel_")
-            session.press("=")
+                session.press("=")
             session.report("zoom, whole run", KEYS["zoom"])
             middle_ns = (tasks // TASKS_PER_STEP // 2 * TASKS_PER_STEP + 500) * PERIOD_NS
             session.press(f":{middle_ns}ns..{middle_ns + 100 * PERIOD_NS}ns\r")

@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
+from opscope_engine.analysis.memory import memory_curve, memory_summary
 from opscope_engine.analysis.operators import no_tasks
 from opscope_engine.analysis.overlap import CORE_UNITS
 from opscope_engine.intervals import Span
@@ -51,9 +50,9 @@ def _whole_device(selection: Selection, with_host: bool) -> DeviceLanes:
     overlap, streams = _overlap_lanes(selection, window), _stream_lanes(selection)
     busy = Lane("streams", "compute", Track.of(selection.activity.busy), ALL_TASKS)
     stream_group = LaneGroup.of([busy], streams)
-    counters = _counter_lanes(selection, bounds)
+    counters = _memory_lanes(selection, bounds.end_ns), _sample_lanes(selection, bounds.end_ns)
     groups += [LaneGroup.of(overlap[:1], overlap), stream_group]
-    groups += [LaneGroup.of(*([lanes[:1]] * (len(lanes) > 1)), lanes) for lanes in counters if lanes]
+    groups += [LaneGroup.of(lanes[:1], lanes) if len(lanes) > 1 else LaneGroup.of(lanes) for lanes in counters if lanes]
     steps = {step.step: step.window for step in selection.device.steps if step.window}
     sampled = [Span(int(lane.track.starts[0]), int(lane.track.ends[-1])) for lanes in counters for lane in lanes]
     timeline = Timeline(groups, _around(bounds, *sampled), window, selection.origin_ns, steps, streams[0], overlap[0])
@@ -100,25 +99,23 @@ def _stream_lane(stream: str, tasks: NamedTrack) -> Lane:
     return Lane(f"stream {stream}" if stream.isdigit() else stream or unnamed, role, tasks.in_order())
 
 
-def _counter_lanes(selection: Selection, bounds: Span) -> tuple[list[Lane], list[Lane]]:
-    """Memory, and the other sampled series. Memory components overlap, so only one of them is shown."""
+def _memory_lanes(selection: Selection, end_ns: int) -> list[Lane]:
+    """Components overlap, so only the one whose peak the Mem tab reports is shown."""
+    peak = memory_summary(selection)
+    if isinstance(peak, Unavailable):
+        return []
+    curve = memory_curve(selection, peak.component)
+    return [
+        Lane(label, "good", Series.held(series.time_ns, series.bytes, end_ns, Unit.BYTES))
+        for label, series in (("mem allocated", curve.allocated), ("mem reserved", curve.reserved))
+        if len(series.time_ns)
+    ]
 
-    def lanes(label: str, role: str, unit: Unit, column: str, rows: str) -> list[Lane]:
-        times, values = selection.arrays(f"""
-            SELECT time_ns, {column}::DOUBLE FROM {rows} AND time_ns NOTNULL AND isfinite({column}::DOUBLE)""").values()
-        order = np.argsort(times, kind="stable")
-        edges = np.append(times[order], max(bounds.end_ns, times.max(initial=0) + 1))
-        return [Lane(label, role, Series(edges[:-1], edges[1:], values[order], unit))] if len(times) else []
 
-    memory, samples = [], []
-    if selection.has("memory"):
-        component = selection.value("""
-            SELECT component FROM memory GROUP BY 1
-            ORDER BY component = 'allocator' DESC, component = 'host', max(allocated_bytes) DESC NULLS LAST, 1""")
-        rows = f"memory WHERE component = {literal(component)}"
-        for kind in ("allocated", "reserved"):
-            memory += lanes(f"mem {kind}", "good", Unit.BYTES, f"{kind}_bytes", rows)
-    if selection.has("samples"):
-        for (name,) in selection.rows("SELECT DISTINCT name FROM samples ORDER BY name != 'core_mhz', name"):
-            samples += lanes(name, "warning", Unit.NUMBER, "value", f"samples WHERE name = {literal(name)}")
-    return memory, samples
+def _sample_lanes(selection: Selection, end_ns: int) -> list[Lane]:
+    usable = "samples WHERE name NOTNULL AND time_ns NOTNULL AND isfinite(value)"
+    lanes = []
+    for (name,) in selection.rows(f"SELECT DISTINCT name FROM {usable} ORDER BY name != 'core_mhz', name"):
+        found = selection.arrays(f"SELECT time_ns, value FROM {usable} AND name = {literal(name)} ORDER BY ALL")
+        lanes.append(Lane(name, "warning", Series.held(found["time_ns"], found["value"], end_ns, Unit.NUMBER)))
+    return lanes

@@ -168,6 +168,12 @@ class Series(Track):
     values: Floats
     unit: Unit
 
+    @staticmethod
+    def held(times: Ints, values: Ints | Floats, until_ns: int, unit: Unit) -> Series:
+        """From samples in order of time, the last of which holds `until_ns`."""
+        edges = np.append(times, max(until_ns, times[-1] + 1))
+        return Series(edges[:-1], edges[1:], values.astype(np.float64), unit)
+
     @cached_property
     def peak(self) -> float:
         return float(self.values.max())
