@@ -113,3 +113,5 @@ def test_a_folder_that_was_never_exported_gets_one_message(tmp_path):
     write_rank(tmp_path / "worker_ascend_pt")
     with pytest.raises(ProfileError, match="worker_ascend_pt: no kernel or operator was recorded"):
         opened(tmp_path)
+    with pytest.raises(ProfileError, match="holds no work by itself"):
+        opened(tmp_path / "worker_ascend_pt" / "profiler_info_2.json")

@@ -7,6 +7,8 @@ import re
 import pytest
 
 from opscope_engine.errors import ProfileError
+from opscope_engine.opening import open_profile
+from opscope_engine.options import Options
 from opscope_engine.store.summary import Chip, TimeSplit
 from tests.support.ascend import EPOCH_NS, KERNEL_HEADER, MATMUL, at, kernel_rows, opened, rows_of, table_text, write
 
@@ -111,6 +113,14 @@ def test_faults_are_counted_and_the_rest_is_used(tmp_path):
         "garbage cells ignored where a number belongs: 2.",
         "rows left out because they are not UTF-8 text or are too long: 1.",
     ]
+
+
+def test_a_late_line_break_in_a_large_ragged_table_is_survived(tmp_path):
+    sound = f"{'A' * 4000},{at(0)},1\n" * 5000
+    content = f'Name,Start Time(us),Duration(us)\nragged\n{sound}"two\nlines",{at(0)},1\n{sound}'
+    profile = open_profile(write(tmp_path / "k.csv", content), Options(cache=False, threads=2))
+    assert profile.devices[0].compute_tasks == 10_001
+    assert profile.notes == ["k.csv: ragged rows left out, with more or fewer cells than the header: 1."]
 
 
 @pytest.mark.parametrize(("start", "separator"), [("1.73641E+15", ","), ("1,73641E+15", ";")])

@@ -43,6 +43,9 @@ _FAULTS = {
 }
 _UNREADABLE = "rows left out because they are not UTF-8 text or are too long"
 
+# By exact type: the parallel reader raises the base class, whose other heirs are not the file's fault.
+_CONTENT_ERRORS = (duckdb.Error, duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException)
+
 _serial = count()
 
 
@@ -57,6 +60,13 @@ class DelimitedFile:
         self.file, self.layout, self.out, self.header = file, layout, out, header
         self._name = f"delimited_{next(_serial)}"
         self._careful = False
+        # DuckDB cannot pad rows in parallel when a cell holds a line break.
+        one_line_rows = not any("\n" in cell for row in header.sample for cell in row)
+        self._parallel = one_line_rows and file.size_bytes > _PARALLEL_BYTES
+
+    @property
+    def most_careful(self) -> bool:
+        return self._careful and not self._parallel
 
     def has(self, name: str) -> bool:
         return name in self.layout and self.header.place(self.layout[name]) is not None
@@ -72,14 +82,16 @@ class DelimitedFile:
         self.layout = layout or self.layout
         spaced = any(cell != cell.strip(" ") for row in self.header.sample[:VOTING_ROWS] for cell in row)
         if spaced or "," in self._marks.values():
-            self.read_carefully()
+            self.take_more_care()
         else:
             self.out.execute(f"CREATE VIEW {self._name} AS {self._quick_sql()}")
         return self._name
 
-    def read_carefully(self) -> None:
-        """Make the view forgive faults and count them from 0. A sequence is a counter that a query can add to."""
+    def take_more_care(self) -> None:
+        """Make the view forgive faults and count them from 0: first in parallel, and if that fails on one thread."""
+        self._parallel &= not self._careful
         self._careful = True
+        # A sequence is a counter that a streaming query can add to.
         sequences = "".join(f"CREATE OR REPLACE SEQUENCE {self._name}_{fault}; " for fault in _FAULTS)
         self.out.execute(f"{sequences} CREATE OR REPLACE VIEW {self._name} AS {self._careful_sql()}")
 
@@ -156,10 +168,8 @@ class DelimitedFile:
         width = len(self.header.names)
         last_named = max(place for place, name in enumerate(self.header.names) if name.strip())
         cells = ", ".join(f"c{place}" for place in range(width))
-        # DuckDB cannot pad rows in parallel when a cell holds a line break.
-        one_line_rows = not any("\n" in cell for row in self.header.sample for cell in row)
         options = f"""nullstr = e'\\x01', null_padding = true, strict_mode = false,
-            parallel = {one_line_rows and self.file.size_bytes > _PARALLEL_BYTES},
+            parallel = {self._parallel},
             rejects_table = '{self._name}_rejects', rejects_scan = '{self._name}_scans'"""
         return f"""
             FROM {self._read_csv(["VARCHAR"] * (width + 1), options)}
@@ -173,14 +183,15 @@ class DelimitedFile:
 
 def streaming(files: Sequence[DelimitedFile], run: Callable[[], object]) -> None:
     """Run a statement that reads each file's view once, and note the faults. It runs again if there are any."""
-    try:
-        run()
-    except (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException):
-        if not files:
-            raise
-        for file in files:
-            file.read_carefully()
-        run()
+    while True:
+        try:
+            run()
+            break
+        except duckdb.Error as error:
+            if type(error) not in _CONTENT_ERRORS or all(file.most_careful for file in files):
+                raise
+            for file in files:
+                file.take_more_care()
     for file in files:
         file.note_faults()
 

@@ -1,7 +1,9 @@
 """Reads one capture: its settings, the form that supplies its tasks, and what the other files add."""
 
 from dataclasses import replace
+from typing import NoReturn
 
+from opscope_engine.errors import ProfileError
 from opscope_engine.readers.ascend import communication, side_tables
 from opscope_engine.readers.ascend.chips import recover_chips
 from opscope_engine.readers.ascend.choosing import (
@@ -17,7 +19,7 @@ from opscope_engine.readers.ascend.choosing import (
 from opscope_engine.readers.ascend.collectives import add_collectives, add_links
 from opscope_engine.readers.ascend.forms import Form
 from opscope_engine.readers.ascend.merging import TaskQuery
-from opscope_engine.readers.ascend.roles import SUPERSEDED
+from opscope_engine.readers.ascend.roles import SETTINGS, SUPERSEDED, UNUSED
 from opscope_engine.readers.ascend.settings import read_settings
 from opscope_engine.readers.ascend.side_tables import table_reader
 from opscope_engine.readers.ascend.sides import Sides
@@ -27,10 +29,13 @@ from opscope_engine.readers.delimited import streaming
 from opscope_engine.store.schema import TABLES
 from opscope_engine.store.staging import Staging
 
+_NOTHING_ALONE = SETTINGS | {UNUSED, "l2_cache", "fusion_op"}
 _ALWAYS = ("api_statistic", "operator_details", "step_trace", "memory_record", "module_memory", "operator_memory")
 
 
 def read_capture(capture: Capture, out: Staging) -> None:
+    if all(role in _NOTHING_ALONE for role, _ in capture.files):
+        _refuse_settings_alone(capture)
     # DuckDB expects a streamed file to be tiny, and would join it by comparing every pair of rows.
     out.execute("SET asof_loop_join_threshold = 0")
     read_settings(capture, out)
@@ -61,6 +66,15 @@ def read_capture(capture: Capture, out: Staging) -> None:
     if pairs := sides.query("pairs"):
         add_links(out, pairs, device)
     recover_chips(out)
+
+
+def _refuse_settings_alone(capture: Capture) -> NoReturn:
+    if capture.path.is_file():
+        raise ProfileError(f"{capture.path}: holds no work by itself. Give the folder that the profiler wrote.")
+    raise ProfileError(
+        f"{capture.path}: no kernel or operator was recorded. Found only the capture's settings, with no export "
+        "and no raw data. Check that the run finished, and that the whole folder was copied."
+    )
 
 
 def _read_scene(capture: Capture, out: Staging) -> None:
