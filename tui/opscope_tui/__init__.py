@@ -1,0 +1,1 @@
+"""The terminal app and the commands. They draw what the engine answers, and compute nothing."""

@@ -36,7 +36,7 @@ def file_literal(path: Path) -> str:
 
 
 def connect(threads: int, memory_limit_bytes: int, spill_dir: Path) -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(
+    connection = duckdb.connect(
         config={
             "threads": threads,
             "memory_limit": f"{memory_limit_bytes}B",
@@ -44,8 +44,12 @@ def connect(threads: int, memory_limit_bytes: int, spill_dir: Path) -> duckdb.Du
             "temp_directory": str(spill_dir),
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            # DuckDB takes a streamed table for a tiny one, and would join it in quadratic time.
+            "asof_loop_join_threshold": 0,
         }
     )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
 
 
 class Queries(ABC):

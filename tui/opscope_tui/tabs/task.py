@@ -19,7 +19,7 @@ def task_page(selection: Selection, task_id: int) -> Page:
     detail, alone = task_detail(selection, task_id), ALL_TASKS.where(task_id=task_id)
     rates = rates_detail(selection.whole, alone)
     sections: dict[str, Draw] = {
-        "Launched by": launch_detail(selection.whole, task_id),
+        "Launch": launch_detail(selection.whole, task_id),
         "Operator store": _store(selection.whole, detail, alone, full=True),
         "Counters": lambda room: counter_lines(detail, room.width),
     }
