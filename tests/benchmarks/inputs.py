@@ -1,0 +1,168 @@
+"""Large inputs: real profiles repeated along the time axis, and synthetic ones. Each is a folder, made once."""
+
+import csv
+import gzip
+import json
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from functools import wraps
+from itertools import count, islice
+
+from opscope_engine.synthetic import JobSpec, SlowRank, write_job
+from tests.benchmarks.measure import RowFailed
+from tests.support.chrome import repeat_kineto
+from tests.support.corpus import CORPUS
+from tests.support.frameworks import GPU_START_NS, onert_trace
+from tests.support.raw_capture import write_long_capture
+
+TRACES = {
+    "v100": "chrome/kineto-v100-nccl-memory/df_index_resolver.json.gz",
+    "mi300": "chrome/kineto-2026-mi300-ddp-rccl/resnet_act_checkpoint.json.gz",
+}
+QWEN3_RANK = "ascend/pt-qwen3-4rank/rank_0_ascend_pt"
+TABLES = {
+    "kernel_details": f"{QWEN3_RANK}/ASCEND_PROFILER_OUTPUT/kernel_details.csv",
+    "op_summary": "ascend/csv-910b3-before-after/seeded_on_op_summary.csv",
+}
+DATABASE = "ascend/pt-2rank-db-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/ascend_pytorch_profiler_0.db"
+
+
+def real(name):
+    if not (CORPUS / name).exists():
+        raise RowFailed(f"{CORPUS / name} is missing. Set OPSCOPE_CORPUS.")
+    return CORPUS / name
+
+
+def only_file(folder):
+    (file,) = folder.iterdir()
+    return file
+
+
+def megabytes(path):
+    return f"{sum(file.stat().st_size for file in (path, *path.rglob('*')) if file.is_file()) / 1e6:,.1f}"
+
+
+def kept(write):
+    """Turns `write(folder, ...)` into `make(bench, ...)`, which gives the folder. It is named after the arguments."""
+
+    @wraps(write)
+    def make(bench, *args, keep=True):
+        folder = (bench.work / "inputs" if keep else bench.scratch) / "-".join(map(str, (write.__name__, *args)))
+        if not folder.exists():
+            print(f"Making {folder.name}", file=sys.stderr)
+            unfinished = bench.new_folder()
+            write(unfinished, *args)
+            folder.parent.mkdir(exist_ok=True)
+            unfinished.rename(folder)
+        return folder
+
+    return make
+
+
+@kept
+def kineto(folder, name, layout, times):
+    source = real(TRACES[name])
+    if layout == "one-line":
+        events = json.loads(gzip.decompress(source.read_bytes()))
+        source = folder / "trace.json"
+        source.write_text(json.dumps(events))
+    trace = repeat_kineto(source, folder / "trace.json", times)
+    if layout == "gzip":
+        with trace.open("rb") as plain, gzip.open(folder / "trace.json.gz", "wb", compresslevel=6) as packed:
+            shutil.copyfileobj(plain, packed)
+        trace.unlink()
+
+
+@kept
+def kernel_table(folder, dialect, rows):
+    _repeat_table(folder, dialect, rows, {})
+
+
+@kept
+def one_operator(folder, rows):
+    """Every row has one type and shape, so that the app lists them all in one table of launches."""
+    same = {"Type": "MatMulV2", "Input Shapes": '"4096"', "Accelerator Core": "AI_CORE"}
+    _repeat_table(folder, "kernel_details", rows, same)
+
+
+def _repeat_table(folder, dialect, rows, overrides):
+    with real(TABLES[dialect]).open(newline="") as file:
+        source = [row | overrides for row in csv.DictReader(file)]
+    start, duration = (
+        next(key for key in source[0] if key.endswith(f"{end}(us)")) for end in ("Start Time", "Duration")
+    )
+    first_us = min(float(row[start]) for row in source)
+    period_us = int(max(float(row[start]) + float(row[duration]) for row in source) - first_us) + 1000
+
+    def moved(row, copy):
+        whole_us, point, fraction = row[start].partition(".")
+        step = {"Step Id": int(row["Step Id"]) + copy} if "Step Id" in row else {}
+        return (row | step | {start: f"{int(whole_us) + copy * period_us}{point}{fraction}"}).values()
+
+    with (folder / f"{dialect}.csv").open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(source[0])
+        writer.writerows(islice((moved(row, copy) for copy in count() for row in source), rows))
+
+
+@kept
+def database(folder, times):
+    """The tasks, counters and host calls of a real database, with a step for each copy."""
+    ids = dict.fromkeys(("globalTaskId", "connectionId", "opId"), 100_000)
+    strides = {"startNs": 400_000_000, "endNs": 400_000_000, **ids}
+    tables = "TASK COMPUTE_TASK_INFO TASK_PMU_INFO COMMUNICATION_OP COMMUNICATION_TASK_INFO CANN_API PYTORCH_API"
+    path = shutil.copyfile(real(DATABASE), folder / "ascend_pytorch_profiler_0.db")
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("CREATE TEMP TABLE copies (copy)")
+        db.executemany("INSERT INTO copies VALUES (?)", zip(range(1, times)))
+        moves = dict.fromkeys(tables.split(), strides)
+        for table, stride in (
+            moves | {"CONNECTION_IDS": ids | {"id": 100_000}, "STEP_TIME": strides | {"id": 1}}
+        ).items():
+            names = [name for _, name, *_ in db.execute(f"PRAGMA table_info({table})")]
+            moved = (f"iif({n} < 0, {n}, {n} + copy * {stride[n]})" if n in stride else f'"{n}"' for n in names)
+            db.execute(f"INSERT INTO {table} SELECT {', '.join(moved)} FROM copies CROSS JOIN {table}")
+        steps = "SELECT api.rowid FROM PYTORCH_API api JOIN STRING_IDS ON id = name WHERE value LIKE 'ProfilerStep#%'"
+        for step, (row,) in enumerate(db.execute(f"{steps} ORDER BY startNs").fetchall(), 50):
+            db.execute("INSERT INTO STRING_IDS VALUES (?, ?)", (2**30 + step, f"ProfilerStep#{step}"))
+            db.execute("UPDATE PYTORCH_API SET name = ? WHERE rowid = ?", (2**30 + step, row))
+
+
+@kept
+def ascend_trace(folder, steps):
+    write_job(folder, JobSpec(ranks=1, steps=steps, layers=32, files=("trace",)))
+
+
+@kept
+def job(folder, ranks):
+    write_job(folder, JobSpec(ranks, steps=2, layers=1, slow_rank=SlowRank(1), files=("kernels", "communication")))
+
+
+@kept
+def raw(folder, tasks):
+    write_long_capture(folder, tasks)
+
+
+@kept
+def mindspore(folder, steps, operators=200):
+    with (folder / "cpu_op_execute_timestamp_0.txt").open("w") as file:
+        for op in range(operators):
+            runs = (f"{GPU_START_NS + (step * operators + op) * 50_000},0.0{10 + op % 30},0" for step in range(steps))
+            file.write(f"Default/net/layer{op // 10}/Type{op % 30}-op{op};HostCpuOps;{' '.join(runs)} \n")
+
+
+@kept
+def onert(folder, tasks):
+    lane, shape = "$0 sess, $0 subg, cpu", "shape(1 8 8 3)"
+    spans = ((f"@{n % 200} Type{n % 200 % 30}", lane, 50 * n, 50 * n + 10 + n % 30, shape) for n in range(tasks))
+    (folder / "trace.chrome.json").write_text(onert_trace(*spans))
+
+
+def usual_trace(bench, layout="plain"):
+    return kineto(bench, "v100", layout, bench.size(10, 1))
+
+
+def usual_table(bench, dialect="kernel_details"):
+    return kernel_table(bench, dialect, bench.size(1_000_000, 10_000))

@@ -1,0 +1,197 @@
+"""opscope beside other tools. A ratio above 1 means that opscope is faster."""
+
+import csv
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from functools import partial
+
+from tests.benchmarks import inputs
+from tests.benchmarks.inputs import only_file, real
+from tests.benchmarks.measure import FirstScreen, Opscope, RowFailed, verdict
+
+HEADER = ("s", "CPU s", "MiB", "Peer", "Peer s", "Peer CPU s", "Peer MiB", "Ratio", "Must", "Aim", "Agree on")
+
+
+def agree(what, ours, theirs, within=0):
+    """Both are numbers by name."""
+    names = ours.keys() | theirs.keys()
+    odd = [name for name in names if name not in ours or name not in theirs or abs(ours[name] - theirs[name]) > within]
+    if odd or not names:
+        shown = "".join(f"\n  {name}: ours {ours.get(name)}, theirs {theirs.get(name)}" for name in odd[:10])
+        raise RowFailed(f"{len(odd)} of {len(names)} {what} differ.{shown}")
+
+
+class Peer:
+    """A side that can also `check` its output against opscope's, and say what was compared."""
+
+    name = option = ""
+
+    def __init__(self, bench, path):
+        self.bench, self.path, self.program = bench, path, bench.peers[self.option]
+
+    def agree_on_totals(self, ours, theirs, key, among="true"):
+        """`theirs` has a name, a count and nanoseconds in each row. Each launch may be rounded by a nanosecond."""
+        query = f"SELECT {key}, count(*), sum(dur_ns) FROM tasks WHERE {among} GROUP BY 1"
+        both = [[tuple(row.values()) for row in ours.ask("sql", self.path, query)], list(theirs)]
+        counts, totals = ([{row[0]: float(row[column]) for row in rows} for rows in both] for column in (1, 2))
+        agree("counts", *counts)
+        agree("totals", *totals, within=max(counts[0].values()))
+        return len(counts[0])
+
+
+class Perfetto(Peer):
+    name, option = "Perfetto", "perfetto"
+    QUERY = "SELECT name, count(*), sum(dur) AS ns FROM slice WHERE category = 'kernel' GROUP BY name ORDER BY ns DESC"
+
+    def __call__(self):
+        return self.bench.run(self.program, "query", only_file(self.path), self.QUERY)
+
+    def check(self, ours, output):
+        _, *rows = csv.reader(output.strip().splitlines())
+        kernels = self.agree_on_totals(ours, rows, "name", among="kind != 'copy'")
+        return f"count and total of {kernels} kernels"
+
+
+class Pandas(Peer):
+    name = option = "pandas"
+    columns = "None"
+
+    def __call__(self):
+        file = only_file(self.path)
+        kind, duration = ("Type", "Duration(us)") if file.stem == "kernel_details" else ("OP Type", "Task Duration(us)")
+        script = f"""
+import sys, pandas
+columns = [{kind!r}, {duration!r}]
+totals = pandas.read_csv(sys.argv[1], usecols={self.columns}).groupby(columns[0])[columns[1]].agg(["count", "sum"])
+print(totals.sort_values("sum", ascending=False).to_csv(header=False), end="")"""
+        return self.bench.run(self.program, "-c", script, file)
+
+    def check(self, ours, output):
+        rows = ((name, calls, float(total_us) * 1000) for name, calls, total_us in csv.reader(output.splitlines()))
+        return f"count and total of {self.agree_on_totals(ours, rows, 'op_type')} types"
+
+
+class NarrowPandas(Pandas):
+    name, columns = "pandas, two columns", "columns"
+
+
+class Hta(Peer):
+    name, option = "HTA", "hta"
+    SCRIPT = """
+import sys
+from hta.trace_analysis import TraceAnalysis
+analysis = TraceAnalysis(trace_dir=sys.argv[1], include_last_profiler_step=True)
+print(analysis.get_temporal_breakdown(visualize=False).to_json(orient="records"))"""
+
+    def __call__(self):
+        return self.bench.run(self.program, "-c", self.SCRIPT, self.path)
+
+    def check(self, ours, output):
+        (theirs,), (device,) = json.loads(output.splitlines()[-1]), ours.ask("report", self.path)["devices"]
+        parts = {"window_ns": "kernel_time(us)", "compute_ns": "compute_time(us)", "idle_ns": "idle_time(us)"}
+        their_ns = {part: theirs[name] * 1000 for part, name in parts.items()}
+        agree("parts of the time", {part: device["time"][part] for part in parts}, their_ns)
+        return "window, compute, idle"
+
+
+class MsprofAnalyze(Peer):
+    option, arguments = "msprof-analyze", ()
+
+    def __call__(self):
+        """It writes beside its input, and may reuse what it finds there."""
+        self.folder = self.bench.new_folder()
+        copy = shutil.copytree(self.path, self.folder / self.path.name, copy_function=shutil.copyfile)
+        return self.bench.run(self.program, *self.arguments, "-d", copy, "-o", self.folder / "out")
+
+    def result(self, pattern):
+        """It exits with 0 after a failure too."""
+        for file in (self.folder / "out").rglob(pattern):
+            return file.read_text()
+        raise RowFailed(f"{self.name} wrote no {pattern}.")
+
+
+class Advisor(MsprofAnalyze):
+    name, arguments = "msprof-analyze advisor", ("advisor", "all")
+
+    def check(self, ours, output):
+        """The rules differ and it prints no totals, so only the kernels that it names can be compared."""
+        named = set(re.findall(r"<td>(\w+)</td>\s*<td>([\d,;]+)</td>\s*<td>([\w;]+)</td>", self.result("*.html")))
+        kernels = ours.ask("sql", self.path, "SELECT DISTINCT name, input_shapes, input_dtypes FROM tasks")
+        known = named & {tuple(kernel.values()) for kernel in kernels}
+        agree("kernels", dict.fromkeys(known, 1), dict.fromkeys(named, 1))
+        return f"only the shapes and dtypes of the {len(named)} kernels that it names"
+
+
+class Cluster(MsprofAnalyze):
+    name, arguments = "msprof-analyze cluster", ("cluster",)
+
+    def check(self, ours, output):
+        parts = {
+            "Computing": ("compute_ns",),
+            "Communication": ("communication_ns",),
+            "Communication(Not Overlapped)": ("exposed_communication_ns",),
+            "Free": ("idle_ns", "exposed_copy_ns"),
+        }
+        rows = [row for row in csv.DictReader(self.result("cluster_step*.csv").splitlines()) if row["Type"] == "rank"]
+        theirs = {
+            (int(row["Index"]), int(row["Step"]), part): float(row[part]) * 1000 for row in rows for part in parts
+        }
+        mine = {
+            (device["rank"], step["step"], part): sum(step["time"][key] for key in keys)
+            for device in ours.ask("report", self.path)["devices"]
+            for step in device["steps"]
+            for part, keys in parts.items()
+        }
+        agree("parts of a step", mine, theirs, within=1000)
+        return "each rank's step split, to 1 µs"
+
+
+@dataclass(frozen=True)
+class Row:
+    make_input: object
+    peer: type[Peer]
+    cold: bool = True
+    screen: bool = False
+    must: float | None = None
+    aim: float | None = None
+    most_mib: float | None = None
+    half_the_memory: bool = False
+
+    def __call__(self, bench):
+        path = self.make_input(bench)
+        ours = (
+            FirstScreen(bench, path, cold=self.cold) if self.screen else Opscope(bench, "report", path, cold=self.cold)
+        )
+        peer = self.peer(bench, path)
+        if not peer.program:
+            yield "", *bench.in_turn(ours)[0].cells, f"{peer.name}: not run"
+            return
+        mine, theirs = bench.in_turn(ours, peer)
+        agreed = peer.check(ours, theirs.output)
+        ratio = theirs.wall_s / mine.wall_s
+        must, aim = (verdict(f"{target}x", ratio >= target) if target else "" for target in (self.must, self.aim))
+        if most_mib := theirs.peak_mib / 2 if self.half_the_memory else self.most_mib:
+            must += "; " + verdict(f"{most_mib:,.0f} MiB", mine.peak_mib <= most_mib)
+        yield "", *mine.cells, peer.name, *theirs.cells, f"{ratio:.2f}x", must, aim, agreed
+
+
+ROWS = {
+    "kineto-cold": Row(inputs.usual_trace, Perfetto, must=2, aim=3, half_the_memory=True),
+    "kineto-warm": Row(inputs.usual_trace, Perfetto, cold=False, must=8, aim=15),
+    "kineto-once": Row(lambda bench: inputs.kineto(bench, "v100", "plain", 1), Hta, must=4, aim=6),
+    "advisor": Row(lambda _: real(inputs.QWEN3_RANK), Advisor, must=4, aim=5),
+    "cluster": Row(lambda _: real("ascend/pt-2rank-text-level1"), Cluster, must=4, aim=5),
+    "table-cold": Row(inputs.usual_table, Pandas, must=1, most_mib=700),
+    "table-screen-cold": Row(inputs.usual_table, Pandas, screen=True, aim=2),
+    "table-warm": Row(inputs.usual_table, Pandas, cold=False, must=4, aim=8),
+    "table-screen-warm": Row(inputs.usual_table, Pandas, cold=False, screen=True),
+    "table-two-columns": Row(inputs.usual_table, NarrowPandas),
+    "table-op-summary": Row(partial(inputs.usual_table, dialect="op_summary"), Pandas),
+    "kineto-screen-cold": Row(inputs.usual_trace, Perfetto, screen=True),
+    "kineto-screen-warm": Row(inputs.usual_trace, Perfetto, cold=False, screen=True),
+    "kineto-mi300": Row(lambda bench: inputs.kineto(bench, "mi300", "plain", bench.size(30, 2)), Perfetto),
+    "kineto-one-line": Row(partial(inputs.usual_trace, layout="one-line"), Perfetto),
+    "kineto-gzip": Row(partial(inputs.usual_trace, layout="gzip"), Perfetto),
+}
