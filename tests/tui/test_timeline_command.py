@@ -21,7 +21,7 @@ def test_lanes_are_shaded_by_how_busy_they_are(trace):
     out = opscope("timeline", trace).out
     assert cells(out, "compute") == "█" * 27 + " " * 17 + "▁" * 10
     assert cells(out, "exposed comm").rstrip() == " " * 27 + "█" * 13
-    assert cells(out, "stream 7").startswith("▏gemm" + "█" * 22 + " ")
+    assert cells(out, "stream 7").startswith("▏gemm" + "█" * 21 + "▕ ")
     assert max(map(len, out.splitlines())) == 80 and "aten::mm" not in out
 
 

@@ -14,7 +14,7 @@ from opscope_engine.store.database import literal
 from opscope_engine.table import Unit
 from opscope_engine.timeline.host import HostLanes, read_host_lanes
 from opscope_engine.timeline.lanes import Lane, LaneGroup, Timeline
-from opscope_engine.timeline.reading import read_track, stored_names
+from opscope_engine.timeline.reading import read_tasks_by
 from opscope_engine.timeline.tracks import NamedTrack, Series, Track
 
 _COMPUTE = ALL_TASKS.where(kind="compute")
@@ -83,14 +83,15 @@ def _overlap_lanes(selection: Selection, window: Span) -> list[Lane]:
 def _stream_lanes(selection: Selection) -> list[Lane]:
     """The stream with the most compute time first, then the others by name."""
     named = "coalesce(stream, '')"
-    main, *others = (row[0] for row in selection.rows(f"""
-        SELECT {named} FROM tasks GROUP BY 1
-        ORDER BY sum(dur_ns) FILTER (kind = 'compute') DESC NULLS LAST, 1"""))  # fmt: skip
+    counted = f"""
+        SELECT {named}, count(*) FROM tasks GROUP BY 1
+        ORDER BY sum(dur_ns) FILTER (kind = 'compute') DESC NULLS LAST, 1"""
+    counts = dict(selection.rows(counted))
+    main, *others = counts
     streams = [main, *sorted(others, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))]
     code = f"enum_code({named}::ENUM({', '.join(map(literal, streams))}))"
-    tasks, extras = read_track(selection, "task", stored_names(selection, "task"), stream_code=code)
-    tracks = tasks.split(extras["stream_code"]) if others else {0: tasks}
-    return [_stream_lane(streams[code], track) for code, track in tracks.items()]
+    tracks = read_tasks_by(selection, code, [counts[stream] for stream in streams])
+    return [_stream_lane(stream, tasks) for stream, tasks in zip(streams, tracks, strict=True)]
 
 
 def _stream_lane(stream: str, tasks: NamedTrack) -> Lane:

@@ -1,6 +1,10 @@
 """Reads tasks and host spans into tracks: 29 bytes an item, and no text."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal
+
+import numpy as np
 
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Arrays, literal
@@ -9,6 +13,8 @@ from opscope_engine.timeline.tracks import ROLES, Name, NamedTrack, Names
 Stored = Literal["task", "span"]
 
 TABLE_OF: dict[Stored, str] = {"task": "tasks", "span": "host_spans"}
+
+BATCH_TASKS = 1 << 20
 
 _LONGEST_NAME = 400
 _SHORT_NAME_OF: dict[Stored, str] = {
@@ -45,3 +51,18 @@ def read_track(
         FROM {TABLE_OF[source]} WHERE {where}""")
     starts, ends, ids, keys, codes = (columns.pop(name) for name in ("start_ns", "end_ns", "id", "key", "role"))
     return NamedTrack(starts, ends, ids, keys, codes, names), columns
+
+
+def read_tasks_by(selection: Selection, code_sql: str, counts: Sequence[int]) -> list[NamedTrack]:
+    """A track for each code, which has `counts[code]` tasks. Batches go straight to their place, to bound memory."""
+    names, bounds = stored_names(selection, "task"), np.cumsum([0, *counts])
+    tasks = read_track(selection, "task", names, "false")[0].mapped(lambda empty: np.empty(bounds[-1], empty.dtype))
+    filled = bounds[:-1].copy()
+    for first in range(selection.first_id, selection.first_id + selection.summary.row_counts["tasks"], BATCH_TASKS):
+        within = f"task_id >= {first} AND task_id < {first + BATCH_TASKS}"
+        batch, extras = read_track(selection, "task", names, within, code=code_sql)
+        for code, part in batch.split(extras["code"]).items():
+            for column, values in zip(tasks.columns, part.columns, strict=True):
+                column[filled[code] : filled[code] + len(part)] = values
+            filled[code] += len(part)
+    return [tasks.part(slice(*pair)) for pair in pairwise(bounds)]

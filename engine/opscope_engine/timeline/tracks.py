@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,7 @@ class Track:
 
     @staticmethod
     def of(intervals: Intervals) -> Track:
-        return Track(intervals.starts, intervals.ends)
+        return _Stretches(intervals.starts, intervals.ends, intervals)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -87,6 +87,16 @@ class Track:
         return first + int(np.argmax(self.ends[first:stop] - self.starts[first:stop])) if first < stop else None
 
 
+@dataclass(frozen=True, eq=False)
+class _Stretches(Track):
+    intervals: Intervals
+
+    @cached_property
+    def cover(self) -> Intervals:
+        """The set itself, whose running total the analyses have often built already."""
+        return self.intervals
+
+
 class Name(NamedTuple):
     full: str
     short: str
@@ -130,22 +140,23 @@ class NamedTrack(Track):
 
     @property
     def main_role(self) -> str:
-        return ROLES[int(np.argmax(np.bincount(self.role_codes, minlength=1)))]
+        return max(ROLES, key=lambda role: np.count_nonzero(self.role_codes == ROLES.index(role)))
 
     def find(self, item_id: int, start_ns: int) -> int | None:
         first, stop = self.first_from(start_ns), self.first_from(start_ns + 1)
         found = np.flatnonzero(self.id_offsets[first:stop] == item_id - self.names.first_id)
         return first + int(found[0]) if len(found) else None
 
+    @property
+    def columns(self) -> tuple[NDArray[Any], ...]:
+        return self.starts, self.ends, self.id_offsets, self.name_keys, self.role_codes
+
+    def mapped(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> NamedTrack:
+        starts, ends, id_offsets, name_keys, role_codes = map(change, self.columns)
+        return NamedTrack(starts, ends, id_offsets, name_keys, role_codes, self.names)
+
     def part(self, chosen: slice | Ints | NDArray[np.bool_]) -> NamedTrack:
-        return NamedTrack(
-            self.starts[chosen],
-            self.ends[chosen],
-            self.id_offsets[chosen],
-            self.name_keys[chosen],
-            self.role_codes[chosen],
-            self.names,
-        )
+        return self.mapped(lambda column: column[chosen])
 
     def in_order(self) -> NamedTrack:
         """Sorted by start, and the longer first, for arrays that were read in another order."""

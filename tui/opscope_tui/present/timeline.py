@@ -152,7 +152,7 @@ def _cell_runs(cells: str, role: str, bars: Sequence[Bar], selected: _Selected |
 
 def _bar_text(bar: Bar, chosen: bool, fill: str) -> str:
     """A name that has to be cut takes the place of the bar's right edge too."""
-    left, right = "[]" if chosen else ("▏", fill.strip() or "▕")
+    left, right = "[]" if chosen else "▏▕"
     room = bar.stop - bar.first - 2
     for name in map(printable, bar.name):
         if (spare := room - cell_len(name)) >= 0:
