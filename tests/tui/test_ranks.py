@@ -50,10 +50,10 @@ async def test_the_link_matrix_marks_the_slow_link_and_turns_into_a_list(job):
 
 async def test_the_lanes_tell_who_came_last_and_open_the_rank_at_that_collective(job):
     async with driving(job, size=(120, 30)) as app:
-        screen = await app.press("7", "v", "v", "v", "v", "full_stop")
+        screen = await app.press("7", "v", "v", "v", "v", *["comma"] * 6)
         assert all(f"rank {rank}" in screen for rank in range(4))
-        assert "hcom_allReduce" in screen
-        assert "came last" in screen
+        assert "_0_1 · waited" in screen
+        assert "rank 2 came last" in screen
         assert (await app.press("space")).count("waiting") == screen.count("waiting") - 1
         assert "hcom_allReduce" in await app.press("enter")
 
@@ -65,12 +65,13 @@ async def test_every_view_explains_itself_on_one_rank():
         assert "No traffic" in screens[3]
 
 
-async def test_missing_ranks_are_named_and_many_ranks_get_a_strip():
+async def test_missing_ranks_are_named_and_of_many_the_hottest_comes_first():
     ranks = [rank for rank in range(18) if rank != 5]
     profile = staged_job(*(capture([task("MatMul", 0, 10 + r)], facts={"rank": r, "world_size": 20}) for r in ranks))
     async with driving(profile) as app:
         assert "Missing ranks: 5, 18-19." in await app.press("7")
         assert "All 17 ranks ·" in await app.press("v", "v")
+        assert app.row["rank"] == 17
 
 
 def test_the_report_has_the_ranks(job):

@@ -28,10 +28,12 @@ HEAT_NAMES = {
     "window_ns": "Step time",
 }
 
+MANY_RANKS = 16
+"""Past this, a screen cannot show them all, so the suspects come first."""
+
 _HEAT_SCALE = (("·", "muted"), ("░", "accent"), ("▒", "warning"), ("▓", "exposed"), ("█", "bad"))
 _WIDEST_HEAT_CELL = 6
 _DURATION_WIDTH = 9
-_REPORTED_RANKS = 16
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def job_summary(profile: Profile, step: int | None) -> JobSummary:
         )
         sentences.append(line((f"Missing {'ranks' if absent[1:] else 'rank'}: ", "title"), listed(absent), bound))
     table = ranks_table(profile, step)
+    if len(table) > MANY_RANKS:
+        table = table.sorted("exposed_communication_ns", descending=False)
     longest_ns = max(row["window_ns"] or 0 for row in table)
 
     def time_cell(row: Row, width: int) -> Text:
@@ -84,10 +88,9 @@ def ranks_blocks(profile: Profile, step: int | None = None) -> list[Block]:
         return []
     summary = job_summary(profile, step)
     table, blocks = summary.table, [Paragraph(sentence) for sentence in summary.sentences]
-    if len(table) > _REPORTED_RANKS:
-        table = table.sorted("exposed_communication_ns", descending=False)
+    if len(table) > MANY_RANKS:
         blocks.append(Paragraph(f"Of {counted(len(table), 'device')}, those with the least exposed communication:"))
-    return [Heading("Ranks"), *blocks, Rows(table, _REPORTED_RANKS, summary.cells)]
+    return [Heading("Ranks"), *blocks, Rows(table, MANY_RANKS, summary.cells)]
 
 
 def heat_strip(levels: list[float], width: int) -> Text:

@@ -21,6 +21,7 @@ from opscope_tui.present.grid import Drawn
 from opscope_tui.present.ranks import (
     HEAT_NAMES,
     LINK_CELLS,
+    MANY_RANKS,
     heat_legend,
     heat_strip,
     job_summary,
@@ -29,8 +30,6 @@ from opscope_tui.present.ranks import (
 )
 from opscope_tui.present.split import split_legend
 from opscope_tui.present.text import Part, Room, line, wrapped
-
-_STRIP_FROM_RANKS = 16
 
 
 def ranks_view(selection: Selection) -> Content:
@@ -45,7 +44,7 @@ def ranks_view(selection: Selection) -> Content:
         head,
         summary.table,
         summary.cells,
-        cursor=job.members.index(selection.whole),
+        cursor=_cursor(selection),
         open=lambda row: job.selection(row["member"], selection.step),
     )
 
@@ -61,7 +60,7 @@ def heat_view(selection: Selection, measure: int = 0) -> Page | Unavailable:
 
     def head(room: Room) -> list[Text]:
         lines = [line((f"{HEAT_NAMES[key]} by rank and step  ", "title"), heat_legend(heat), ("  b: next", "muted"))]
-        if len(job.members) > _STRIP_FROM_RANKS:
+        if len(job.members) > MANY_RANKS:
             label = f"All {counted(len(job.members), 'rank')} "
             width = max(1, room.width - len(label))
             lines.append(line((label, "muted"), heat_strip(heat.across_ranks(width), width)))
@@ -70,12 +69,13 @@ def heat_view(selection: Selection, measure: int = 0) -> Page | Unavailable:
     # The map is drawn in a column of its own, which sorts as the mean does.
     rank, *numbers = heat.table.columns
     rows = [row | {"map": row["mean_ns"]} for row in heat.table]
+    table = list_table((rank, Column("map", steps, Unit.NS), *numbers), rows)
     return Page(
         "",
         head,
-        list_table((rank, Column("map", steps, Unit.NS), *numbers), rows),
+        table.sorted("mean_ns") if len(table) > MANY_RANKS else table,
         {"map": Drawn(lambda row, width: heat_strip(heat.row(row["member"], width), width), 8, 6 * len(heat.steps))},
-        cursor=job.members.index(selection.whole),
+        cursor=_cursor(selection),
         open=lambda row: job.selection(row["member"], row["max_step"]),
         regroup=partial(heat_view, selection, measure + 1),
     )
@@ -122,7 +122,8 @@ def _matrix_page(selection: Selection, table: Table, verdict: Text) -> Page:
     matrix = link_matrix(table)
     if not len(matrix.table):
         return _link_list_page(selection, table, verdict)
-    what = "GB/s" if matrix.ranks_per_block == 1 else f"GB/s of the slowest link between {matrix.ranks_per_block} ranks"
+    block = matrix.ranks_per_block
+    what = "GB/s" if block == 1 else f"GB/s of the slowest link between blocks of {block} ranks"
     legend = line((f"{what}. ! is slow, ( ) has no peer or too little traffic. b lists the links.", "muted"))
     return Page(
         "",
@@ -144,6 +145,11 @@ def _link_list_page(selection: Selection, table: Table, verdict: Text) -> Page:
         open=lambda row: roster(profile).of_rank(row["src_rank"], selection.step),
         regroup=partial(_matrix_page, selection, table, verdict),
     )
+
+
+def _cursor(selection: Selection) -> int:
+    members = selection.profile.selections
+    return 0 if len(members) > MANY_RANKS else members.index(selection.whole)
 
 
 def _paragraphs(sentences: Sequence[Part], width: int) -> list[Text]:
