@@ -56,7 +56,7 @@ def test_qwen3_reports_pipeline_waiting_and_collectives_first(scope):
 async def test_qwen3_shows_the_same_in_the_tab():
     async with driving(QWEN) as app:
         rows = [" ".join(text.split()) for text in (await app.press("6")).splitlines()]
-    first = rows.index("420.2 ms 51.9% Exposed communication: pipeline 313.9 ms, collectives 106.3 ms")
+    first = rows.index("420.2 ms 51.9% Exposed communication: pipeline 314 ms, collectives 106 ms")
     assert rows[first + 1 : first + 3] == [
         "313.9 ms 38.7% Pipeline send and receive waiting",
         "106.3 ms 13.1% Collectives",
@@ -67,4 +67,5 @@ def test_the_ai_cpu_finding_carries_the_verdict_of_the_store():
     case, store = CORPUS / "ascend/csv-arithmetic-utilization", CORPUS / "opp/builtin-split-910b"
     findings = json.loads(opscope("report", case, "--opp", store, "--format", "json").out)["findings"]
     [fallback] = [finding for finding in findings if finding["rule"] == "ai-cpu-dtype"]
-    assert "is uint64" in fallback["evidence"].lower()
+    assert "UINT64" in fallback["evidence"]
+    assert "it supports BFLOAT16, BOOL" in fallback["evidence"]

@@ -176,6 +176,14 @@ def test_small_transfers_take_their_time_out_of_exposed_communication():
     assert times(profile_of([*WORK, *[small] * 3])) == {}
 
 
+@pytest.mark.parametrize(
+    ("lengths_us", "advice"), [([50] * 100, "Merge them"), ([50, 3000, 50], "First find"), ([900] * 3, "Start each")]
+)
+def test_the_action_for_collectives_begins_with_what_the_evidence_suggests(lengths_us, advice):
+    ops = [communication("hcom_allReduce_", length * US) for length in lengths_us]
+    assert findings(profile_of([*WORK, *ops]))["exposed-communication"].action.startswith(advice)
+
+
 def test_waiting_in_a_small_collective_is_not_blamed_on_its_size():
     small = communication("hcom_allReduce_", 50 * US, bytes=4096)
     profile = profile_of([*WORK, *[small] * 39, small | {"dur_ns": 3050 * US}])
@@ -209,6 +217,12 @@ def test_host_bound():
     assert times(with_host(WORK)) == {}
 
 
+def test_cached_online_compilation_comes_first_in_the_action_for_a_slow_host():
+    calls = [span("aclopCompileAndExecute", number * 500 * US + 250 * US, 9 * US, "runtime") for number in range(20)]
+    assert "jit_compile=False" in findings(with_host(SPACED, *calls))["host-bound"].action
+    assert "jit_compile=False" not in findings(with_host(SPACED))["host-bound"].action
+
+
 def test_with_no_host_calls_host_bound_is_a_stated_guess():
     found = findings(profile_of(SPACED))["host-bound"]
     assert (found.recoverable_ns, "probably" in found.title) == (2 * MS, True)
@@ -223,7 +237,7 @@ def test_late_starts_are_not_blamed_on_the_host():
     ("rule", "call", "cost_ns"),
     [
         ("data-loading", "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", 2800 * US),
-        ("compilation", "aclopCompileAndExecute", 2800 * US),
+        ("compilation", "opCompile", 2800 * US),
         ("garbage-collection", "GC", 2800 * US),
         ("allocator", "aclrtFreePhysical", 2800 * US),
         ("synchronisation", "aclrtSynchronizeStream", 3 * MS),

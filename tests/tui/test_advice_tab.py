@@ -22,7 +22,9 @@ async def test_the_whole_of_a_finding_fits_a_small_screen():
     profile = profile_of(FAULTY)
     pipeline, collectives = advise(profile.selections).findings[0].parts
     async with driving(profile) as app:
-        await app.press("6")
+        both = flowing(await app.press("6"))
+        assert pipeline.action in both
+        assert collectives.action in both
         assert pipeline.action in flowing(await app.press("j"))
         assert collectives.action in flowing(await app.press("j"))
 

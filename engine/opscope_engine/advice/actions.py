@@ -115,7 +115,7 @@ _ACTIONS: dict[str, dict[str, str]] = {
         "any": "Look for a stream that waits on an event, and for another process on the same device. If the trace "
         "was sampled or its buffer overflowed, the missing kernels look like this too.",
     },
-    "late-rank": {"any": "First find the rank that arrives late: open the captures of all ranks together."},
+    "late-rank": {"any": "First find the rank that arrives late: open several steps of all ranks together."},
     "ASCEND_LAUNCH_BLOCKING": {"any": "Unset ASCEND_LAUNCH_BLOCKING."},
     "ASCEND_GLOBAL_LOG_LEVEL": {"any": "Set ASCEND_GLOBAL_LOG_LEVEL=3."},
     "ai-cpu": {

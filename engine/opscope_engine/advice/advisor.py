@@ -135,19 +135,25 @@ def _named(selections: Sequence[Selection]) -> str:
 
 
 def _job_finding(found: ClusterFinding) -> Finding:
-    time = found.selection.time
+    # A rank that starts late has a short window, which is not the job's.
+    window_ns = max(_window_ns(member, found.selection.step) for member in found.selection.profile.selections)
     cause = _examine(found.selection).why_late if found.rule == "straggler" else None
     return Finding(
         rule=found.rule,
         selection=found.selection,
         title=found.title,
         recoverable_ns=found.recoverable_ns,
-        share=time.share(found.recoverable_ns) if time else 1.0,
+        share=found.recoverable_ns / max(window_ns, found.recoverable_ns, 1),
         evidence=(*found.evidence, f"{cause.title}.", *cause.evidence) if cause else found.evidence,
         action=(cause or found).action,
         behind=JOB_RULES[found.rule],
         job_wide=True,
     )
+
+
+def _window_ns(member: Selection, step: int | None) -> int:
+    time = member.in_step(step).time if member.has_step(step) else None
+    return time.window_ns if time else 0
 
 
 def _not_run(examined: Sequence[_Examined], first: Selection) -> tuple[NotRun, ...]:
@@ -170,7 +176,7 @@ def _verdict(findings: Sequence[Finding], not_run: Sequence[NotRun], first: Sele
     if main:
         return f"{counted(main, 'finding')}, ranked by an estimate of the most time that each could save."
     if not first.has("tasks"):
-        return "Only totals were recorded, and they show nothing to fix. Most rules need single tasks."
+        return "Only totals were recorded, and they show nothing to fix. Many rules need single tasks."
     if first.window is None:
         return f"Step {first.step} has no tasks, so there is nothing to judge."
     skipped = sum(len(group.rules) for group in not_run)

@@ -17,7 +17,7 @@ Mask = NDArray[np.bool_]
 DISPATCH_NS = 10_000
 """A shorter gap is the device's own cost of starting a task."""
 
-_BETWEEN_STEPS_NS = 1_000_000
+_SHORTEST_PAUSE_NS = 1_000_000
 _MANY_GAPS = 8
 _START_UP_SHARE = 0.01
 _START_UP_ALLOCATION_NS = 500_000_000
@@ -50,10 +50,10 @@ def blame(case: Case) -> Blame | Unavailable:
     step_starts = np.sort([step.window.start_ns for step in case.selection.device.steps if step.window])
     ends_step = np.searchsorted(step_starts, gaps.end_ns) < np.searchsorted(step_starts, gaps.end_ns, side="right")
     unknown = _caused(gaps, Cause.UNKNOWN) & ~gaps.queued
-    pause = unknown & (gaps.lengths > np.where(ends_step, _BETWEEN_STEPS_NS, LONGEST_LAUNCH_NS))
+    pause = unknown & (gaps.lengths > np.where(ends_step, _SHORTEST_PAUSE_NS, LONGEST_LAUNCH_NS))
     late = _caused(gaps, Cause.LAUNCHING) | (unknown & ~pause)
     if late.sum() < _MANY_GAPS:
-        pause, late = unknown, late & ~unknown
+        pause, late = unknown & (gaps.lengths > _SHORTEST_PAUSE_NS), late & ~unknown
     settings = harmful_settings(case)
     forced = _caused(gaps, Cause.SYNCHRONISING) & ("ASCEND_LAUNCH_BLOCKING" in settings)
     from_settings = forced | (late & bool(settings))

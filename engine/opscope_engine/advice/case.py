@@ -38,8 +38,8 @@ class Case:
         self.on_cpu = asked.facts.accelerator == "CPU"
         self.answers: dict[object, Any] = {}
 
-    def action(self, topic: str) -> str:
-        return action_for(self.selection.facts, topic)
+    def action(self, *topics: str) -> str:
+        return " ".join(action_for(self.selection.facts, topic) for topic in topics)
 
     def part_of(self, found: ClusterFinding) -> int:
         """Ranks are compared over the warm-up too, so only part of that time lies in this case."""
@@ -57,6 +57,16 @@ class Case:
         return (
             int(self.selection.value("SELECT sum(total_ns) FROM op_totals") or 0) if self.selection.step is None else 0
         )
+
+    @cached_property
+    def counters(self) -> tuple[str, ...]:
+        """Those of the tasks, or with no tasks the ratios that were counted core by core."""
+        if self.selection.has("tasks"):
+            return self.selection.summary.counters
+        rows = self.selection.rows(
+            "SELECT DISTINCT counter FROM core_counters WHERE suffix(counter, '_ratio') ORDER BY 1"
+        )
+        return tuple(name for (name,) in rows)
 
     def worth_listing(self, recoverable_ns: int) -> bool:
         return recoverable_ns > _NOISE_SHARE * (self.time.busy_ns if self.time else self.window_ns)

@@ -21,6 +21,7 @@ ALIGNMENT_BYTES = 512
 _EXPOSED = "Exposed communication"
 _ASSUMED_SLOWDOWN = 0.25
 _LEAST_SLOWDOWN = 0.1
+_MANY_OPS = 100
 
 _MISALIGNED = f"link != 'RDMA' AND packet_bytes > {ALIGNMENT_BYTES} AND packet_bytes % {ALIGNMENT_BYTES} != 0"
 
@@ -43,7 +44,7 @@ def exposed_communication(case: Case) -> Answer:
     if len(parts) == 1:
         [only] = parts
         return replace(only, title=f"{_EXPOSED}: {only.title.lower()}", evidence=(*evidence, *only.evidence))
-    split = ", ".join(f"{part.title.split()[0].lower()} {duration(part.recoverable_ns)}" for part in parts)
+    split = ", ".join(f"{part.title.split()[0].lower()} {_roughly(part.recoverable_ns)}" for part in parts)
     return Diagnosis(
         title=f"{_EXPOSED}: {split}",
         recoverable_ns=recoverable_ns,
@@ -54,15 +55,23 @@ def exposed_communication(case: Case) -> Answer:
     )
 
 
+def _roughly(ns: int) -> str:
+    """Three digits, so that the title fits a narrow screen."""
+    value, unit = duration(ns).replace(",", "").split()
+    return f"{float(f'{float(value):.3g}'):g} {unit}"
+
+
 def _parts(case: Case) -> list[Diagnosis]:
     """Time in which both kinds are exposed goes to the collectives: a posted receive may only be waiting its turn."""
     ops = _ops(case)
     left = case.within(case.selection.activity.exposed_communication) - _small(case)[1] - _misaligned(case)[1]
     collective = left & _time_of(ops, ~ops["p2p"])
     pipeline = left - collective
-    unequal = ["Fixing stage-imbalance would win part of this time."] * _job_has(case, "stage-imbalance")
-    waiting = _waiting(ops)
-    unnamed_straggler = bool(waiting) and not _job_has(case, "straggler")
+    unequal = ["The stages are unequal: see stage-imbalance, whose saving is part of this."] * _job_has(
+        case, "stage-imbalance"
+    )
+    waiting, many = _waiting(case, ops), _many(case, ops)
+    first = ["late-rank"] * bool(waiting and not _job_has(case, "straggler")) + ["small-transfers"] * bool(many)
     return [
         Diagnosis(
             title="Pipeline send and receive waiting",
@@ -75,8 +84,8 @@ def _parts(case: Case) -> list[Diagnosis]:
         Diagnosis(
             title="Collectives",
             recoverable_ns=_less_ranks(case, collective.length_ns),
-            evidence=(_by_op(ops, ~ops["p2p"], collective), *waiting),
-            action=" ".join(map(case.action, ["late-rank"] * unnamed_straggler + ["collectives"])),
+            evidence=(_by_op(ops, ~ops["p2p"], collective), *waiting, *many),
+            action=case.action(*first, "collectives"),
             behind=Collectives(ALL_TASKS.where(kind="collective")),
             worst=longest(collective),
         ),
@@ -122,7 +131,7 @@ def _by_op(ops: Arrays, chosen: np.ndarray, exposed: Intervals) -> str:
     return f"Exposed: {', '.join(named[:MOST_NAMED])}."
 
 
-def _waiting(ops: Arrays) -> list[str]:
+def _waiting(case: Case, ops: Arrays) -> list[str]:
     """Signs that the collectives wait for a peer more than they move data."""
     chosen = ~ops["p2p"]
     lengths = (ops["end_ns"] - ops["start_ns"])[chosen]
@@ -131,8 +140,22 @@ def _waiting(ops: Arrays) -> list[str]:
         return [f"{percent(wait_ns / total_ns, 0)} of their time is spent waiting for peers."]
     sizes = ops["bytes"][chosen]
     if len(lengths) > 2 and 2 * lengths.max() > total_ns and 2 * sizes[np.argmax(lengths)] <= sizes.sum():
-        return [f"One op alone takes {duration(lengths.max())}, which suggests a wait for a peer."]
+        opens_capture = np.argmax(lengths) == 0 and case.window == case.selection.device.window
+        why = (
+            "It is the first, so a peer may only have started later."
+            if opens_capture
+            else "That suggests a wait for a peer."
+        )
+        return [f"One op alone takes {duration(lengths.max())}.", why]
     return []
+
+
+def _many(case: Case, ops: Arrays) -> list[str]:
+    """Where sizes are unknown, `small_transfers` cannot run, and the count is the only sign."""
+    per_step = int((~ops["p2p"]).sum()) // max(case.steps, 1)
+    if ops["bytes"].any() or not case.steps or per_step < _MANY_OPS:
+        return []
+    return [f"That is {per_step:,} a step, so they are probably small."]
 
 
 def small_transfers(case: Case) -> Answer:
@@ -257,7 +280,8 @@ def _ops(case: Case) -> Arrays:
         SELECT op, coalesce(p2p, false) AS p2p, coalesce(bytes, 0) AS bytes, coalesce(wait_ns, 0) AS wait_ns,
             coalesce(step, -1) AS step, greatest(start_ns, {start_ns}) AS start_ns,
             least(start_ns + dur_ns, {end_ns}) AS end_ns
-        FROM collectives WHERE task_id IS NOT NULL AND start_ns < {end_ns} AND start_ns + dur_ns > {start_ns}""")
+        FROM collectives WHERE task_id IS NOT NULL AND start_ns < {end_ns} AND start_ns + dur_ns > {start_ns}
+        ORDER BY start_ns""")
 
 
 def _time_of(ops: Arrays, chosen: np.ndarray) -> Intervals:

@@ -15,11 +15,11 @@ from opscope_engine.advice.kernel_scan import (
     Test,
     described,
     diagnose,
-    diagnose_totals,
     heading,
     leading_types,
     scan_tasks,
 )
+from opscope_engine.advice.kernel_totals import diagnose_totals
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.gaps import LONGEST_LAUNCH_NS
 from opscope_engine.analysis.operators import no_tasks
@@ -39,7 +39,13 @@ def _tests(case: Case) -> dict[str, Test | Unavailable | None]:
 
 
 def _runnable(case: Case) -> dict[str, Test]:
-    return {rule: test for rule, test in _tests(case).items() if isinstance(test, Test)}
+    """Operator totals cover the whole capture, so they can say nothing of one step."""
+    from_totals = not case.selection.has("tasks") and case.selection == case.selection.whole
+    return {
+        rule: test
+        for rule, test in _tests(case).items()
+        if isinstance(test, Test) and (case.window or (from_totals and test.totals_can_tell))
+    }
 
 
 @once_per_case
@@ -48,16 +54,15 @@ def _scan(case: Case) -> Scan:
 
 
 def _apply(rule: KernelRule, case: Case) -> Answer:
-    selection, test = case.selection, _tests(case)[rule.id]
+    test, runnable = _tests(case)[rule.id], _runnable(case)
     if test is None:
         return None
+    if rule.id not in runnable:
+        return test if case.window and isinstance(test, Unavailable) else no_tasks(case.selection)
+    tests, index = list(runnable.values()), list(runnable).index(rule.id)
     if case.window is None:
-        can_tell = isinstance(test, Test) and test.totals_can_tell and selection == selection.whole
-        return diagnose_totals(case, rule, test) if isinstance(test, Test) and can_tell else no_tasks(selection)
-    if isinstance(test, Unavailable):
-        return test
-    tests = _runnable(case)
-    return diagnose(case, rule, list(tests.values()), list(tests).index(rule.id), _scan(case), _lost_to_clock(case)[0])
+        return diagnose_totals(case, rule, tests, index)
+    return diagnose(case, rule, tests, index, _scan(case), _lost_to_clock(case)[0])
 
 
 OF_KERNELS: dict[str, Rule] = {rule.id: partial(_apply, rule) for rule in KERNEL_RULES}
@@ -70,23 +75,23 @@ def tiny_kernels(case: Case) -> Answer:
     if case.window is None:
         return no_tasks(case.selection)
     scan = _scan(case)
-    tiny = scan.end_ns - scan.start_ns < TINY_NS
-    gap_ns = scan.start_ns[1:] - scan.end_ns[:-1]
-    follows = np.append(False, tiny[1:] & tiny[:-1] & (gap_ns < LONGEST_LAUNCH_NS))[: len(tiny)]
+    tiny = np.flatnonzero(scan.end_ns - scan.start_ns < TINY_NS)
+    gap_ns = scan.start_ns[tiny] - scan.end_ns[tiny - 1]
+    follows = (np.diff(tiny, prepend=-2) == 1) & (gap_ns < LONGEST_LAUNCH_NS)
     firsts = np.flatnonzero(~follows)
     sizes = np.diff(firsts, append=len(tiny))
-    spared = np.repeat(sizes >= LEAST_RUN, sizes) & follows & (scan.rule == UNCLAIMED)
+    in_run = np.repeat(sizes >= LEAST_RUN, sizes) & follows & (scan.rule[tiny] == UNCLAIMED)
+    spared, dispatched = tiny[in_run], tiny[in_run & (gap_ns < DISPATCH_NS)]
     # One kernel over and over, with nothing else, is a benchmark of that kernel.
-    if not spared.any() or (scan.type_hash == scan.type_hash[0]).all():
+    if not len(spared) or (scan.type_hash == scan.type_hash[0]).all():
         return None
-    dispatched = np.flatnonzero(spared[1:] & (gap_ns < DISPATCH_NS))
-    between = case.within(Intervals.union(scan.end_ns[dispatched], scan.start_ns[dispatched + 1]))
+    between = case.within(Intervals.union(scan.end_ns[dispatched - 1], scan.start_ns[dispatched]))
     kernels_ns = (case.within(scan.alone(spared)) - _lost_to_clock(case)[0]).length_ns
     between_ns = between.length_ns - (between & case.selection.activity.busy).length_ns
     if not case.worth_listing(kernels_ns + between_ns):
         return None
-    types = leading_types(case, scan, spared, (scan.end_ns - scan.start_ns)[spared])
-    first, count = firsts[np.argmax(sizes)], sizes.max()
+    types = leading_types(case, scan, spared, scan.end_ns[spared] - scan.start_ns[spared])
+    first, count = tiny[firsts[np.argmax(sizes)]], sizes.max()
     run = Span(int(scan.start_ns[first]), int(scan.end_ns[first + count - 1]))
     runs = sizes[sizes >= LEAST_RUN]
     return Diagnosis(

@@ -15,6 +15,7 @@ from opscope_engine.units import counted, duration, percent
 UNSURE_SHARE = 0.1
 """For idle time that has a less certain meaning: an offset between two clocks, or a CPU's usual overhead."""
 
+_MANY_COMPILE_CALLS = 20
 _ONE_OFF = (Cause.COMPILING, Cause.ALLOCATING)
 _NO_HOST = "No host calls were recorded."
 
@@ -65,20 +66,35 @@ def host_bound(case: Case) -> Answer:
         title = "The device waits for the host to launch work"
         reasons = ["The next task had not been launched yet.", *_host_calls(case, gaps)]
     else:
-        title = "The device idles between tasks, probably waiting for the host"
+        title = "Idle between tasks, probably waiting for the host"
         reasons = ["No launches were recorded, but many short gaps usually mean that the host is behind."]
     if case.selection.facts.settings.get("with_stack") == "true":
         reasons.append("Recording stacks slows the host: confirm this in a capture without them.")
     else:
         reasons.append("Profiling slows the host too, so compare with an unprofiled run.")
-    return _about(gaps, title, reasons, case.action("host-bound"), Cause.LAUNCHING if seen else Cause.UNKNOWN)
+    topics = ["host-bound"]
+    if (compile_calls := _compile_calls(case)) >= _MANY_COMPILE_CALLS:
+        reasons.append(f"{compile_calls:,} launches take the slow path of online compilation (aclopCompileAndExecute).")
+        topics.insert(0, Cause.COMPILING)
+    return _about(gaps, title, reasons, case.action(*topics), Cause.LAUNCHING if seen else Cause.UNKNOWN)
+
+
+def _compile_calls(case: Case) -> int:
+    """With its kernel cached, such a call is too short to be blamed for a gap of its own."""
+    if case.selection.facts.runtime != "torch_npu" or case.window is None:
+        return 0
+    return int(
+        case.selection.value(f"""
+            SELECT count(*) FROM host_spans WHERE prefix(name, 'aclopCompileAndExecute')
+                AND start_ns BETWEEN {case.window.start_ns} AND {case.window.end_ns}""")
+    )
 
 
 def _idle_from_totals(case: Case) -> Diagnosis | None:
     if case.time is None or case.share(idle_ns := case.time.idle_ns) < USUAL_SHARE:
         return None
     return Diagnosis(
-        title="The device idles, probably waiting for the host",
+        title="Idle, probably waiting for the host",
         recoverable_ns=idle_ns,
         evidence=(f"It is idle for {duration(idle_ns)}, {case.of_window(idle_ns)}. Totals do not tell why.",),
         action=case.action("host-bound"),
@@ -123,7 +139,7 @@ def environment(case: Case) -> Answer:
         title=f"Debug setting left on: {', '.join(f'{name}={recorded[name]}' for name in settings)}",
         recoverable_ns=gaps.time.length_ns if gaps else 0,
         evidence=(*settings.values(), *([_extent(gaps)] if gaps else [])),
-        action=" ".join(map(case.action, settings)),
+        action=case.action(*settings),
         behind=IdleGaps(),
         worst=longest(gaps.time) if gaps else None,
         regardless_of_time=True,
@@ -160,4 +176,4 @@ def _host_calls(case: Case, gaps: Gaps) -> list[str]:
         using={"blamed": {"span_id": gaps.span_id, "idle_ns": gaps.lengths}},
     )
     named = [f"{short(name)} ({percent(idle_ns / gaps.time.length_ns, 0)})" for name, idle_ns in calls]
-    return [f"The host is in {', '.join(named)}."] if named else []
+    return [f"Host calls behind that: {', '.join(named)}."] if named else []

@@ -1,18 +1,19 @@
 """What can be wrong with one kernel. The order matters: a cause comes before the symptoms that it would explain."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
 
 from opscope_engine.advice.case import Case, once_per_case
 from opscope_engine.advice.finding import MOST_NAMED
-from opscope_engine.advice.kernel_scan import KernelRule, Test
+from opscope_engine.advice.kernel_scan import KernelRule, Test, one_of
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.operators import has_shapes
 from opscope_engine.counters.pipes import WEAK_RATIO, pipe_columns, pipe_ratio_sql
 from opscope_engine.missing import Unavailable
 from opscope_engine.op_classes import OpClass, op_class
-from opscope_engine.store.database import Row, identifier, literal
+from opscope_engine.store.database import Row, identifier
+from opscope_engine.store.summary import UnitSplit
 from opscope_engine.tensors import parse_tensors
 from opscope_engine.units import percent
 
@@ -42,23 +43,25 @@ def _op_types(case: Case) -> list[str]:
     return sorted(name for (name,) in rows)
 
 
-def _among(column: str, values: Iterable[str]) -> str:
-    texts = ", ".join(map(literal, values))
-    return f"{column} IN ({texts})" if texts else "false"
-
-
 def _of_class(case: Case, *classes: OpClass, named: re.Pattern[str] | None = None) -> str:
     types = (name for name in _op_types(case) if not named or named.search(name))
-    return _among("op_type", (name for name in types if op_class(name) in classes))
+    return one_of("op_type", (name for name in types if op_class(name) in classes))
 
 
 def _data_queue(case: Case) -> Maybe:
-    return Test(_among("op_type", (name for name in _op_types(case) if "GetNext" in name)), totals_can_tell=True)
+    return Test(one_of("op_type", (name for name in _op_types(case) if "GetNext" in name)), totals_can_tell=True)
 
 
 def _aicpu(case: Case) -> Maybe:
-    units = case.selection.units if case.on_ascend else None
-    return Test(_ON_AICPU, figures=_dtypes) if units and units.aicpu_exposed else None
+    if not case.on_ascend:
+        return None
+    if case.selection.has("tasks"):
+        units = case.selection.units
+        return Test(_ON_AICPU, figures=_dtypes) if units and units.aicpu_exposed else None
+    share = case.selection.value(
+        f"SELECT sum(total_ns) FILTER ({_ON_AICPU}) / sum(total_ns) FROM op_totals WHERE kind = 'compute'"
+    )
+    return Test(_ON_AICPU, totals_can_tell=True) if share and share > UnitSplit.AICPU_SHARE_LIMIT else None
 
 
 def _aicpu_dtype(case: Case) -> Maybe:
@@ -116,7 +119,7 @@ def _unaligned_matmul(case: Case) -> Maybe:
     if missing := _no_shapes(case):
         return missing
     # The cube reads 512 bytes at a time. Without counters to show that it suffers, only a worse fit counts.
-    multiple = 8 if not case.on_ascend else 256 if pipe_columns(case.selection.summary.counters) else 64
+    multiple = 8 if not case.on_ascend else 256 if pipe_columns(case.counters) else 64
 
     def odd_axes(shapes: str) -> list[int]:
         matrices = (shape for shape, _, _ in parse_tensors(shapes, None) if shape and len(shape) in (2, 3))
@@ -125,8 +128,8 @@ def _unaligned_matmul(case: Case) -> Maybe:
     shapes = case.selection.rows(f"""
         SELECT input_shapes FROM selected WHERE {_LONG} AND {matmuls} AND input_shapes IS NOT NULL
         GROUP BY input_shapes ORDER BY sum(dur_ns) DESC, input_shapes LIMIT {_MOST_SHAPES}""")
-    odd = _among("input_shapes", (text for (text,) in shapes if odd_axes(text)))
-    cube_idle = f"1 - coalesce({pipe_ratio_sql(case.selection.summary.counters)['mac']}, 0) / {BUSY}"
+    odd = one_of("input_shapes", (text for (text,) in shapes if odd_axes(text)))
+    cube_idle = f"1 - coalesce({pipe_ratio_sql(case.counters)['mac']}, 0) / {BUSY}"
     return Test(
         f"{odd} AND {_LONG} AND {matmuls} AND {cube_idle} >= {_PADDING_GAIN / 2}",
         f"least({cube_idle}, {_PADDING_GAIN})",
@@ -183,7 +186,7 @@ def _on_ascend(test: Callable[[Case], Maybe]) -> Callable[[Case], Maybe]:
 
 
 def _bank_conflicts(case: Case) -> Maybe:
-    names = [name for name in case.selection.summary.counters if re.search("vec_bank(group)?_cflt_ratio$", name)]
+    names = [name for name in case.counters if re.search("vec_bank(group)?_cflt_ratio$", name)]
     if not names:
         missing = case.selection.lacks("counters", "The conflict counters were not recorded.")
         setting = missing.setting and missing.setting.replace("PipeUtilization", "ResourceConflictRatio")
@@ -193,6 +196,7 @@ def _bank_conflicts(case: Case) -> Maybe:
         f"{_LONG} AND {ratio} > {CONFLICT_RATIO}",
         ratio,
         lambda task: f"conflicts stall the vector unit for {percent(max(task[name] or 0 for name in names), 0)} of it",
+        totals_can_tell=True,
     )
 
 
@@ -200,18 +204,17 @@ def _with_pipes(test: Callable[[Case, dict[str, str]], tuple[str, str]]) -> Call
     """Gives a test the SQL for each pipe's ratio, and makes a test of long kernels from its condition and saving."""
 
     def with_pipes(case: Case) -> Maybe:
-        counters = case.selection.summary.counters
         if not case.on_ascend:
             return None
-        if not (columns := pipe_columns(counters)):
+        if not (columns := pipe_columns(case.counters)):
             return case.selection.lacks("counters", "No pipe counters were recorded.")
 
         def busiest(task: Row) -> str:
             ratios = sorted(((max(task[name] or 0 for name in names), pipe) for pipe, names in columns.items()))
             return ", ".join(f"{pipe} {percent(ratio, 0)}" for ratio, pipe in ratios[:-4:-1] if ratio) + " busy"
 
-        where, saving = test(case, {pipe: f"coalesce({sql}, 0)" for pipe, sql in pipe_ratio_sql(counters).items()})
-        return Test(f"{_LONG} AND {where}", saving, busiest)
+        where, saving = test(case, {pipe: f"coalesce({sql}, 0)" for pipe, sql in pipe_ratio_sql(case.counters).items()})
+        return Test(f"{_LONG} AND {where}", saving, busiest, totals_can_tell=True)
 
     return with_pipes
 

@@ -12,7 +12,7 @@ from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Operators, shor
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.intervals import Intervals, Ints
 from opscope_engine.missing import Unavailable
-from opscope_engine.store.database import Row
+from opscope_engine.store.database import Row, literal
 from opscope_engine.units import counted, duration
 
 UNCLAIMED = -1
@@ -31,7 +31,7 @@ class Test:
     figures: Callable[[Row], str] | None = None
     """What in one task shows the fault."""
     totals_can_tell: bool = False
-    """Whether `where` reads only columns that `op_totals` has too."""
+    """Whether it reads no more than a type, a duration and counters."""
 
 
 @dataclass(frozen=True)
@@ -54,27 +54,28 @@ class Scan:
     """The index of the task's rule, plus half of its saving; or UNCLAIMED."""
 
     @cached_property
-    def rule(self) -> Ints:
-        return np.floor(self.verdict).astype(np.int64)
+    def rule(self) -> NDArray[np.int8]:
+        return self.verdict.astype(np.int8)
 
-    @cached_property
-    def overlaps(self) -> bool:
-        return bool((self.start_ns[1:] < self.end_ns[:-1]).any())
-
-    def alone(self, chosen: NDArray[np.bool_]) -> Intervals:
-        """When some of these tasks ran, and no other compute task did."""
+    def alone(self, chosen: Ints) -> Intervals:
+        """When some of the tasks at these places ran, and no other compute task did."""
         own = Intervals.union(self.start_ns[chosen], self.end_ns[chosen])
-        if not self.overlaps:
-            return own
-        others = ~chosen & self._crowded
+        others = np.setdiff1d(self._overlapping, chosen, assume_unique=True)
         return own - Intervals.union(self.start_ns[others], self.end_ns[others])
 
     @cached_property
-    def _crowded(self) -> NDArray[np.bool_]:
-        """The tasks that overlap another."""
-        after = self.start_ns[1:] < np.maximum.accumulate(self.end_ns)[:-1]
-        crowded: NDArray[np.bool_] = np.append(False, after) | np.append(self.start_ns[1:] < self.end_ns[:-1], False)
-        return crowded
+    def _overlapping(self) -> Ints:
+        """The places of the tasks that overlap another, which on one stream are few."""
+        meets_next = self.start_ns[1:] < self.end_ns[:-1]
+        if not meets_next.any():
+            return np.empty(0, np.int64)
+        meets_earlier = self.start_ns[1:] < np.maximum.accumulate(self.end_ns)[:-1]
+        return np.flatnonzero(np.append(meets_next, False) | np.append(False, meets_earlier))
+
+
+def one_of(column: str, values: Iterable[str]) -> str:
+    texts = ", ".join(map(literal, values))
+    return f"{column} IN ({texts})" if texts else "false"
 
 
 def scan_tasks(case: Case, tests: Sequence[Test]) -> Scan:
@@ -86,7 +87,8 @@ def scan_tasks(case: Case, tests: Sequence[Test]) -> Scan:
         SELECT task_id, start_ns, start_ns + dur_ns AS end_ns, hash(op_type) AS type_hash,
             (CASE WHEN false THEN 0 {verdicts} ELSE {UNCLAIMED} END)::DOUBLE AS verdict
         FROM selected WHERE kind = 'compute' AND dur_ns > 0""")
-    order = np.argsort(columns["start_ns"], kind="stable") if (np.diff(columns["start_ns"]) < 0).any() else slice(None)
+    starts = columns["start_ns"]
+    order = np.argsort(starts, kind="stable") if (starts[1:] < starts[:-1]).any() else slice(None)
     return Scan(**{name: column[order] for name, column in columns.items()})
 
 
@@ -99,11 +101,11 @@ def diagnose(
     case: Case, rule: KernelRule, tests: Sequence[Test], index: int, scan: Scan, taken: Intervals
 ) -> Diagnosis | None:
     """`taken` is compute time that another finding counts."""
-    chosen = scan.rule == index
-    if not chosen.any():
-        return None
+    chosen = np.flatnonzero(scan.rule == index)
     lengths = scan.end_ns[chosen] - scan.start_ns[chosen]
     saved = lengths * (2 * (scan.verdict[chosen] - index))
+    if not case.worth_listing(saved.sum()):
+        return None
     exposed = case.within(scan.alone(chosen)) - taken
     recoverable_ns = round(exposed.length_ns * saved.sum() / lengths.sum())
     if not case.worth_listing(recoverable_ns):
@@ -129,7 +131,7 @@ def diagnose(
 
 
 def leading_types(
-    case: Case, scan: Scan, chosen: NDArray[np.bool_], weights: NDArray[np.float64] | Ints
+    case: Case, scan: Scan, chosen: Ints, weights: NDArray[np.float64] | Ints
 ) -> list[tuple[Row, int, int]]:
     """The operator types with most weight, each as its longest task, its count and its summed time."""
     lengths, task_ids = scan.end_ns[chosen] - scan.start_ns[chosen], scan.task_id[chosen]
@@ -153,25 +155,3 @@ def heading(op_types: Iterable[str]) -> str:
 
 def described(types: Sequence[tuple[Row, int, int]]) -> str:
     return ", ".join(f"{short(task['op_type'])} {duration(ns)} (×{count:,})" for task, count, ns in types)
-
-
-def diagnose_totals(case: Case, rule: KernelRule, test: Test) -> Diagnosis | None:
-    """Totals cannot show what overlaps, so the sum stands in for the union, up to the compute time."""
-    among = TaskFilter(f"kind = 'compute' AND ({test.where})")
-    rows = case.selection.records(f"""
-        SELECT op_type, sum(total_ns) AS total_ns FROM op_totals WHERE {among.sql} AND total_ns > 0
-        GROUP BY op_type ORDER BY total_ns DESC, op_type""")
-    if not rows:
-        return None
-    total_ns = sum(row["total_ns"] for row in rows)
-    named = ", ".join(f"{short(row['op_type'])} {duration(row['total_ns'])}" for row in rows[:MOST_NAMED])
-    return Diagnosis(
-        title=f"{rule.title}: {heading(row['op_type'] for row in rows)}",
-        recoverable_ns=min(total_ns, case.time.compute_ns) if case.time else total_ns,
-        evidence=(
-            f"Their durations add up to {duration(total_ns)}: {named}.",
-            "Totals do not tell how much is hidden.",
-        ),
-        action=case.action(rule.id),
-        behind=Operators(among),
-    )

@@ -51,6 +51,12 @@ def explanation(found: Diagnosis) -> list[Part]:
     return paragraphs + [_action(found)] * bool(found.action)
 
 
+def outline(found: Diagnosis) -> list[Part]:
+    """Each part's action without its evidence, for a list that has a row for each part."""
+    actions = (line((f"{part.title}, {saving(part)}: ", "accent"), part.action) for part in found.parts)
+    return [" ".join(found.evidence), *actions]
+
+
 def _action(found: Diagnosis) -> Text:
     return line(("Do: ", "accent"), found.action)
 

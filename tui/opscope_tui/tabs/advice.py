@@ -1,6 +1,7 @@
 """The Advice tab: the findings in order, each opening what lies behind it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from rich.text import Text
@@ -12,7 +13,7 @@ from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
 from opscope_engine.table import Column, Unit, list_table
 from opscope_tui.page import Content, Page, Spot, Target
-from opscope_tui.present.advice import explanation, headline, not_run_line, not_run_title, smaller_title
+from opscope_tui.present.advice import explanation, headline, not_run_line, not_run_title, outline, smaller_title
 from opscope_tui.present.text import Draw, Part, Room, line, wrapped
 from opscope_tui.tabs.communication import collectives_page
 from opscope_tui.tabs.gaps import gaps_page
@@ -52,7 +53,8 @@ def _entries(finding: Finding) -> list[_Entry]:
     row = {column.key: facts[column.key] for column in _COLUMNS}
     if not finding.recoverable_ns:
         row |= {"recoverable_ns": None, "share": None}
-    entries = [_Entry(row, [headline(finding), *explanation(finding)], finding, finding.selection)]
+    paragraphs = outline(finding) if finding.parts else [headline(finding), *explanation(finding)]
+    entries = [_Entry(row, paragraphs, finding, finding.selection)]
     for part, own in zip(finding.parts, facts["parts"], strict=True):
         share = finding.share * part.recoverable_ns / finding.recoverable_ns
         own |= {"title": f"  {part.title}", "share": share}
@@ -103,7 +105,8 @@ def _open(entry: _Entry) -> Target | None:
         case Span() as span:
             return Spot(span=span)
         case view:
-            return {"ranks": ranks_view, "straggler": straggler_view, "links": links_view}[view](selection)
+            page = {"ranks": ranks_view, "straggler": straggler_view, "links": links_view}[view](selection)
+            return replace(page, title=title) if isinstance(page, Page) else page
 
 
 def _locate(entry: _Entry) -> Spot | None:
