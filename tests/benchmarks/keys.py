@@ -41,6 +41,8 @@ def table_keys(app, tasks):
     app.press("2", until="MatMulV2")
     app.press("\r", until="by shape")
     yield "open", app.press("\r", until=f"1/{tasks:,}")
+    for key in "<I":  # Earliest first, both sizes show the same rows.
+        app.press(key, until="At *[▲▼]")
     for label, keys in {"cursor": "jjjkkk", "scroll": ["\x1b[6~"] * 6}.items():
         yield from ((label, app.press(key)) for key in keys)
     yield "last row", app.press("G", until=f"{tasks:,}/")

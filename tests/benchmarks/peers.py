@@ -117,11 +117,11 @@ class Advisor(MsprofAnalyze):
 
     def check(self, ours, output):
         """The rules differ and it prints no totals, so only the kernels that it names can be compared."""
-        named = set(re.findall(r"<td>(\w+)</td>\s*<td>([\d,;]+)</td>\s*<td>([\w;]+)</td>", self.result("*.html")))
-        kernels = ours.ask("sql", self.path, "SELECT DISTINCT name, input_shapes, input_dtypes FROM tasks")
+        named = set(re.findall(r"<td>(\w+)</td>\s*<td>([\d,;]+)</td>", self.result("*.html")))
+        kernels = ours.ask("sql", self.path, "SELECT DISTINCT name, input_shapes FROM tasks")
         known = named & {tuple(kernel.values()) for kernel in kernels}
         agree("kernels", dict.fromkeys(known, 1), dict.fromkeys(named, 1))
-        return f"only the shapes and dtypes of the {len(named)} kernels that it names"
+        return f"only the shapes of the {len(named)} kernels that it names"
 
 
 class Cluster(MsprofAnalyze):

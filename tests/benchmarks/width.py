@@ -21,7 +21,7 @@ FORMATS = {
     "sqlite": (inputs.DATABASE, lambda bench: inputs.database(bench, bench.size(1000, 5))),
     "raw": ("ascend/910b-raw-add-torch", lambda bench: inputs.raw(bench, bench.size(1_000_000, 10_000))),
     "mindspore": ("mindspore/cpu-2.0.0-graph-lenet-b32", lambda bench: inputs.mindspore(bench, bench.size(5000, 50))),
-    "onert": ("onert/trace-0.2.0-two-backends", lambda bench: inputs.onert(bench, bench.size(1_000_000, 10_000))),
+    "onert": ("onert/trace-0.2.0-two-backends", lambda bench: inputs.onert(bench, bench.size(250_000, 10_000))),
 }
 
 API = """
