@@ -32,12 +32,12 @@ class Intervals:
     def union(starts: ArrayLike = (), ends: ArrayLike = ()) -> Intervals:
         """The time covered by intervals in any order. O(n log n), and O(n) when nearly sorted."""
         first, last = np.asarray(starts, np.int64), np.asarray(ends, np.int64)
-        real = last > first
+        if not (real := last > first).all():
+            first, last = first[real], last[real]
         # Which start goes with which end does not change the cover, so each side sorts alone.
-        first, last = np.sort(first[real], kind="stable"), np.sort(last[real], kind="stable")
-        if not len(first):
+        first, last = _in_order(first), _in_order(last)
+        if (gap := first[1:] > last[:-1]).all():
             return Intervals(first, last)
-        gap = first[1:] > last[:-1]
         return Intervals(first[np.append(True, gap)], last[np.append(gap, True)])
 
     def __len__(self) -> int:
@@ -49,7 +49,8 @@ class Intervals:
 
     @property
     def length_ns(self) -> int:
-        return int(self.lengths.sum())
+        # Either sum may wrap around, and their difference is still exact.
+        return int(np.subtract(self.ends.sum(keepdims=True), self.starts.sum(keepdims=True))[0])
 
     def __or__(self, other: Intervals) -> Intervals:
         if not self or not other:
@@ -73,19 +74,21 @@ class Intervals:
         return self & other.gaps(Span(int(self.starts[0]), int(self.ends[-1])))
 
     def clip(self, span: Span) -> Intervals:
-        if span.length_ns <= 0:
-            return Intervals.union()
-        inside = slice(
-            np.searchsorted(self.ends, span.start_ns, side="right"),
-            np.searchsorted(self.starts, span.end_ns, side="left"),
-        )
+        inside = self._meeting(span)
         return Intervals(np.maximum(self.starts[inside], span.start_ns), np.minimum(self.ends[inside], span.end_ns))
 
     def gaps(self, span: Span) -> Intervals:
         """The parts of `span` that are not covered."""
-        inside = self.clip(span)
-        starts, ends = np.append(span.start_ns, inside.ends), np.append(inside.starts, span.end_ns)
-        return Intervals(starts[ends > starts], ends[ends > starts])
+        inside = self._meeting(span)
+        starts, ends = np.append(span.start_ns, self.ends[inside]), np.append(self.starts[inside], span.end_ns)
+        # Only the first and the last can be empty.
+        real = slice(int(ends[0] <= starts[0]), len(starts) - int(ends[-1] <= starts[-1]))
+        return Intervals(starts[real], ends[real])
+
+    def _meeting(self, span: Span) -> slice:
+        if span.length_ns <= 0:
+            return slice(0)
+        return slice(np.searchsorted(self.ends, span.start_ns, side="right"), np.searchsorted(self.starts, span.end_ns))
 
     def covered_before(self, times: ArrayLike) -> Ints:
         """Covered time up to each instant. O(log n) an instant, so a frame costs what it draws."""
@@ -103,4 +106,10 @@ class Intervals:
 
     @cached_property
     def _running_total(self) -> Ints:
-        return np.append(0, np.cumsum(self.lengths))
+        totals = np.zeros(len(self) + 1, np.int64)
+        np.cumsum(np.subtract(self.ends, self.starts, out=totals[1:]), out=totals[1:])
+        return totals
+
+
+def _in_order(times: Ints) -> Ints:
+    return np.sort(times, kind="stable") if (times[1:] < times[:-1]).any() else times

@@ -1,7 +1,9 @@
 """The triage report: every device in outline, and one in depth."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from opscope_engine.advice.advisor import advise
@@ -10,6 +12,7 @@ from opscope_engine.analysis.bounds import bound_classes
 from opscope_engine.analysis.causes import Causes, find_causes
 from opscope_engine.analysis.completeness import other_runs_note, run_notes
 from opscope_engine.analysis.operators import operators
+from opscope_engine.jobs import current_job
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection
 from opscope_engine.table import Table
@@ -49,11 +52,13 @@ class Report:
 
 def build_report(selections: Sequence[Selection]) -> Report:
     focus = next((selection for selection in selections if selection.device.tasks), selections[0])
-    table = operators(focus, extras=False)
-    top_rows = [] if isinstance(table, Unavailable) else table.page(0, TOP_ROWS)
-    top_op_type = next((row["op_type"] for row in top_rows if row["kind"] == "compute"), None)
-    causes, notes = find_causes(focus, top_op_type), tuple(run_notes(focus.profile))
-    return Report(tuple(selections), focus, table, causes, advise(selections), notes)
+    # Both spend most of their time in DuckDB and numpy, and neither keeps the cores busy by itself.
+    with ThreadPoolExecutor(1) as pool:
+        advice = pool.submit(current_job().run, partial(advise, selections))
+        table = operators(focus, extras=False)
+        top_rows = [] if isinstance(table, Unavailable) else table.page(0, TOP_ROWS)
+        causes = find_causes(focus, next((row["op_type"] for row in top_rows if row["kind"] == "compute"), None))
+    return Report(tuple(selections), focus, table, causes, advice.result(), tuple(run_notes(focus.profile)))
 
 
 def _device_json(selection: Selection) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from opscope_engine.analysis.operators import no_tasks
-from opscope_engine.counters.pipes import BOUNDS, WEAK_RATIO
+from opscope_engine.analysis.filters import ALL_TASKS
+from opscope_engine.analysis.operators import no_tasks, operator_parts
+from opscope_engine.counters.pipes import BOUNDS
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.summary import ASCEND
@@ -48,12 +49,11 @@ class BoundSummary:
 @remembered
 def bound_classes(selection: Selection) -> dict[str | None, BoundClass]:
     """Each compute task's whole duration goes to its class."""
+    parts = operator_parts(selection, "type", ALL_TASKS)
     rows = selection.rows(f"""
-        SELECT bound, sum(tasks), sum(total_ns), coalesce(sum(weak_ns), 0), arg_max(op_type, (total_ns, op_type))
-        FROM (
-            SELECT bound, op_type, count(*) AS tasks, sum(dur_ns) AS total_ns,
-                sum(dur_ns) FILTER (bound_ratio < {WEAK_RATIO}) AS weak_ns
-            FROM selected WHERE kind = 'compute' GROUP BY ALL)
+        SELECT bound, sum(tasks), sum(total_ns), sum(weak_ns), arg_max(op_type, (total_ns, op_type)) FROM (
+            SELECT bound, op_type, sum(tasks) AS tasks, sum(part_ns) AS total_ns, sum(weak_ns) AS weak_ns
+            FROM {parts.name} WHERE kind = 'compute' GROUP BY ALL)
         GROUP BY bound""")
     found = dict.fromkeys((*BOUNDS, None), (0, 0, 0, None)) | {row[0]: row[1:] for row in rows}
     classified_ns = sum(found[bound][1] for bound in BOUNDS)

@@ -12,7 +12,7 @@ from opscope_engine.missing import Unavailable
 from opscope_engine.roofline.work import RATES_SQL, rate_columns, task_work
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Row, identifier
-from opscope_engine.table import Column, Table, Unit
+from opscope_engine.table import Column, StoredResult, Table, Unit
 
 Grouping = Literal["type", "name", "shape"]
 
@@ -26,6 +26,7 @@ _COUNT = Column("count", "Count", Unit.COUNT)
 _TOTAL = Column("total_ns", "Total", Unit.NS, meaning="the sum of its durations, which may overlap")
 _SHARE = Column("share", "Share", Unit.SHARE, meaning="of the summed durations of all tasks")
 _MEAN = Column("mean_ns", "Mean", Unit.NS)
+_QUANTILES = (Column("median_ns", "Median", Unit.NS), Column("p95_ns", "p95", Unit.NS))
 _MAX = Column("max_ns", "Max", Unit.NS)
 _MIN = Column("min_ns", "Min", Unit.NS, shown=False)
 _KIND_AND_UNIT = (Column("kind", "Kind"), Column("unit", "Unit"))
@@ -37,13 +38,11 @@ _MAX_LAUNCHES_WITH_COUNTERS = 250_000
 def operators(
     selection: Selection, by: Grouping = "type", among: TaskFilter = ALL_TASKS, *, extras: bool = True
 ) -> Table | Unavailable:
-    """Operators by total time. `extras` adds the costlier columns: rates, and one for each recorded counter."""
+    """Operators by total time. `extras` adds what takes a second pass: quantiles, rates, and every counter."""
     if not selection.has("tasks"):
         return _from_totals(selection, by, among)
     if by == "shape" and not has_shapes(selection.whole):
         return selection.lacks("shapes", "No input shapes were recorded.")
-    keys = ", ".join(column.key for column in _KEYS[by])
-    same_keys = " AND ".join(f"totals.{c.key} IS NOT DISTINCT FROM limits.{c.key}" for c in _KEYS[by])
     counter_names = selection.summary.counters if extras else ()
     countable = has_shapes(selection.whole) or any(name.endswith("_fops") for name in counter_names)
     work = task_work(selection) if extras and countable else None
@@ -55,8 +54,7 @@ def operators(
         _SHARE,
         _MEAN,
         *_bound_columns(selection),
-        Column("median_ns", "Median", Unit.NS),
-        Column("p95_ns", "p95", Unit.NS),
+        *(_QUANTILES if extras else ()),
         _MAX,
         _MIN,
         Column("wait_ns", "Wait", Unit.NS, meaning="the summed gaps before its launches"),
@@ -66,31 +64,48 @@ def operators(
         Column("workspace_bytes", "Workspace", Unit.BYTES, shown=False),
         *_counter_columns(counter_names),
     )
-    return selection.table(
-        columns,
-        f"""
-        WITH totals AS (
-            SELECT {keys}, count(*) AS count, sum(dur_ns)::BIGINT AS total_ns, avg(dur_ns)::BIGINT AS mean_ns,
-                quantile_cont(dur_ns, [0.5, 0.95]) AS quantiles, max(dur_ns) AS max_ns, min(dur_ns) AS min_ns,
+    keys, parts = _keys_sql(by), operator_parts(selection, by, among)
+    query = f"""
+        SELECT *, bound_ratio < {WEAK_RATIO} AS weak, total_ns / nullif({task_time_ns(selection)}, 0) AS share FROM (
+            SELECT {keys}, sum(tasks)::BIGINT AS count, sum(part_ns)::BIGINT AS total_ns,
+                (sum(part_ns) / sum(tasks))::BIGINT AS mean_ns, max(max_ns) AS max_ns, min(min_ns) AS min_ns,
                 sum(wait_ns)::BIGINT AS wait_ns, max(workspace_bytes) AS workspace_bytes,
-                nullif(count(step), 0) / nullif({0 if selection.span else steps}, 0) AS per_step,
-                arg_max(task_id, dur_ns) AS longest_task_id {f", {RATES_SQL}" if work else ""}
-                {"".join(f", {_aggregate(name)} AS {identifier(name)}" for name in counter_names)}
-            FROM selected {f"LEFT JOIN {work.name} USING (task_id)" if work else ""}
-            WHERE {among.sql} GROUP BY {keys}),
-        parts AS (
-            SELECT {keys}, kind, unit, bound, bound_pipe, sum(dur_ns) AS part_ns,
-                weighted_avg(bound_ratio, greatest(dur_ns, 1)) AS bound_ratio
-            FROM selected WHERE {among.sql} GROUP BY ALL),
-        limits AS (
-            SELECT DISTINCT ON ({keys}) {keys}, kind, unit, bound, bound_pipe, bound_ratio FROM parts
-            ORDER BY sum(part_ns) OVER (PARTITION BY {keys}, bound) DESC, part_ns DESC, bound_pipe, unit, kind)
-        SELECT totals.* EXCLUDE (quantiles), limits.* EXCLUDE ({keys}), bound_ratio < {WEAK_RATIO} AS weak,
-            quantiles[1]::BIGINT AS median_ns, quantiles[2]::BIGINT AS p95_ns,
-            total_ns / nullif({task_time_ns(selection)}, 0) AS share
-        FROM totals JOIN limits ON {same_keys} ORDER BY total_ns DESC, {", ".join(f"totals.{c.key}" for c in _KEYS[by])}
-        """,
-    ).sorted("total_ns")
+                nullif(sum(in_steps), 0) / nullif({0 if selection.span else steps}, 0) AS per_step,
+                arg_max(longest_task_id, max_ns) AS longest_task_id,
+                unnest(arg_max(
+                    struct_pack(kind, unit, bound, bound_pipe, bound_ratio), (class_ns, part_ns, bound_pipe, unit, kind)))
+            FROM (SELECT *, sum(part_ns) OVER (PARTITION BY {keys}, bound) AS class_ns FROM {parts.name})
+            GROUP BY {keys})"""
+    if extras:
+        same_keys = " AND ".join(f"totals.{c.key} IS NOT DISTINCT FROM extras.{c.key}" for c in _KEYS[by])
+        query = f"""
+            SELECT totals.*, extras.* EXCLUDE ({keys}, quantiles),
+                quantiles[1]::BIGINT AS median_ns, quantiles[2]::BIGINT AS p95_ns
+            FROM ({query}) totals JOIN ({_extras_sql(keys, among, counter_names, work)}) extras ON {same_keys}"""
+    return selection.table(columns, f"FROM ({query}) ORDER BY total_ns DESC, {keys}").sorted("total_ns")
+
+
+@remembered
+def operator_parts(selection: Selection, by: Grouping, among: TaskFilter) -> StoredResult:
+    """Sums for each operator, unit and limiting pipe: the one pass over the tasks that all totals come from."""
+    query = f"""
+        SELECT {_keys_sql(by)}, kind, unit, bound, bound_pipe, count(*) AS tasks, count(step) AS in_steps,
+            sum(dur_ns) AS part_ns, sum(if(bound_ratio < {WEAK_RATIO}, dur_ns, 0)) AS weak_ns, sum(wait_ns) AS wait_ns,
+            max(dur_ns) AS max_ns, min(dur_ns) AS min_ns, arg_max(task_id, dur_ns) AS longest_task_id,
+            max(workspace_bytes) AS workspace_bytes, weighted_avg(bound_ratio, greatest(dur_ns, 1)) AS bound_ratio
+        FROM selected WHERE {among.sql} GROUP BY ALL"""
+    return selection.profile.table((), selection.resolve(query)).result
+
+
+def _extras_sql(keys: str, among: TaskFilter, counter_names: tuple[str, ...], work: StoredResult | None) -> str:
+    figures = ["quantile_cont(dur_ns, [0.5, 0.95]) AS quantiles", *([RATES_SQL] if work else [])]
+    figures += [f"{_aggregate(name)} AS {identifier(name)}" for name in counter_names]
+    source = f"selected LEFT JOIN {work.name} USING (task_id)" if work else "selected"
+    return f"SELECT {keys}, {', '.join(figures)} FROM {source} WHERE {among.sql} GROUP BY {keys}"
+
+
+def _keys_sql(by: Grouping) -> str:
+    return ", ".join(column.key for column in _KEYS[by])
 
 
 def groupings(selection: Selection) -> list[Grouping]:
@@ -161,7 +176,8 @@ def has_shapes(selection: Selection) -> bool:
 
 @remembered
 def task_time_ns(selection: Selection) -> int:
-    return int(selection.value("SELECT coalesce(sum(dur_ns), 0) FROM selected"))
+    parts = operator_parts(selection, "type", ALL_TASKS)
+    return int(selection.value(f"SELECT coalesce(sum(part_ns), 0) FROM {parts.name}"))
 
 
 def _bound_columns(selection: Selection) -> tuple[Column, ...]:
@@ -190,7 +206,7 @@ def _from_totals(selection: Selection, by: Grouping, among: TaskFilter) -> Table
         return selection.lacks("tasks", f"{selection.device.label.capitalize()} has no operator table.")
     if by not in groupings(selection):
         return selection.lacks("tasks", f"Only operator totals were recorded, and they have no {by}s.")
-    keys = ", ".join(column.key for column in _KEYS[by])
+    keys = _keys_sql(by)
     # Some files give an operator's mean and no count, so its total is unknown.
     return selection.table(
         (*_KEYS[by], _COUNT, _TOTAL, _SHARE, _MEAN, _MAX, _MIN, *_KIND_AND_UNIT),

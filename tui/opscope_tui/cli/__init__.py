@@ -1,8 +1,11 @@
 """The `opscope` command. DuckDB and Textual are imported only once a command needs them."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -67,7 +70,18 @@ def opscope() -> None:
 def main() -> None:
     # numpy would start a thread for every core of the server, for algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    sys.exit(run(sys.argv[1:]))
+    # Start-up makes many objects and no garbage, and the bulk data is never Python's.
+    gc.set_threshold(100_000)
+    status = [2]
+    # Registered first, so it runs last. Taking the interpreter and DuckDB apart would add a tenth to a warm run.
+    atexit.register(lambda: _leave(status[0]))
+    status[0] = run(sys.argv[1:])
+
+
+def _leave(status: int) -> None:
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(status)
 
 
 def run(args: list[str]) -> int:
@@ -84,6 +98,9 @@ def run(args: list[str]) -> int:
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     try:
         return job.run(lambda: opscope.main(args, "opscope", standalone_mode=False)) or 0
+    except SystemExit as completed:
+        # Shell completion ends this way.
+        return int(completed.code or 0)
     except click.ClickException as error:
         error.show()
         return 2

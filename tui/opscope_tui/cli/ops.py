@@ -29,7 +29,7 @@ def ops(request: Request, by: Any, size: str | None, top: int | None, form: str)
     from opscope_tui.present.operators import operator_listing
 
     size_bytes = parse_bytes(size) if size else None
-    table, cells = available(operator_listing(open_one_device(request), by, size_bytes, extras=form != "table"))
+    table, cells = available(operator_listing(open_one_device(request), by, size_bytes))
     most = top or (_SCREENFUL if form == "table" else None)
     print_table(table, form, request.ascii_only, most, cells)
     if not top and most and len(table) > most:

@@ -17,7 +17,7 @@ from opscope_tui.present.names import module_cell
 
 
 def operator_listing(
-    selection: Selection, by: Grouping | Literal["module", "host", "api"], size_bytes: int | None, *, extras: bool
+    selection: Selection, by: Grouping | Literal["module", "host", "api"], size_bytes: int | None
 ) -> tuple[Table, Cells] | Unavailable:
     """The operators, or, for a capture that has none, the cost table or the counters that it does have."""
     table: Table | Unavailable
@@ -34,7 +34,7 @@ def operator_listing(
     elif selection.has("core_counters") and not selection.has("op_totals"):
         table = core_counters(selection)
     else:
-        table, cells = operators(selection, by, extras=extras), BOUND_CELLS
+        table, cells = operators(selection, by), BOUND_CELLS
     return table if isinstance(table, Unavailable) else (table, cells)
 
 
