@@ -72,8 +72,8 @@ def operators(
                 sum(wait_ns)::BIGINT AS wait_ns, max(workspace_bytes) AS workspace_bytes,
                 nullif(sum(in_steps), 0) / nullif({0 if selection.span else steps}, 0) AS per_step,
                 arg_max(longest_task_id, max_ns) AS longest_task_id,
-                unnest(arg_max(
-                    struct_pack(kind, unit, bound, bound_pipe, bound_ratio), (class_ns, part_ns, bound_pipe, unit, kind)))
+                unnest(arg_max(struct_pack(kind, unit, bound, bound_pipe, bound_ratio),
+                    (class_ns, part_ns, bound_pipe, unit, kind)))
             FROM (SELECT *, sum(part_ns) OVER (PARTITION BY {keys}, bound) AS class_ns FROM {parts.name})
             GROUP BY {keys})"""
     if extras:
