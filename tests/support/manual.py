@@ -1,8 +1,13 @@
 """The parts of the manual that are written from the code. Run this module to bring them up to date."""
 
+import asyncio
+import re
 from pathlib import Path
 
 from opscope_engine.store.schema import DERIVED_TABLES, TABLES
+from opscope_engine.synthetic import demo_path
+from opscope_tui.settings import Settings
+from tests.support.driving import driving
 
 ROOT = Path(__file__).parents[2]
 SQL_PAGE = ROOT / "docs" / "sql.md"
@@ -19,5 +24,14 @@ def sql_page():
     return "\n".join(parts)
 
 
+async def overview_picture():
+    async with driving(demo_path(), size=(100, 34), settings=Settings("dark")) as app:
+        # A viewer should not be sent to fetch fonts.
+        return re.sub(
+            r"(?s)@font-face \{.*?\}\s*", "", app.app.export_screenshot(title="opscope --demo", simplify=True)
+        )
+
+
 if __name__ == "__main__":
     SQL_PAGE.write_text(sql_page())
+    (ROOT / "docs" / "overview.svg").write_text(asyncio.run(overview_picture()))

@@ -35,7 +35,9 @@ def _connect(address: str) -> Any:
     try:
         dask: Any = import_module("distributed")
     except ImportError:
-        raise ProfileError("--scheduler needs Dask. Install it with: pip install 'opscope[dask]'") from None
+        raise ProfileError(
+            "--scheduler needs Dask. Install opscope's dask extra, or: pip install distributed"
+        ) from None
 
     async def who_answers() -> str:
         async with dask.rpc(address, connection_args=dask.Security().get_connection_args("client")) as server:
