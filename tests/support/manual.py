@@ -26,10 +26,9 @@ def sql_page():
 
 async def overview_picture():
     async with driving(demo_path(), size=(100, 34), settings=Settings("dark")) as app:
-        # A viewer should not be sent to fetch fonts.
-        return re.sub(
-            r"(?s)@font-face \{.*?\}\s*", "", app.app.export_screenshot(title="opscope --demo", simplify=True)
-        )
+        picture = app.app.export_screenshot(title="opscope --demo", simplify=True)
+    # A viewer should keep the spaces, and should not be sent to fetch fonts.
+    return re.sub(r"(?s)@font-face \{.*?\}\s*", "", picture).replace("<svg ", '<svg xml:space="preserve" ', 1)
 
 
 if __name__ == "__main__":
