@@ -5,9 +5,11 @@ import os
 import signal
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
+from rich.console import RenderableType
 from rich.theme import Theme as RichTheme
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
@@ -15,10 +17,12 @@ from textual.screen import Screen
 
 from opscope_themes import STYLESHEET, read_themes
 from opscope_tui.help import help_page
+from opscope_tui.link import Changes, read_escape_as_a_key
 from opscope_tui.present.text import printable
 from opscope_tui.request import Request
 from opscope_tui.settings import config_folder
 from opscope_tui.theming import AsciiFilter, textual_theme
+from opscope_tui.type_ahead import TypeAhead
 from opscope_tui.widgets.dialogs import Picker
 from opscope_tui.widgets.work import stop_all_work
 from opscope_tui.workspace import Workspace
@@ -41,6 +45,7 @@ class OpscopeApp(App[str]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("question_mark", "help", "help", id="help"),
         Binding("q", "quit", "quit", id="quit"),
+        Binding("ctrl+l", "redraw", show=False, id="redraw"),
         Binding("ctrl+c", "quit", show=False, priority=True),
     ]
 
@@ -50,6 +55,9 @@ class OpscopeApp(App[str]):
         self.request = request
         self.workspace = Workspace(request)
         self.animation_level = "none"
+        self._type_ahead = TypeAhead(self, super().on_event)
+        self._changes = Changes()
+        read_escape_as_a_key()
         self._ascii_filters = [AsciiFilter()] * request.ascii_only
         self._themes, self._problems = read_themes(config_folder() / "themes")
         for theme in self._themes.values():
@@ -76,6 +84,22 @@ class OpscopeApp(App[str]):
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         return [*super().get_line_filters(), *self._ascii_filters]
+
+    async def on_event(self, event: events.Event) -> None:
+        typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
+        if typed and getattr(event, "key", None) != "ctrl+c":
+            self._type_ahead.add(cast("events.Key | events.Paste", event))
+            return
+        if isinstance(event, events.Resize):
+            self._changes.forget()
+        await super().on_event(event)
+
+    def _display(self, screen: Screen[Any], renderable: RenderableType | None) -> None:
+        super()._display(screen, renderable and cast("RenderableType", self._changes.to(screen)))
+
+    def action_redraw(self) -> None:
+        self._changes.forget()
+        self.screen.refresh()
 
     def on_mount(self) -> None:
         self.set_keymap(self.request.settings.keys)

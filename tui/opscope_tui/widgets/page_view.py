@@ -77,7 +77,8 @@ class PageView(Widget):
 
     def on_mount(self) -> None:
         if self.page.fuller_head:
-            in_background(self, "head", self.page.fuller_head, (self._head if self.grid else self._document).show)
+            head = self._head if self.grid else self._document
+            in_background(self, "head", self.page.fuller_head, head.show, aside=True)
 
     def on_resize(self) -> None:
         if self.grid is None or not self.page.detail:
@@ -127,6 +128,7 @@ class PageView(Widget):
             lambda: nothing if row is None else detail(row),
             self._detail.show,
             lambda message: self._detail.show(lambda room: wrapped((message, "bad"), room.width)),
+            aside=True,
             delay_s=_TYPING_PAUSE_S,
         )
 

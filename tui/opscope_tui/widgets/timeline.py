@@ -26,7 +26,7 @@ from opscope_tui.widgets.page_view import ready
 from opscope_tui.widgets.text_box import TextBox
 from opscope_tui.widgets.timeline_canvas import Canvas
 from opscope_tui.widgets.timeline_keys import ARRANGING, MOVING
-from opscope_tui.widgets.work import cancel_work, in_background
+from opscope_tui.widgets.work import ASIDE, cancel_work, in_background
 
 T = TypeVar("T")
 
@@ -77,7 +77,9 @@ class TimelineView(Widget):
             self._laid_out = True
             self.navigator.stack.scroll_home()
             stack = self.navigator.stack
-            in_background(self, "fill", partial(groups_that_fit, list(stack.levels), stack.spare_rows), self._fill)
+            in_background(
+                self, "fill", partial(groups_that_fit, list(stack.levels), stack.spare_rows), self._fill, aside=True
+            )
         self.moved()
 
     def _fill(self, groups: list[LaneGroup]) -> None:
@@ -92,7 +94,7 @@ class TimelineView(Widget):
         self._stale = True
         if self._laid_out and not self._drawing:
             self._drawing = True
-            self.run_worker(self._draw_frames, group="frames")  # type: ignore[arg-type]
+            self.run_worker(self._draw_frames, ASIDE)  # type: ignore[arg-type]
 
     async def _draw_frames(self) -> None:
         while self._stale:
@@ -114,7 +116,12 @@ class TimelineView(Widget):
             cancel_work(self, "detail")
             return
         in_background(
-            self, "detail", partial(self._describe, subject, heading), self._show_detail, delay_s=_DETAIL_PAUSE_S
+            self,
+            "detail",
+            partial(self._describe, subject, heading),
+            self._show_detail,
+            aside=True,
+            delay_s=_DETAIL_PAUSE_S,
         )
 
     def _show_detail(self, draw: Draw | None) -> None:

@@ -1,7 +1,4 @@
-"""The timeline's keys. The footer lists them in this order, as far as they fit.
-
-A key that opens a text box has priority, so that text typed ahead of it on a slow link lands in the box.
-"""
+"""The timeline's keys."""
 
 from textual.binding import Binding
 
@@ -27,7 +24,7 @@ MOVING = (
 FINDING = (
     Binding("n", "match(1)", "match", key_display="nN", id="next-match"),
     Binding("N", "match(-1)", show=False, id="previous-match"),
-    Binding("slash", "search", "search", priority=True, id="search"),
+    Binding("slash", "search", "search", id="search"),
     Binding("left_square_bracket", "to_host", "launch", key_display="[]", id="to-host"),
     Binding("right_square_bracket", "to_device", show=False, id="to-device"),
 )
@@ -37,7 +34,7 @@ ARRANGING = (
     Binding("space", "fold", "fold", id="fold"),
     Binding("f", "fit", "fit", id="fit"),
     Binding("equals_sign", "reset", "reset", id="reset-view"),
-    Binding("colon", "go_to", "go to", priority=True, id="go-to"),
+    Binding("colon", "go_to", "go to", id="go-to"),
     Binding("p", "pin", "pin", id="pin"),
     Binding("y", "copy", "copy", id="copy"),
 )

@@ -4,14 +4,18 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from textual.app import App
 from textual.widget import Widget
 
 from opscope_engine.errors import Cancelled, ProfileError, first_line
 from opscope_engine.jobs import Job
 
 T = TypeVar("T")
+
+ASIDE = "aside"
+"""The name of work that no key has to wait for."""
 
 _running: dict[Job, threading.Thread] = {}
 
@@ -24,11 +28,13 @@ def in_background(
     failed: Callable[[str], object] | None = None,
     *,
     job: Job | None = None,
+    aside: bool = False,
     delay_s: float = 0,
 ) -> None:
     """Cancel the widget's earlier work in `group`, do `work` on a thread, and hand the answer to `then`.
 
     An error goes to `failed` as a message, or else into a notification. With a delay, a held key starts no work.
+    Keys that are typed meanwhile wait for the answer, unless it is only an `aside`.
     """
 
     async def run() -> None:
@@ -44,7 +50,15 @@ def in_background(
         else:
             then(answer)
 
-    widget.run_worker(run, group=group, exclusive=True)  # type: ignore[arg-type]
+    widget.run_worker(run, ASIDE if aside else group, group, exclusive=True)  # type: ignore[arg-type]
+
+
+def awaited_work(app: App[Any]) -> bool:
+    """Whether something on the screen is about to change what a key means."""
+    return any(
+        worker.name != ASIDE and not worker.is_finished and all(n.display for n in worker.node.ancestors_with_self)
+        for worker in app.workers
+    )
 
 
 def cancel_work(widget: Widget, group: str) -> bool:
