@@ -1,13 +1,17 @@
 """Drives the app by keys and reads its screen as text, waiting on conditions and never on a clock."""
 
+import asyncio
 from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
 
+from textual.events import Key
+
 from opscope_tui.app import OpscopeApp
 from opscope_tui.cli import run
+from opscope_tui.link import KeyParser
 from opscope_tui.loading import Opened
 from opscope_tui.request import Request
 
@@ -19,23 +23,31 @@ class Driver:
     async def settle(self):
         """Wait until no work is running and nothing more happens."""
         quiet_rounds = 0
-        while quiet_rounds < 2:
+        while quiet_rounds < 3:
             await self.pilot.pause(0)
-            busy = [worker for worker in self.app.workers if not worker.is_finished]
-            quiet_rounds = 0 if busy else quiet_rounds + 1
-            await self.pilot.pause(0.01 if busy else 0)
+            quiet_rounds += 1
+            while any(not worker.is_finished for worker in self.app.workers) and self.app.is_running:
+                quiet_rounds = 0
+                await asyncio.sleep(0.003)
         return self.text
 
     async def press(self, *keys):
-        """Press keys one at a time, and return the screen."""
+        """Press keys, given by name or as a character, and return the screen."""
         for key in keys:
-            await self.pilot.press(key)
-            await self.settle()
-        return self.text
+            if len(key) == 1:
+                self.send(key)
+            else:
+                self.app.post_message(Key(key, " " if key == "space" else None))
+        return await self.settle()
 
     async def type(self, text):
-        await self.pilot.press(*text)
+        """Send characters in one burst, as a terminal does: `\\r` is enter and `\\x1b` is esc."""
+        self.send(text)
         return await self.settle()
+
+    def send(self, text):
+        for key in KeyParser().feed(text):
+            self.app.post_message(key)
 
     @property
     def text(self):

@@ -148,7 +148,7 @@ async def test_esc_cancels_a_long_query(job):
     async with driving(job) as app:
         await app.press("9")
         app.app.focused.value = "SELECT max(hash(range)) FROM range(1000000000000000)"
-        await app.pilot.press("enter")
+        app.send("\r")
         assert "Cancelled" in await app.press("escape")
 
 
@@ -225,7 +225,7 @@ async def test_resizing_and_a_terminal_that_is_too_small(job):
         await app.pilot.resize_terminal(40, 10)
         assert "needs a terminal of" in await app.settle()
         await app.pilot.resize_terminal(80, 24)
-        assert "computing for 70% of it" in await app.settle()
+        assert "computing for 70% of" in await app.settle()
 
 
 async def test_settings_choose_the_theme_and_the_keys(job, tmp_path, monkeypatch):

@@ -96,7 +96,7 @@ def test_a_backward_launch_in_full_and_in_one_line():
         "  Operators   aten::linear › aten::mm",
     ]
     [brief] = draw(Room(80, 5))
-    assert brief.plain == "Launched by   aten::mm · backward of aten::mm · model.py(7): forward"
+    assert brief.plain == "Launched by   aten::mm · backward of aten::mm · model.py(7): forward · Linear_0"
 
 
 def test_the_report_gives_what_is_known_and_null_for_the_rest():

@@ -49,10 +49,7 @@ async def test_every_view_shows_names_as_text(trace, ascii_only):
             for _ in app.app.workspace.pane.views:
                 screens += [app.text, await app.press("enter")]
                 await app.press("v")
-        for _ in NAMES:
-            await app.press("2", "enter", "enter")
-            screens.append(await app.press("enter"))
-            await app.press("escape", "escape", "escape", "j")
+        screens += [await app.type("2\x1b\x1b" + "j" * bool(row) + "\r\r") for row in range(len(NAMES))]
     assert any("[bold red]x[/]" in screen for screen in screens) and any(r"\x1b[2J" in screen for screen in screens)
     for screen in screens:
         assert not UNSAFE.search(screen) and "failed" not in screen, screen

@@ -116,7 +116,7 @@ async def test_stepping_through_tasks_lanes_and_stretches(profile):
 async def test_enter_opens_what_the_cursor_is_on_and_esc_returns(profile):
     async with timeline(profile) as (ui, _):
         before = ui.text
-        assert "Type      MatMul" in await ui.press("enter")
+        assert "Type          MatMul" in await ui.press("enter")
         assert await ui.press("escape") == before
         await ui.press("left_square_bracket", "enter")
         assert [row["name"] for row in ui.top.grid.table] == ["MatMul_2", "Add_2"]

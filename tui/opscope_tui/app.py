@@ -14,14 +14,15 @@ from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.filter import LineFilter
 from textual.screen import Screen
+from textual.scrollbar import ScrollBar
 
 from opscope_themes import STYLESHEET, read_themes
 from opscope_tui.help import help_page
-from opscope_tui.link import Changes, read_escape_as_a_key
+from opscope_tui.link import Frames, read_escape_as_a_key
 from opscope_tui.present.text import printable
 from opscope_tui.request import Request
 from opscope_tui.settings import config_folder
-from opscope_tui.theming import AsciiFilter, textual_theme
+from opscope_tui.theming import AsciiFilter, PlainScrollBar, textual_theme
 from opscope_tui.type_ahead import TypeAhead
 from opscope_tui.widgets.dialogs import Picker
 from opscope_tui.widgets.work import stop_all_work
@@ -55,9 +56,10 @@ class OpscopeApp(App[str]):
         self.request = request
         self.workspace = Workspace(request)
         self.animation_level = "none"
-        self._type_ahead = TypeAhead(self, super().on_event)
-        self._changes = Changes()
+        self._frames = Frames(self._send_frame)
+        self._type_ahead = TypeAhead(self, super().on_event, self._frames)
         read_escape_as_a_key()
+        ScrollBar.renderer = PlainScrollBar
         self._ascii_filters = [AsciiFilter()] * request.ascii_only
         self._themes, self._problems = read_themes(config_folder() / "themes")
         for theme in self._themes.values():
@@ -86,19 +88,24 @@ class OpscopeApp(App[str]):
         return [*super().get_line_filters(), *self._ascii_filters]
 
     async def on_event(self, event: events.Event) -> None:
-        typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
-        if typed and getattr(event, "key", None) != "ctrl+c":
-            self._type_ahead.add(cast("events.Key | events.Paste", event))
+        interrupt = isinstance(event, events.Key) and event.key == "ctrl+c"
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded and not interrupt:
+            self._type_ahead.add(event)
             return
         if isinstance(event, events.Resize):
-            self._changes.forget()
+            self._frames.forget()
         await super().on_event(event)
 
     def _display(self, screen: Screen[Any], renderable: RenderableType | None) -> None:
-        super()._display(screen, renderable and cast("RenderableType", self._changes.to(screen)))
+        if renderable is not None:
+            self._frames.show(screen)
+
+    def _send_frame(self, frames: Frames) -> None:
+        if self.screen_stack:
+            super()._display(self.screen, cast("RenderableType", frames))
 
     def action_redraw(self) -> None:
-        self._changes.forget()
+        self._frames.forget()
         self.screen.refresh()
 
     def on_mount(self) -> None:

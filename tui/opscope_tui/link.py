@@ -1,7 +1,8 @@
 """Fits Textual's input and output to a slow link. This is the one module that leans on its internals."""
 
+import asyncio
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 from rich.console import Console
@@ -15,10 +16,12 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.strip import Strip
 
-_ESCAPE_KEY = re.compile(r"\x1b(?=[^\[O])|\A\x1b\Z")
+# Only a long read, such as a paste, can end in the middle of a sequence.
+_ESCAPE_KEY = re.compile(r"\x1b(?=[^\[O])|(?<!.{256})\x1b\Z", re.DOTALL)
+_LONGEST_HOLD_S = 0.2
 
 
-class _KeyParser(XTermParser):
+class KeyParser(XTermParser):
     """No key here takes alt. So `esc` is itself at once, also when the next key comes in the same packet."""
 
     def feed(self, data: str) -> Iterable[Message]:
@@ -30,28 +33,43 @@ class _KeyParser(XTermParser):
 
 
 def read_escape_as_a_key() -> None:
-    vars(linux_driver)["XTermParser"] = _KeyParser
+    vars(linux_driver)["XTermParser"] = KeyParser
 
 
-class Changes(CompositorUpdate):
-    """Of a frame, only what the terminal does not show already. Textual would send each widget that it repaints."""
+class Frames(CompositorUpdate):
+    """Sends only what the terminal does not show already. Textual would send each widget that it repaints."""
 
-    def __init__(self) -> None:
+    def __init__(self, send: Callable[["Frames"], None]) -> None:
+        self._send = send
         self._shown: Sequence[list[Segment]] = ()
-        self._wanted: Sequence[list[Segment]] = ()
+        self._latest: Sequence[list[Segment]] = ()
+        self._deadline: asyncio.TimerHandle | None = None
+
+    def show(self, screen: Screen[object]) -> None:
+        self._latest = [list(strip) for strip in screen._compositor.render_strips()]
+        if self._deadline is None:
+            self._send(self)
 
     def forget(self) -> None:
+        """What the terminal shows is no longer known."""
         self._shown = ()
 
-    def to(self, screen: Screen[object]) -> "Changes":
-        self._wanted = [list(strip) for strip in screen._compositor.render_strips()]
-        return self
+    def hold(self) -> None:
+        """For a moment, so that a page comes in one frame and not as each stage of its building."""
+        self._deadline = self._deadline or asyncio.get_running_loop().call_later(_LONGEST_HOLD_S, self.release)
+
+    def release(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline = None
+            if self._latest is not self._shown:
+                self._send(self)
 
     def render_segments(self, console: Console) -> str:
-        before, self._shown = self._shown, self._wanted
+        before, self._shown = self._shown, self._latest
         return "".join(
             Control.move_to(x, y).segment.text + strip.render(console)
-            for y, (old, new) in enumerate(zip_longest(before, self._wanted, fillvalue=[]))
+            for y, (old, new) in enumerate(zip_longest(before, self._latest, fillvalue=list[Segment]()))
             if old != new
             for x, strip in _changed_part(old, new)
         )

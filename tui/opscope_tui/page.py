@@ -62,6 +62,8 @@ class Page:
     """`o`."""
     regroup: Callable[[], Page | Unavailable] | None = None
     """`b`: the page that replaces this one."""
+    regroup_hint: str = "group"
+    """What the footer calls `b`."""
     ask: Ask | None = None
     copy: str | None = None
     """What `y` copies on a page with no table, in place of all of its text."""

@@ -1,7 +1,9 @@
 """The pages on which a rank, a step or a run is chosen. Each row's `choice` is the answer."""
 
+import os
 from collections.abc import Sequence
 from datetime import datetime
+from pathlib import Path
 
 from opscope_engine.runs import Run
 from opscope_engine.selection import Selection
@@ -48,20 +50,21 @@ def _with_splits(title: str, columns: list[Column], rows: list[Row], cursor: int
 
 
 def run_page(runs: Sequence[Run]) -> Page:
+    top = Path(os.path.commonpath([run.path.absolute().parent for run in runs]))
     rows = [
         {
             "name": run.name,
             "ranks": len(run.captures),
             "when": f"{datetime.fromtimestamp(run.recency_ns // 10**9):%Y-%m-%d %H:%M}",
-            "place": str(run.path.parent),
+            "place": str(run.path.absolute().parent.relative_to(top)),
             "choice": run,
         }
         for run in runs
     ]
     columns = [
         Column("name", "Run"),
+        Column("place", "In", shown=any(row["place"] != "." for row in rows)),
         Column("ranks", "Ranks", Unit.COUNT),
         Column("when", "When"),
-        Column("place", "In"),
     ]
-    return Page("Choose a run", table=list_table(columns, rows))
+    return Page(f"Choose a run in {top}", table=list_table(columns, rows))

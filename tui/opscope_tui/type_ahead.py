@@ -16,19 +16,19 @@ from textual.events import Key, Paste
 from textual.message_pump import MessagePump
 from textual.widgets import Input
 
+from opscope_tui.link import Frames
 from opscope_tui.widgets.work import ASIDE, awaited_work
 
-PATIENCE_S = 0.3
-
-_POLL_S = 0.005
+_PATIENCE_S = 0.3
+_POLL_S = 0.01
 _RECHECK_S = 0.03
 _LEAVING_ACTIONS = ("tab", "help", "quit")
 _RESTARTING_ACTIONS = ("next_view", "sort", "match")
 
 
 class TypeAhead:
-    def __init__(self, app: App[Any], deliver: Callable[[Key | Paste], Awaitable[None]]) -> None:
-        self._app, self._deliver = app, deliver
+    def __init__(self, app: App[Any], deliver: Callable[[Key | Paste], Awaitable[None]], frames: Frames) -> None:
+        self._app, self._deliver, self._frames = app, deliver, frames
         self._held: deque[Key | Paste] = deque()
         self._last_action = ""
         self._last_focus: object = None
@@ -41,23 +41,28 @@ class TypeAhead:
         self._held.append(event)
         if not self._delivering:
             self._delivering = True
+            self._frames.hold()
             self._app.run_worker(self._deliver_held, ASIDE)  # type: ignore[arg-type]
 
     async def _deliver_held(self) -> None:
-        while self._held:
+        while True:
             await self._come_to_rest()
-            if awaited_work(self._app) and not self._may_overtake(self._held[0]):
+            busy = awaited_work(self._app)
+            if self._held and (not busy or self._may_overtake(self._held[0])):
+                event = self._held.popleft()
+                self._last_action, self._waiting_since_s = self._action_of(event), None
+                await self._deliver(event)
+            elif self._held or (busy and not self._out_of_patience and not isinstance(self._app.focused, Input)):
                 self._waiting_since_s = self._waiting_since_s or monotonic()
                 await asyncio.sleep(_POLL_S)
-                continue
-            event = self._held.popleft()
-            self._last_action, self._waiting_since_s = self._action_of(event), None
-            await self._deliver(event)
+            else:
+                break
         self._delivering = False
+        self._frames.release()
 
     @property
     def _out_of_patience(self) -> bool:
-        return self._waiting_since_s is not None and monotonic() - self._waiting_since_s > PATIENCE_S
+        return self._waiting_since_s is not None and monotonic() - self._waiting_since_s > _PATIENCE_S
 
     def _may_overtake(self, event: Key | Paste) -> bool:
         """Text, a held key that starts the work anew, and a key that walks away from slow work."""
@@ -82,7 +87,8 @@ class TypeAhead:
             passes = passes + 1 if working == awaited_work(app) else 0
             if (focus := (app.screen, app.focused)) != self._last_focus:
                 self._last_focus, passes = focus, 0
-                await _reached(app.screen, app.screen.call_after_refresh)
+                for _ in ("the page's layout", "what its widgets make of their sizes"):
+                    await _reached(app.screen, app.screen.call_after_refresh)
 
 
 def _is_escape(event: Key | Paste) -> bool:

@@ -50,7 +50,7 @@ class Workspace(Screen[None]):
         Binding("r", "pick_rank", "rank", id="rank"),
         Binding("t", "pick_step", "step", id="step"),
         Binding("x", "swap_runs", "other run", id="swap-runs"),
-        Binding("R", "pick_run", "run", id="run"),
+        Binding("R", "pick_run", "runs", id="run"),
         Binding("e", "export", "export", id="export"),
     ]
 
@@ -89,8 +89,8 @@ class Workspace(Screen[None]):
             count = f" {bar(done / total, 20)} {done:,} of {total:,}" if total > 1 else "…"
             return [line(("opscope  ", "accent"), progress.activity, count)]
         side = self.opened.side_of(self.selection) if self.opened and self.selection else None
-        title = selection_title(self.selection) if self.selection else ""
-        return [line(("opscope  ", "accent"), (f"{side}: " if side else "", "warning"), title)]
+        lead = line(("opscope  ", "accent"), (f"{side}: " if side else "", "warning"))
+        return [line(lead, selection_title(self.selection, room.width - lead.cell_len) if self.selection else "")]
 
     def _load(self, work: Callable[[], Opened | Sequence[Run]]) -> None:
         def report(progress: Progress) -> None:
@@ -175,7 +175,7 @@ class Workspace(Screen[None]):
         needs = {
             "back": self._trail or selection.span,
             "pick_rank": len(selection.profile.selections) > 1,
-            "pick_step": selection.device.steps or selection.span,
+            "pick_step": selection != selection.whole or any(s.time != selection.time for s in selection.device.steps),
             "swap_runs": self.opened.base,
         }
         return bool(needs.get(action, True))

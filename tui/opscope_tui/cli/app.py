@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import click
@@ -16,9 +17,13 @@ def app(request: Request) -> int:
 
         print_report(request, "text")
         return 0
+    # What the imports make lives to the end. Collecting among it slows the start, and later stalls a key.
+    gc.disable()
     from opscope_tui.app import OpscopeApp
 
     application = OpscopeApp(request)
+    gc.freeze()
+    gc.enable()
     if message := application.run():
         raise ProfileError(message)
     return application.return_code or 0

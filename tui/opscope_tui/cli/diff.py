@@ -1,3 +1,5 @@
+import math
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -11,10 +13,10 @@ class _Percent(click.ParamType[float]):
     name = "percent"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        percent = click.FLOAT.convert(str(value).removesuffix("%"), param, ctx)
-        if not abs(percent) < float("inf"):
-            self.fail(f"{value} is not a percentage.", param, ctx)
-        return percent
+        with suppress(ValueError):
+            if math.isfinite(percent := float(str(value).removesuffix("%"))):
+                return percent
+        self.fail(f"{value} is not a percentage.", param, ctx)
 
 
 @click.command()

@@ -31,7 +31,6 @@ def bound_shares(summary: BoundSummary) -> Text:
         for item in summary.classes
         if item.total_ns
     ]
-    caveats = [f"weak {percent(summary.weak_share, 0)}"]
-    if summary.unclassified.total_ns:
-        caveats.append(f"unclassified {percent(summary.unclassified_share, 0)}")
-    return joined([*shares, (f"({', '.join(caveats)})", "muted")], "  ")
+    doubts = {"weak": summary.weak_share, "unclassified": summary.unclassified_share}
+    caveats = ", ".join(f"{name} {percent(share, 0)}" for name, share in doubts.items() if round(share or 0, 2))
+    return joined([*shares, caveats and (f"({caveats})", "muted")], "  ")

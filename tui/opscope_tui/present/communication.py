@@ -8,9 +8,8 @@ from rich.text import Text
 from opscope_engine.analysis.communication import CommunicationSummary, CommunicationTime, LinkUse
 from opscope_engine.table import Column, Table, Unit, list_table
 from opscope_engine.units import counted, duration, percent, size
-from opscope_tui.present.text import fit, joined, wrapped
+from opscope_tui.present.text import joined, labelled
 
-_LABEL_WIDTH = 15
 _TIMES = ("total", "exposed", "hidden", "wait", "transit")
 
 
@@ -30,7 +29,7 @@ def _time_lines(label: str, time: CommunicationTime, width: int) -> list[Text]:
     if time.wait_ns is not None:
         transit = "" if time.transit_ns is None else f" against transit {duration(time.transit_ns)}"
         parts.append(f"wait {duration(time.wait_ns)}{transit}")
-    return wrapped(joined(parts), width, label=(fit(label, _LABEL_WIDTH), "title"))
+    return labelled(label, joined(parts), width)
 
 
 def op_table(summary: CommunicationSummary) -> Table:
@@ -43,4 +42,4 @@ def op_table(summary: CommunicationSummary) -> Table:
 
 def link_lines(links: Sequence[LinkUse], width: int) -> list[Text]:
     uses = joined(f"{use.link} {use.gb_s:,.1f} GB/s a link, over {size(use.bytes)}" for use in links)
-    return wrapped(uses, width, label=(fit("Bandwidth", _LABEL_WIDTH), "title")) if links else []
+    return labelled("Bandwidth", uses, width) if links else []

@@ -12,11 +12,12 @@ from opscope_engine.units import counted, duration, size
 from opscope_tui.present.bars import shades
 from opscope_tui.present.document import Block, Heading, Paragraph, Rows
 from opscope_tui.present.grid import Cells, Drawn
+from opscope_tui.present.plot import Cell, plot_rows
 from opscope_tui.present.text import Room, clipped, joined, line
 
 _MARKS = (("●", "compute"), ("◆", "communication"), ("■", "copy"), ("▲", "cube"), ("×", "vector"), ("○", "aicpu"))
 _SHARED_MARK = ("+", "title")
-_PLOT_ROWS = 7
+_PLOT_ROWS = 12
 _PLOT_COLUMNS = 100
 _AXIS_WIDTH = 9
 
@@ -66,19 +67,12 @@ def plot_lines(compared: list[Curve], size_bytes: int | None, room: Room) -> lis
     height = max(min(room.height - 2, _PLOT_ROWS), 2)
     largest_bytes = max(size_bytes or 1, *(point[0] for point in points))
     longest_ns = max(point[1] for point in points)
-    cells: dict[tuple[int, int], tuple[str, str]] = {}
+    cells: dict[tuple[int, int], Cell] = {}
     for point_bytes, time_ns, mark in points:
         place = round(point_bytes / largest_bytes * (width - 1)), round(time_ns / (longest_ns or 1) * (height - 1))
         cells[place] = mark if cells.get(place, mark) == mark else _SHARED_MARK
-    typed_x = None if size_bytes is None else round(size_bytes / largest_bytes * (width - 1))
-
-    labels = {height - 1: duration(longest_ns), 0: "0"}
-    rows = [
-        line(
-            (f"{labels.get(y, ''):>{_AXIS_WIDTH}} │", "muted"),
-            *(cells.get((x, y)) or (("┊", "accent") if x == typed_x else " ") for x in range(width)),
-        )
-        for y in reversed(range(height))
-    ]
+    if size_bytes is not None:
+        cells = {(round(size_bytes / largest_bytes * (width - 1)), y): ("┊", "accent") for y in range(height)} | cells
+    rows = plot_rows(cells, Room(width, height), {height - 1: duration(longest_ns), 0: "0"}, _AXIS_WIDTH + 2)
     axis = f"{'':{_AXIS_WIDTH}} └0{f' {size(largest_bytes)}':─>{width - 1}}"
     return [title, *rows, clipped(line((axis, "muted")), room.width)]

@@ -9,13 +9,15 @@ from rich.text import Text
 from opscope_engine.store.database import Row
 from opscope_engine.table import Column, Ordering, Table, Unit
 from opscope_engine.units import formatted
-from opscope_tui.present.text import clipped, fit, line
+from opscope_tui.present.text import clipped, fit, fit_name, line
 
 GAP = 2
 SAMPLE_ROWS = 200
 
 _FIRST_TEXT_WIDTH = 20
 _OTHER_TEXT_WIDTH = 18
+_MAIN_COLUMNS = 5
+_READABLE_NAME_WIDTH = 36
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Grid:
             text.append(" " * GAP if text else "")
             if drawn := self.cells.get(column.key):
                 text.append_text(clipped(drawn.draw(row, width), width, pad=True))
+            elif column is self.columns[0] and column.unit is Unit.TEXT:
+                text.append(fit_name(formatted(row[column.key], column.unit), width))
             else:
                 text.append(fit(formatted(row[column.key], column.unit), width, right=self._right(column)))
         return text
@@ -84,7 +88,10 @@ def lay_out(columns: Sequence[Column], sample: Sequence[Row], width: int, cells:
     wishes: list[int] = []
     for column in columns:
         least, wish = _width_range(column, sample, cells.get(column.key), first=not widths)
-        if widths and sum(widths) + GAP * len(widths) + least > width:
+        # A name that can be read is worth more than one further figure.
+        further = len(widths) >= _MAIN_COLUMNS and column.key not in cells
+        for_name = max(0, min(wishes[0], _READABLE_NAME_WIDTH) - widths[0]) if further else 0
+        if widths and sum(widths) + GAP * len(widths) + least + for_name > width:
             break
         widths.append(min(least, width))
         wishes.append(wish)

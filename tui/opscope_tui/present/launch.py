@@ -6,9 +6,8 @@ from opscope_engine.analysis.launch import Launch, Site, launch_of
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection
 from opscope_engine.units import duration
-from opscope_tui.present.text import Draw, Part, Room, fit, joined, line, wrapped
+from opscope_tui.present.text import Draw, Room, joined, labelled, line, wrapped
 
-_LABEL_WIDTH = 14
 _ROWS_FOR_CHAIN = 16
 _ROWS_FOR_STACK = 100
 _PATH_PARTS = 3
@@ -23,9 +22,9 @@ def launch_detail(selection: Selection, task_id: int) -> Draw:
         if isinstance(launch, Unavailable):
             most = 1 if room.height < _ROWS_FOR_CHAIN else 4
             said = str(launch) if room.height >= _ROWS_FOR_STACK else launch.reason
-            return _labelled("Launched by", (said, "muted"), room.width, most)
+            return labelled("Launched by", (said, "muted"), room.width, most)
         if room.height < _ROWS_FOR_CHAIN:
-            return _labelled("Launched by", _in_brief(launch), room.width, most=1)
+            return labelled("Launched by", _in_brief(launch), room.width, most=2)
         stack = stack_lines(launch.site.forward or launch.site, room.width) if room.height >= _ROWS_FOR_STACK else []
         return launch_lines(launch, room.width) + stack
 
@@ -34,20 +33,20 @@ def launch_detail(selection: Selection, task_id: int) -> Draw:
 
 def launch_lines(launch: Launch, width: int) -> list[Text]:
     site = launch.site
-    lines = _labelled("Launched by", _launcher(launch), width) + site_lines(site, width)
+    lines = labelled("Launched by", _launcher(launch), width) + site_lines(site, width)
     if launch.calls:
-        lines += _labelled("Runtime call", _chain(launch.calls, "runtime"), width)
+        lines += labelled("Runtime call", _chain(launch.calls, "runtime"), width)
     if launch.delay_ns:
         skew = " (the host's and the device's clocks differ)" if launch.delay_ns < 0 else ""
-        lines += _labelled("Delay", f"{duration(launch.delay_ns)} from launch to start{skew}", width)
+        lines += labelled("Delay", f"{duration(launch.delay_ns)} from launch to start{skew}", width)
     return lines + forward_lines(site, width)
 
 
 def forward_lines(site: Site, width: int) -> list[Text]:
     if site.forward:
-        lead = _labelled("Forward", (site.forward.operator or "", "operator"), width)
+        lead = labelled("Forward", (site.forward.operator or "", "operator"), width)
         return lead + site_lines(site.forward, width, indent="  ")
-    unlinked = _labelled("Forward", ("the profile links no forward operator to it", "muted"), width)
+    unlinked = labelled("Forward", ("the profile links no forward operator to it", "muted"), width)
     return unlinked if site.in_autograd else []
 
 
@@ -58,7 +57,7 @@ def site_lines(site: Site, width: int, indent: str = "") -> list[Text]:
         "Module": _chain(site.modules, "module"),
         "Operators": _chain(site.operators, "operator") if len(site.operators) > 1 else line(),
     }
-    return [text for label, part in parts.items() if part for text in _labelled(indent + label, part, width)]
+    return [text for label, part in parts.items() if part for text in labelled(indent + label, part, width)]
 
 
 def stack_lines(site: Site, width: int) -> list[Text]:
@@ -70,9 +69,10 @@ def stack_lines(site: Site, width: int) -> list[Text]:
 
 def _in_brief(launch: Launch) -> Text:
     site = launch.site
-    if site.forward:
-        return joined([_launcher(launch), f"backward of {site.forward.operator}", _python(site.forward)])
-    return joined([_launcher(launch), _python(site), _chain(site.modules[-1:], "module")])
+    origin = site.forward or site
+    backward = f"backward of {origin.operator}" if site.forward else None
+    python = origin.python_line and _python(origin)
+    return joined([_launcher(launch), backward, python, _chain(origin.modules[-1:], "module")])
 
 
 def _launcher(launch: Launch) -> Text:
@@ -94,7 +94,3 @@ def _python(site: Site) -> Text:
 
 def _chain(names: tuple[str, ...], role: str) -> Text:
     return joined(((name, role) for name in names), _INTO)
-
-
-def _labelled(label: str, text: Part, width: int, most: int = 4) -> list[Text]:
-    return wrapped(text, width, label=(fit(label, _LABEL_WIDTH), "muted"), most=most)

@@ -5,7 +5,8 @@ from rich.text import Text
 from opscope_engine.analysis.memory import MemoryCurve, MemorySummary
 from opscope_engine.units import duration, percent, size
 from opscope_tui.present.bars import shade
-from opscope_tui.present.text import Room, fit, joined, line
+from opscope_tui.present.plot import Cell, plot_rows
+from opscope_tui.present.text import Room, joined, line
 
 _AXIS_WIDTH = 11
 _COMPONENT_NAMES = {"allocator": "the framework's allocator", "host": "host memory"}
@@ -32,18 +33,20 @@ def memory_plot(curve: MemoryCurve, peak: MemorySummary, room: Room) -> list[Tex
     cells, rows = max(1, room.width - _AXIS_WIDTH - 1), max(1, room.height - 2)
     allocated, reserved = (series.highest(curve.span, cells) for series in (curve.allocated, curve.reserved))
     top_bytes = max(*allocated, *reserved, 1)
-    lines = []
-    for row in reversed(range(rows)):
-        label = size(top_bytes * (row + 1) / rows) if (rows - 1 - row) % 3 == 0 else ""
-        text = line((fit(label, _AXIS_WIDTH - 1, right=True) + " │", "muted"))
-        for used, held in zip(allocated, reserved, strict=True):
-            glyph = shade(used * rows / top_bytes - row)
-            in_reserve = glyph == " " and held * rows / top_bytes - row >= 0.5
-            text.append("░" if in_reserve else glyph, "muted" if in_reserve else "compute")
-        lines.append(text)
+    drawn = {
+        (column, row): _cell(used * rows / top_bytes - row, held * rows / top_bytes - row)
+        for column, (used, held) in enumerate(zip(allocated, reserved, strict=True))
+        for row in range(rows)
+    }
+    labels = {row: size(top_bytes * (row + 1) / rows) + " " for row in range(rows - 1, -1, -3)}
+    lines = plot_rows(drawn, Room(cells, rows), labels, _AXIS_WIDTH + 1)
     peak_cell = min(cells - 1, (peak.peak_ns - curve.span.start_ns) * cells // curve.span.length_ns)
     axis = line((f"{'0':>{_AXIS_WIDTH - 1}} └" + "─" * peak_cell, "muted"), ("▲", "accent"))
     axis.append("─" * (cells - peak_cell - 1), "muted")
     first, last = (duration(ns - peak.peak_ns + peak.peak_offset_ns) for ns in curve.span)
     legend = "█ allocated  ░ reserved  ▲ peak".center(max(0, cells - len(first) - len(last)))
     return [*lines, axis, line(" " * (_AXIS_WIDTH + 1), (first + legend + last, "muted"))]
+
+
+def _cell(allocated_share: float, reserved_share: float) -> Cell:
+    return ("░", "muted") if allocated_share <= 0 and reserved_share >= 0.5 else (shade(allocated_share), "compute")

@@ -14,8 +14,7 @@ from opscope_engine.opstore.verdict import Verdict
 from opscope_engine.selection import Selection
 from opscope_engine.store.summary import ASCEND
 from opscope_engine.units import counted
-from opscope_tui.present.task import labelled
-from opscope_tui.present.text import Draw, Part, joined, line, wrapped
+from opscope_tui.present.text import Draw, Part, joined, labelled, line, wrapped
 
 _MOST_VERDICTS = 3
 _MOST_LINES = 20

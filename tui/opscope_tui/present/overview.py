@@ -12,8 +12,8 @@ from opscope_engine.selection import Selection, listed
 from opscope_engine.store.summary import TimeSplit, UnitSplit
 from opscope_engine.units import counted, number, size
 from opscope_tui.present.bounds import bound_shares
-from opscope_tui.present.split import LABEL_WIDTH, pulse_lines, split_lines, time_sentence, units_line
-from opscope_tui.present.text import Part, Room, fit, joined, line, wrapped
+from opscope_tui.present.split import pulse_lines, split_lines, time_sentence, units_line
+from opscope_tui.present.text import Part, Room, joined, labelled, line
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,23 @@ class Overview:
     units: UnitSplit | None
     lacks: list[str]
 
-    def figure(self, room: Room) -> list[Text]:
-        lines = split_lines(self.time, room.width) if self.time else []
-        return lines + (pulse_lines(*self.strip, room.width) if self.strip else [])
+    def bars(self, width: int) -> list[Text]:
+        return split_lines(self.time, width) if self.time else []
 
-    def facts(self, width: int, most: int = 3) -> list[Text]:
+    def lanes(self, width: int) -> list[Text]:
+        return pulse_lines(*self.strip, width) if self.strip else []
+
+    def figure(self, room: Room) -> list[Text]:
+        return self.bars(room.width) + self.lanes(room.width)
+
+    def facts(self, width: int, *, brief: bool = False) -> list[Text]:
+        units = self.units
         facts = {
             "bound by": self.bounds and bound_shares(self.bounds),
-            "AI CPU": self.units and (self.units.aicpu_only_ns or self.units.both_ns) and units_line(self.units),
+            "AI CPU": units and (units.aicpu_only_ns or units.both_ns) and units_line(units, brief=brief),
             "not captured": self.lacks and (", ".join(self.lacks), "warning"),
         }
-        return [text for label, fact in facts.items() if fact for text in labelled(label, fact, width, most)]
+        return [text for label, fact in facts.items() if fact for text in labelled(label, fact, width)]
 
 
 def overview(selection: Selection) -> Overview:
@@ -54,10 +60,6 @@ def overview(selection: Selection) -> Overview:
         selection.units,
         [f"ranks {listed(absent)}"] * bool(absent) + [c.name for c in contents(selection.whole) if not c.recorded],
     )
-
-
-def labelled(label: str, text: Part, width: int, most: int = 12) -> list[Text]:
-    return wrapped(text, width, label=(fit(label, LABEL_WIDTH), "muted"), most=most)
 
 
 def capture_facts(selection: Selection) -> dict[str, Part]:

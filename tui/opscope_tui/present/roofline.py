@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
 
 from rich.text import Text
 
@@ -13,14 +12,11 @@ from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
 from opscope_engine.units import number, percent
 from opscope_tui.present.grid import Cells, Drawn
-from opscope_tui.present.task import labelled
-from opscope_tui.present.text import Draw, Room, clipped, fit, joined, line, wrapped
+from opscope_tui.present.plot import Cell, plot_rows
+from opscope_tui.present.text import Draw, Room, clipped, fit, joined, labelled, line, wrapped
 
 _Y_LABEL_WIDTH = 7
 _MIN_PLOT_ROWS = 4
-
-Cell = tuple[str, str]
-"""A glyph and its role."""
 
 
 def _at_most(row: Row, figure: str) -> str:
@@ -94,14 +90,7 @@ def plot_lines(roofline: Roofline, row: Row, room: Room) -> list[Text]:
     canvas |= _marks(x, y, roofline.points, ("○", "compute")) | _marks(x, y, filter(None, [chosen]), ("◆", "selected"))
     for column, character in enumerate(" TFLOPS"):
         canvas.setdefault((column, rows - 1), (character, "muted"))
-    ticks = y.ticks(spacing=1)
-    lines = [
-        line(
-            (fit(ticks.get(height, ""), _Y_LABEL_WIDTH - 1, right=True) + "│┤"[height in ticks], "muted"),
-            *_joined_cells(canvas.get((column, height), (" ", "")) for column in range(x.cells)),
-        )
-        for height in reversed(range(rows))
-    ]
+    lines = plot_rows(canvas, Room(x.cells, rows), y.ticks(spacing=1), _Y_LABEL_WIDTH)
     return [*lines, line((_x_labels(x), "muted")), caption]
 
 
@@ -116,10 +105,6 @@ def _roof(x: _Axis, y: _Axis, peak_tflops: float | None, memory_gb_s: float | No
 
 def _marks(x: _Axis, y: _Axis, points: Iterable[Point], mark: Cell) -> dict[tuple[int, int], Cell]:
     return {(x.cell(point.intensity), y.cell(point.tflops)): mark for point in points}
-
-
-def _joined_cells(cells: Iterable[Cell]) -> list[Cell]:
-    return [("".join(glyph for glyph, _ in run), role) for role, run in groupby(cells, key=lambda cell: cell[1])]
 
 
 def _x_labels(x: _Axis) -> str:

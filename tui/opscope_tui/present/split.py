@@ -10,10 +10,9 @@ from opscope_engine.selection import Selection
 from opscope_engine.store.summary import TimeSplit, UnitSplit
 from opscope_engine.units import counted, duration, percent
 from opscope_tui.present.bars import bar, shades, stacked_bar
-from opscope_tui.present.text import fit, joined, line
+from opscope_tui.present.text import LABEL_WIDTH, Part, fit, fit_name, joined, line
 
-LABEL_WIDTH = 14
-
+_LEAST_NAME_WIDTH = 16
 _PARTS = (
     ("compute_ns", "compute", "█", "compute", "computing"),
     ("exposed_communication_ns", "exposed comm", "▒", "exposed", "waiting on communication"),
@@ -22,11 +21,12 @@ _PARTS = (
 )
 
 
-def selection_title(selection: Selection) -> Text:
-    """`qwen3 · Ascend · rank 0 of 4 · step 13 · 2,463 tasks`."""
+def selection_title(selection: Selection, width: int = 1000) -> Text:
+    """`qwen3 · Ascend · rank 0 of 4 · step 13 · 2,463 tasks`. A long name gives way to the rest."""
     profile, device = selection.profile, selection.device
-    where = [f"rank {device.rank} of {world_size(profile):,}"] if device.rank is not None else []
-    if device.device is not None and (not where or len(selection.summary.devices) > 1):
+    ranks = world_size(profile)
+    where = [f"rank {device.rank} of {ranks:,}"] if device.rank is not None and ranks != 1 else []
+    if device.device is not None and (device.rank is None or len(selection.summary.devices) > 1):
         where.append(f"device {device.device}")
     if selection.span:
         when = f"range of {duration(selection.span.length_ns)}"
@@ -36,24 +36,27 @@ def selection_title(selection: Selection) -> Text:
         when = f"step {device.steps[0].step}" if len(device.steps) == 1 else counted(len(device.steps), "step")
     tasks = counted(device.tasks, "task") if device.tasks else "totals only"
     parts = [selection.facts.accelerator, *where, when if device.steps or selection.span else None]
-    return joined([(profile.name, "title"), *parts, tasks if selection == selection.whole else None])
+    rest = joined([*parts, tasks if selection == selection.whole else None])
+    name = fit_name(profile.name, max(_LEAST_NAME_WIDTH, width - rest.cell_len - len(" · "))).rstrip()
+    return joined([(name, "title"), rest])
 
 
 def time_sentence(selection: Selection, time: TimeSplit) -> Text:
     timed = [step for step in selection.device.steps if step.time]
     typical = selection.device.typical_step
-    length = duration(time.window_ns)
+    length, whole = duration(time.window_ns), "it"
     if selection.span:
         subject = f"Range {length}"
     elif selection.step is not None or (len(timed) == 1 and timed[0].time == time):
         subject = f"Step {length}"
     elif typical and typical.time:
-        subject = f"{counted(len(timed), 'step')} in {length}, typically {duration(typical.time.window_ns)}"
+        subject = f"{counted(len(timed), 'step')}, typically {duration(typical.time.window_ns)}"
+        whole = length
     else:
         subject = f"Capture {length}"
     field, _, _, role, doing = max(_PARTS, key=lambda part: getattr(time, part[0]))
     share = percent(time.share(getattr(time, field)), 0)
-    return line((f"{subject}: ", "title"), (doing, role), (f" for {share} of it", "title"))
+    return line((f"{subject}: ", "title"), (doing, role), (f" for {share} of {whole}", "title"))
 
 
 def split_lines(time: TimeSplit, width: int) -> list[Text]:
@@ -88,21 +91,15 @@ def pulse_lines(activity: Activity, window: Span, width: int) -> list[Text]:
     ]
 
 
-def units_line(units: UnitSplit) -> Text:
+def units_line(units: UnitSplit, *, brief: bool = False) -> Text:
     if not units.aicpu_only_ns and not units.both_ns:
         return line("none: all compute ran on the AI Cores")
-    verdict = "over" if units.aicpu_exposed else "within"
-    return joined(
-        [
-            line(
-                f"{percent(units.aicpu_share)} alone, ",
-                (
-                    f"{verdict} the {percent(units.AICPU_SHARE_LIMIT, 0)} limit",
-                    "bad" if units.aicpu_exposed else "good",
-                ),
-            ),
-            f"AI CPU only {duration(units.aicpu_only_ns)}",
-            f"both {duration(units.both_ns)}",
-            f"AI Core only {duration(units.core_only_ns)}",
-        ]
-    )
+    side, role = ("over", "bad") if units.aicpu_exposed else ("within", "good")
+    verdict = (f"{side} the {percent(units.AICPU_SHARE_LIMIT, 0)} limit", role)
+    parts: list[Part] = [
+        line(f"{percent(units.aicpu_share)} alone, ", verdict),
+        f"AI CPU only {duration(units.aicpu_only_ns)}",
+        f"both {duration(units.both_ns)}",
+        f"AI Core only {duration(units.core_only_ns)}",
+    ]
+    return joined(parts[:2] if brief else parts)

@@ -9,14 +9,9 @@ from opscope_engine.counters.pipes import BOUND_OF_PIPE
 from opscope_engine.units import counted, duration, number, percent, size
 from opscope_tui.present.bars import bar, shades
 from opscope_tui.present.bounds import bound_text
-from opscope_tui.present.text import Part, fit, joined, line, wrapped
+from opscope_tui.present.text import LABEL_WIDTH, fit, joined, labelled, line, wrapped
 
-_LABEL_WIDTH = 10
 _MOST_TENSORS = 8
-
-
-def labelled(label: str, text: Part, width: int, most: int = 6) -> list[Text]:
-    return wrapped(text, width, label=(fit(label, _LABEL_WIDTH), "muted"), most=most)
 
 
 def task_headline(detail: TaskDetail) -> Text:
@@ -34,8 +29,8 @@ def task_headline(detail: TaskDetail) -> Text:
 
 
 def brief_task_lines(detail: TaskDetail, width: int) -> list[Text]:
-    lines = [joined([(fit(detail.task["name"], width // 3).rstrip(), "title"), task_headline(detail)])]
-    lines += _tensor_lines("Inputs", detail.inputs, width)[:1]
+    """A line for the inputs, and one for the pipes."""
+    lines = _tensor_lines("Inputs", detail.inputs, width, most=1)
     pipes = [line((pipe, BOUND_OF_PIPE[pipe]), f" {ratio:.0%}") for pipe, ratio in detail.pipes.items() if ratio]
     return lines + (labelled("Pipes", joined(pipes, "  "), width, 1) if pipes else [])
 
@@ -61,9 +56,9 @@ def pipe_lines(detail: TaskDetail, width: int) -> list[Text]:
     lines = []
     for pipe, ratio in detail.pipes.items():
         verdict = " ◀ busiest" if detail.weak else " ◀ limit"
-        drawn = (bar(ratio, max(4, min(40, width - _LABEL_WIDTH - 18))), BOUND_OF_PIPE[pipe])
+        drawn = (bar(ratio, max(4, min(40, width - LABEL_WIDTH - 18))), BOUND_OF_PIPE[pipe])
         mark = (verdict * (pipe == detail.task["bound_pipe"]), "title")
-        lines.append(line((fit(pipe, _LABEL_WIDTH), "muted"), drawn, f"{percent(ratio):>7}", mark))
+        lines.append(line((fit(pipe, LABEL_WIDTH), "muted"), drawn, f"{percent(ratio):>7}", mark))
     if detail.pipes:
         ratios = f"memory bound {number(detail.memory_bound)} · vector bound {number(detail.vector_bound)}"
         lines += labelled("", ratios, width)
@@ -91,14 +86,14 @@ def histogram_lines(histogram: Histogram, width: int) -> list[Text]:
     return labelled("Durations", line(f"{duration(histogram.min_ns)} ", drawn, f" {duration(histogram.max_ns)}"), width)
 
 
-def _tensor_lines(label: str, tensors: tuple[Tensor, ...], width: int) -> list[Text]:
+def _tensor_lines(label: str, tensors: tuple[Tensor, ...], width: int, most: int = 6) -> list[Text]:
     texts = [
         joined([None if t.shape is None else f"[{t.shape}]", t.dtype, t.format and (t.format, "muted")], " ")
         for t in tensors[:_MOST_TENSORS]
     ]
     if len(tensors) > _MOST_TENSORS:
         texts.append(line(f"and {len(tensors) - _MOST_TENSORS:,} more"))
-    return labelled(label, joined(texts, "; "), width) if texts else []
+    return labelled(label, joined(texts, "; "), width, most) if texts else []
 
 
 def _blocks(detail: TaskDetail) -> str | None:

@@ -11,6 +11,8 @@ from opscope_engine.missing import Unavailable
 
 Part = str | tuple[str, str] | Text
 
+LABEL_WIDTH = 14
+
 
 class Room(NamedTuple):
     """The cells that a drawing has. It must fit the width, and may use the height to choose how much to say."""
@@ -27,6 +29,7 @@ _ASCII_TWINS = str.maketrans(
     "▚▁▂▃▄▅▆▇█▏▎▍▌▋▊▉▐▕▔▀░▒▓─━═│┃┊┆╎┌┐└┘├┤┬┴┼╭╮╰╯╱╲·•●○◆◇■□▲▼△▽▶◀▸▾›‹→←↑↓↔…µ×÷−–—±≈≥≤✓✗",
     "%._:-=+*#|||####||--.:#-==||:::+++++++++++++/\\.*@o*o#o^v^v><>v><><^v-~ux/---+~><+x",
 )
+_LONGEST_PLAIN_NAME = 100
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
@@ -68,6 +71,13 @@ def fit(text: str, width: int, *, right: bool = False) -> str:
     return " " * spare + text if right else text + " " * spare
 
 
+def fit_name(name: str, width: int) -> str:
+    """Names often differ only in their ends, so the middle gives way. A long signature ends in noise, though."""
+    if width < len(name) <= _LONGEST_PLAIN_NAME and name.isascii() and width > 8:
+        name = f"{name[: width // 2]}…{name[-((width - 1) // 2) :]}"
+    return fit(name, width)
+
+
 def clipped(text: Text, width: int, *, pad: bool = False) -> Text:
     text = text.copy()
     text.truncate(max(width, 1), overflow="ellipsis", pad=pad)
@@ -82,10 +92,19 @@ def wrapped(text: Part, width: int, *, label: Part = "", most: int = 40) -> list
     while rest.cell_len > room and len(lines) < most - 1:
         fits = len(chop_cells(rest.plain[: 4 * room], room)[0])
         space = rest.plain.rfind(" ", room // 3, fits + 1)
-        lines.append(rest[: space if space > 0 else fits])
-        rest = rest[space + 1 if space > 0 else fits :]
+        end = space if space > 0 else 1 + max(rest.plain.rfind(mark, room // 3, fits) for mark in "(/=;") or fits
+        lines.append(rest[:end])
+        rest = rest[end + (space > 0) :]
     lines.append(clipped(rest, room))
     return [line(lead if number == 0 else " " * lead.cell_len, text) for number, text in enumerate(lines)]
+
+
+def labelled(label: str, text: Part, width: int, most: int = 6) -> list[Text]:
+    return wrapped(text, width, label=(fit(label, LABEL_WIDTH), "muted"), most=most)
+
+
+def paragraphs(texts: Iterable[Part], width: int) -> list[Text]:
+    return [row for text in texts for row in wrapped(text, width)]
 
 
 def joined(parts: Iterable[Part | None], separator: Part = (" · ", "muted")) -> Text:

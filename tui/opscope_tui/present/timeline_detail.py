@@ -12,8 +12,8 @@ from opscope_engine.timeline.viewport import Viewport
 from opscope_engine.units import counted, duration, formatted, percent
 from opscope_tui.present.launch import forward_lines, site_lines, stack_lines
 from opscope_tui.present.split import split_lines
-from opscope_tui.present.task import brief_task_lines, labelled, task_headline, task_lines
-from opscope_tui.present.text import Draw, Room, clipped, fit, joined, line, side_by_side
+from opscope_tui.present.task import brief_task_lines, task_headline, task_lines
+from opscope_tui.present.text import LABEL_WIDTH, Draw, Room, clipped, fit, joined, labelled, line, side_by_side
 
 _ROWS_FOR_EVERYTHING = 8
 _SPLIT_WIDTH = 78
@@ -69,7 +69,7 @@ def task_detail_lines(detail: TaskDetail, launch: Draw, room: Room) -> list[Text
     if room.height >= _ROWS_FOR_EVERYTHING and room.width >= 2 * _SPLIT_WIDTH:
         lines = task_lines(detail, half - 2)
         return side_by_side(lines[: room.height], [*lines[room.height :], *launch(Room(half))], half)
-    name, (_, *rest) = detail.task["name"] or "", brief_task_lines(detail, room.width)
+    name, rest = detail.task["name"] or "", brief_task_lines(detail, room.width)
     return [line((name[: room.width + 1], "title")), task_headline(detail), *rest, *launch(room)]
 
 
@@ -109,9 +109,9 @@ def _work_lines(label: str, work: Work, room: Room) -> list[Text]:
     if not work.tasks:
         return labelled(label, "no tasks", room.width)
     if room.height > 4:
-        name_width = max(10, min(60, room.width - 38))
+        name_width = max(10, min(60, room.width - 42))
         rows = [
-            line(" " * 10, f"{duration(op.total_ns):>9}{op.tasks:>9,} × ", fit(op.op_type, name_width))
+            line(" " * LABEL_WIDTH, f"{duration(op.total_ns):>9}{op.tasks:>9,} × ", fit(op.op_type, name_width))
             for op in work.top[: room.height - 1]
         ]
         return [*labelled(label, f"{counted(work.tasks, 'task')}, {duration(work.total_ns)} in all", room.width), *rows]

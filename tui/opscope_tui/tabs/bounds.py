@@ -1,6 +1,6 @@
 """The Bounds tab: compute time by the pipe that limits it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from rich.text import Text
 
@@ -16,7 +16,7 @@ from opscope_tui.present.bars import bar
 from opscope_tui.present.bounds import bound_name
 from opscope_tui.present.grid import Drawn
 from opscope_tui.present.split import units_line
-from opscope_tui.present.text import Draw, Room, line, wrapped
+from opscope_tui.present.text import Draw, Room, labelled, line, wrapped
 from opscope_tui.tabs.ops import operators_page
 
 _COLUMNS = (
@@ -40,11 +40,13 @@ _MEANINGS = {
 def bounds_view(selection: Selection) -> Content:
     summary = bound_summary(selection)
     if isinstance(summary, Unavailable):
-        return summary
+        estimated = selection.facts.accelerator == "GPU" and selection.has("tasks")
+        return replace(summary, reason=summary.reason + " Press v for an estimate from shapes." * estimated)
     units, largest = selection.units, summary.classes[0]
     rows = [
         asdict(item) | {"name": bound_name(item.bound), "bar": item.share, "weak_share": item.weak_share}
         for item in (*summary.classes, summary.unclassified)
+        if item.bound or item.tasks
     ]
 
     def head(room: Room) -> list[Text]:
@@ -53,7 +55,7 @@ def bounds_view(selection: Selection) -> Content:
             (f"{bound_name(largest.bound)}-bound", largest.bound or "muted"),
             f". {percent(summary.weak_share, 0)} of it is weak: no pipe is half busy there.",
         )
-        aicpu = wrapped(units_line(units), room.width, label=("AI CPU  ", "muted")) if units else []
+        aicpu = labelled("AI CPU", units_line(units), room.width) if units else []
         return [*wrapped(sentence, room.width), *aicpu, line()]
 
     def meaning(row: Row) -> Draw:
@@ -65,5 +67,6 @@ def bounds_view(selection: Selection) -> Content:
         list_table(_COLUMNS, rows),
         {"bar": Drawn(lambda row, width: line((bar(row["bar"] or 0, width), row["bound"] or "muted")), 12, 50)},
         detail=meaning,
+        detail_role="fills",
         open=lambda row: operators_page(selection, TaskFilter().where(kind="compute", bound=row["bound"]), row["name"]),
     )

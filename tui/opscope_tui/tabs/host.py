@@ -39,6 +39,7 @@ def _level_page(selection: Selection, levels: Sequence[Level], index: int = 0) -
         open=partial(_open, selection, level) if level.traced else None,
         locate=(lambda row: Spot(span_id=row["longest_span_id"])) if level.from_spans else None,
         regroup=partial(_level_page, selection, levels, (index + 1) % len(levels)) if len(levels) > 1 else None,
+        regroup_hint="level",
     )
 
 

@@ -53,7 +53,7 @@ def memory_view(selection: Selection, component: str | None = None) -> Content:
 
 def _in_turn(pages: list[Page], index: int) -> Page:
     following = partial(_in_turn, pages, (index + 1) % len(pages))
-    return replace(pages[index], regroup=following if len(pages) > 1 else None)
+    return replace(pages[index], regroup=following if len(pages) > 1 else None, regroup_hint="next table")
 
 
 def _plot(selection: Selection, peak: MemorySummary) -> Draw:

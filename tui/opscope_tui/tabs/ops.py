@@ -20,7 +20,7 @@ from opscope_tui.page import Content, Page, Spot
 from opscope_tui.present.bounds import BOUND_CELLS
 from opscope_tui.present.roofline import RATE_CELLS
 from opscope_tui.present.task import histogram_lines
-from opscope_tui.present.text import Draw, Room, line
+from opscope_tui.present.text import Draw, Room
 from opscope_tui.tabs.task import task_page, task_summary
 
 
@@ -57,7 +57,10 @@ def operators_page(
 def open_operator(selection: Selection, among: TaskFilter, by: Grouping, row: Row) -> Content:
     tasks, finer = operator_tasks(row, by, among), groupings(selection)[1:]
     if by == "type" and finer:
-        return operators_page(selection, tasks, row["op_type"], finer[-1], first=finer[0])
+        page = operators_page(selection, tasks, row["op_type"], finer[-1], first=finer[0])
+        # A level of one row would only repeat the row that was opened.
+        if isinstance(page, Unavailable) or len(page.table or ()) > 1 or not selection.has("tasks"):
+            return page
     return launches_page(selection, tasks, row["name"] if by == "name" else row.get("input_shapes") or row["op_type"])
 
 
@@ -72,7 +75,7 @@ def operator_detail(selection: Selection, among: TaskFilter, by: Grouping, row: 
 
     def draw(room: Room) -> list[Text]:
         lines = histogram_lines(histogram, room.width) if histogram else []
-        return [*lines, line(("Its longest launch:", "muted")), *longest(room)]
+        return lines + longest(room)
 
     return draw
 

@@ -15,12 +15,13 @@ from opscope_engine.units import counted
 from opscope_tui.page import Content, Page
 from opscope_tui.present.advice import top_finding_lines
 from opscope_tui.present.bounds import BOUND_CELLS
-from opscope_tui.present.overview import capture_facts, labelled, overview
-from opscope_tui.present.split import LABEL_WIDTH
-from opscope_tui.present.text import Room, line, side_by_side, wrapped
+from opscope_tui.present.overview import capture_facts, overview
+from opscope_tui.present.text import LABEL_WIDTH, Room, labelled, line, side_by_side, wrapped
 from opscope_tui.tabs.ops import longest_launch, open_operator, operator_detail
 
 _TALL_ROWS = 32
+_WIDE_COLUMNS = 170
+_BARS_WIDTH, _GUTTER = 72, 4
 
 
 def summary_page(selection: Selection) -> Content:
@@ -30,14 +31,17 @@ def summary_page(selection: Selection) -> Content:
 
     def head(advice: Advice | None, room: Room) -> list[Text]:
         tall = room.height >= _TALL_ROWS
-        gap = [line()] * tall
-        lines = [*wrapped(summary.sentence, room.width), *gap, *summary.figure(room), *gap]
-        lines += summary.facts(room.width, most=3 if tall else 1)
+        gap, facts = [line()] * tall, summary.facts(room.width, brief=not tall)
         if skipped:
-            lines += labelled(counted(len(skipped), "note"), (skipped[0], "muted"), room.width, most=1)
-        most = 5 if tall else 2
-        findings = top_finding_lines(advice, room.width - LABEL_WIDTH, most) if advice else [line(("…", "muted"))]
-        return [*lines, *gap, *side_by_side([line(("fix first", "muted"))], findings, LABEL_WIDTH), *gap]
+            facts += labelled(counted(len(skipped), "note"), (skipped[0], "muted"), room.width, most=1)
+        if room.width >= _WIDE_COLUMNS:
+            findings = _fix_first(advice, room.width - _BARS_WIDTH - _GUTTER, 5)
+            figure = side_by_side(summary.bars(_BARS_WIDTH), findings, _BARS_WIDTH + _GUTTER)
+            parts = [figure, summary.lanes(room.width), facts]
+        else:
+            findings = _fix_first(advice, room.width, 5 if tall else 2)
+            parts = [summary.bars(room.width), summary.lanes(room.width), facts, findings]
+        return [text for part in (wrapped(summary.sentence, room.width), *parts) if part for text in part + gap]
 
     page = Page("", partial(head, None), fuller_head=lambda: partial(head, _advice(selection)))
     if isinstance(table, Unavailable):
@@ -53,6 +57,12 @@ def summary_page(selection: Selection) -> Content:
     )
 
 
+def _fix_first(advice: Advice | None, width: int, rows: int) -> list[Text]:
+    """Always `rows` lines, so that the table under them stays where it is when the advice arrives."""
+    findings = top_finding_lines(advice, width - LABEL_WIDTH, rows) if advice else [line(("…", "muted"))]
+    return side_by_side([line(("fix first", "muted")), *[line()] * (rows - 1)], findings, LABEL_WIDTH)
+
+
 def _advice(selection: Selection) -> Advice:
     from opscope_engine.advice.advisor import advise
 
@@ -64,7 +74,7 @@ def capture_page(selection: Selection) -> Content:
     lacking = [content for content in contents(selection.whole) if not content.recorded]
 
     def draw(room: Room) -> list[Text]:
-        lines = [text for label, fact in facts.items() for text in labelled(label, fact, room.width)]
+        lines = [text for label, fact in facts.items() for text in labelled(label, fact, room.width, most=12)]
         lines += [line(), line(("Not captured, and the setting that records it", "title"))] * bool(lacking)
         for content in lacking:
             lines += labelled(content.name, (content.setting or "", "accent"), room.width)

@@ -1,6 +1,5 @@
 """The Ranks tab: the whole job, whichever rank is open."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +28,7 @@ from opscope_tui.present.ranks import (
     no_straggler,
 )
 from opscope_tui.present.split import split_legend
-from opscope_tui.present.text import Part, Room, line, wrapped
+from opscope_tui.present.text import Part, Room, line, paragraphs, wrapped
 
 
 def ranks_view(selection: Selection) -> Content:
@@ -37,7 +36,7 @@ def ranks_view(selection: Selection) -> Content:
     summary = job_summary(selection.profile, selection.step)
 
     def head(room: Room) -> list[Text]:
-        return [*_paragraphs(summary.sentences, room.width), split_legend(), line()]
+        return [*paragraphs(summary.sentences, room.width), split_legend(), line()]
 
     return Page(
         "",
@@ -59,7 +58,7 @@ def heat_view(selection: Selection, measure: int = 0) -> Page | Unavailable:
     steps = "Whole capture" if first is None else f"Step {first}" if first == last else f"Steps {first}-{last}"
 
     def head(room: Room) -> list[Text]:
-        lines = [line((f"{HEAT_NAMES[key]} by rank and step  ", "title"), heat_legend(heat), ("  b: next", "muted"))]
+        lines = [line((f"{HEAT_NAMES[key]} by rank and step  ", "title"), heat_legend(heat))]
         if len(job.members) > MANY_RANKS:
             label = f"All {counted(len(job.members), 'rank')} "
             width = max(1, room.width - len(label))
@@ -78,6 +77,7 @@ def heat_view(selection: Selection, measure: int = 0) -> Page | Unavailable:
         cursor=_cursor(selection),
         open=lambda row: job.selection(row["member"], row["max_step"]),
         regroup=partial(heat_view, selection, measure + 1),
+        regroup_hint="measure",
     )
 
 
@@ -96,7 +96,7 @@ def straggler_view(selection: Selection) -> Content:
     def locate(row: Row) -> Spot | None:
         return None if row["task_id"] is None else Spot(row["task_id"], selection=job.selection(row["member"], step))
 
-    page = Page("", lambda room: [*_paragraphs(sentences, room.width), line()])
+    page = Page("", lambda room: [*paragraphs(sentences, room.width), line()])
     if not len(waits):
         return page
     return replace(page, table=waits, open=lambda row: job.selection(row["member"], step), locate=locate)
@@ -124,14 +124,15 @@ def _matrix_page(selection: Selection, table: Table, verdict: Text) -> Page:
         return _link_list_page(selection, table, verdict)
     block = matrix.ranks_per_block
     what = "GB/s" if block == 1 else f"GB/s of the slowest link between blocks of {block} ranks"
-    legend = line((f"{what}. ! is slow, ( ) has no peer or too little traffic. b lists the links.", "muted"))
+    legend = line((f"{what}. ! is slow, ( ) has no peer or too little traffic.", "muted"))
     return Page(
         "",
-        lambda room: [*_paragraphs([verdict, legend], room.width), line()],
+        lambda room: [*paragraphs([verdict, legend], room.width), line()],
         matrix.table,
         matrix_cells(matrix),
         open=lambda row: roster(selection.profile).of_rank(row["slowest"]["src_rank"], selection.step),
         regroup=partial(_link_list_page, selection, table, verdict),
+        regroup_hint="list",
     )
 
 
@@ -144,13 +145,10 @@ def _link_list_page(selection: Selection, table: Table, verdict: Text) -> Page:
         LINK_CELLS,
         open=lambda row: roster(profile).of_rank(row["src_rank"], selection.step),
         regroup=partial(_matrix_page, selection, table, verdict),
+        regroup_hint="matrix",
     )
 
 
 def _cursor(selection: Selection) -> int:
     members = selection.profile.selections
     return 0 if len(members) > MANY_RANKS else members.index(selection.whole)
-
-
-def _paragraphs(sentences: Sequence[Part], width: int) -> list[Text]:
-    return [text for sentence in sentences for text in wrapped(sentence, width, most=4)]

@@ -9,8 +9,8 @@ from opscope_tui.page import Page, Spot
 from opscope_tui.present.launch import launch_detail
 from opscope_tui.present.opstore import store_detail
 from opscope_tui.present.roofline import rates_detail
-from opscope_tui.present.task import brief_task_lines, counter_lines, task_lines
-from opscope_tui.present.text import Draw, Room, line, nothing
+from opscope_tui.present.task import brief_task_lines, counter_lines, task_headline, task_lines
+from opscope_tui.present.text import Draw, Room, labelled, line, nothing
 
 _ROWS_FOR_EVERYTHING = 16
 
@@ -35,16 +35,17 @@ def task_page(selection: Selection, task_id: int) -> Page:
 
 
 def task_summary(selection: Selection, task_id: int, among: TaskFilter | None = None) -> Draw:
-    """With `among`, the operator store speaks for all of those tasks."""
+    """With `among`, it is the longest of those, and the operator store speaks for them all."""
     detail = task_detail(selection, task_id)
     store = _store(selection, detail, among or ALL_TASKS.where(task_id=task_id))
     launch = launch_detail(selection.whole, task_id) if selection.has("host_spans") else nothing
 
     def draw(room: Room) -> list[Text]:
         if room.height >= _ROWS_FOR_EVERYTHING:
-            return [*task_lines(detail, room.width), *store(room), line(), *launch(room)]
-        headline, *rest = brief_task_lines(detail, room.width)
-        return [headline, *store(room), *launch(room), *rest]
+            heading = [line(), line(("Its longest launch:", "muted"))] * bool(among)
+            return [*heading, *task_lines(detail, room.width), *store(room), line(), *launch(room)]
+        headline = labelled("Longest" if among else "Ran", task_headline(detail), room.width, most=1)
+        return [*headline, *store(room), *launch(room), *brief_task_lines(detail, room.width)]
 
     return draw
 

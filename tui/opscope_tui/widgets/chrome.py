@@ -11,6 +11,18 @@ from opscope_tui.present.text import Room, joined, line
 from opscope_tui.widgets.lines import Lines
 
 _ALWAYS_LISTED = ("help", "quit")
+_BY_IMPORTANCE = {
+    name: place
+    for place, names in enumerate(
+        [
+            ("open", "clear", "clear filter", "back", "type", "other run", "zoom", "pan", "match"),
+            ("view", "group", "next", "search", "filter", "timeline"),
+            ("rank", "step", "mark", "launch", "fold"),
+            ("sort", "fit", "reset", "go to", "runs", "columns", "pin", "copy", "export"),
+        ]
+    )
+    for name in names
+}
 _KEY_NAMES = {"⏎": "enter"}
 
 
@@ -42,7 +54,7 @@ class TabBar(Lines):
 
 
 class KeyBar(Lines):
-    """The keys that work right now, nearest to the focus first. Those that do not fit are in the help."""
+    """The keys that work right now, as far as they fit. The rest are in the help."""
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.show(self._keys))
@@ -50,15 +62,13 @@ class KeyBar(Lines):
 
     def _keys(self, room: Room) -> list[Text]:
         hints: dict[str, Text] = {}
-        for _, binding, enabled, _ in self.screen.active_bindings.values():
-            if binding.show and enabled and binding.description:
+        for node, binding, enabled, _ in self.screen.active_bindings.values():
+            name = getattr(node, "hints", {}).get(binding.action, binding.description)
+            if binding.show and enabled and name:
                 key = self.app.get_key_display(binding)
-                hints.setdefault(
-                    binding.description, line((_KEY_NAMES.get(key, key), "accent"), f" {binding.description}")
-                )
+                hints.setdefault(binding.description, line((_KEY_NAMES.get(key, key), "accent"), f" {name}"))
         last = [hints.pop(name) for name in _ALWAYS_LISTED if name in hints]
-        # The keys that change what is shown matter more than the small comforts of a table.
-        first = [hints[name] for name in sorted(hints, key=lambda name: name in ("sort", "columns", "copy", "export"))]
+        first = [hints[name] for name in sorted(hints, key=lambda name: _BY_IMPORTANCE.get(name, 0))]
         while first and joined([*first, *last], "  ").cell_len > room.width:
             first.pop()
         return [joined([*first, *last], "  ")]

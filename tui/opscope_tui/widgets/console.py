@@ -19,7 +19,7 @@ from opscope_engine.store.database import Row
 from opscope_engine.table import Table
 from opscope_engine.units import counted
 from opscope_tui.page import Page, Spot
-from opscope_tui.present.text import Room, fit, wrapped
+from opscope_tui.present.text import Room, labelled, wrapped
 from opscope_tui.settings import state_folder
 from opscope_tui.widgets.lines import Lines
 from opscope_tui.widgets.page_view import PageView
@@ -97,7 +97,7 @@ class SqlConsole(Widget):
 
     def take_focus(self) -> None:
         if self.results.grid is None:
-            self._box.focus()
+            self.screen.set_focus(self._box)
         else:
             self.results.take_focus()
 
@@ -105,7 +105,7 @@ class SqlConsole(Widget):
         lines = []
         for table, rows in groupby((row for row in self._schema if row["rows"] != 0), lambda row: row["table"]):
             columns = ", ".join(row["column"] for row in rows)
-            lines += wrapped((columns, "muted"), room.width, label=fit(table, 14), most=5)
+            lines += labelled(table, columns, room.width, most=max(2, room.height // 8))
         return lines
 
     def _say(self, message: str, role: str = "muted") -> None:
@@ -139,7 +139,7 @@ class SqlConsole(Widget):
             self.results.take_focus()
 
     def action_edit(self) -> None:
-        self._box.focus()
+        self.screen.set_focus(self._box)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return not self._box.has_focus

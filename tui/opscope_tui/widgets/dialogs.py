@@ -21,6 +21,8 @@ from opscope_tui.widgets.text_box import TextBox
 
 T = TypeVar("T")
 
+_ROWS_AROUND_CHOICES = 7
+
 
 class Dialog(ModalScreen[T | None]):
     AUTO_FOCUS = "VirtualTable, Document, TextBox"
@@ -53,7 +55,10 @@ class Picker(Dialog[Row]):
 
     def compose(self) -> ComposeResult:
         title = Lines(lambda _: [line((self.view.page.title, "title"))])
-        yield Container(title, self.view, KeyBar(), id="frame")
+        frame = Container(title, self.view, KeyBar(), id="frame")
+        if self.view.grid is not None:
+            frame.styles.height = len(self.view.grid.table) + _ROWS_AROUND_CHOICES
+        yield frame
 
     @on(VirtualTable.Chosen)
     def _chosen(self) -> None:

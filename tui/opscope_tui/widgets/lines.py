@@ -64,7 +64,7 @@ class Document(ScrollView, can_focus=True):
 
     ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j", "scroll_down", show=False, id="down"),
+        Binding("j", "scroll_down", "scroll", key_display="jk", id="down"),
         Binding("k", "scroll_up", show=False, id="up"),
         Binding("g", "scroll_home", show=False, id="first"),
         Binding("G", "scroll_end", show=False, id="last"),
@@ -84,6 +84,11 @@ class Document(ScrollView, can_focus=True):
         self.lines = self._draw(Room(width, self.size.height)) if width else []
         self.virtual_size = Size(width, len(self.lines))
         self.refresh()
+        self.refresh_bindings()
+
+    @property
+    def hints(self) -> dict[str, str]:
+        return {} if len(self.lines) > self.size.height else {"scroll_down": ""}
 
     def render_line(self, y: int) -> Strip:
         y += self.scroll_offset.y

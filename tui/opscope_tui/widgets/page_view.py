@@ -24,6 +24,7 @@ from opscope_tui.widgets.work import in_background
 
 _WIDE_COLUMNS = 150
 _ROWS_FOR_DETAIL = 17
+_FEW_ROWS = 8
 _TYPING_PAUSE_S = 0.06
 
 
@@ -97,9 +98,15 @@ class PageView(Widget):
 
     @property
     def position(self) -> str:
-        if self.grid is None or not len(self.grid.table):
+        if self.grid is None or len(self.grid.table) < 2:
             return ""
         return f"{self.grid.cursor + 1:,}/{len(self.grid.table):,}"
+
+    @property
+    def hints(self) -> dict[str, str]:
+        """What the footer calls an action on this page. It leaves out one with no name."""
+        few_rows = self.grid is not None and len(self.grid.table) <= _FEW_ROWS
+        return {"regroup": self.page.regroup_hint} | dict.fromkeys(["filter", "sort(1)"] * few_rows, "")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         page = self.page
@@ -115,10 +122,10 @@ class PageView(Widget):
 
     @on(VirtualTable.Moved)
     def _moved(self) -> None:
-        self._show_detail()
+        self._show_detail(_TYPING_PAUSE_S)
         self.post_message(self.Changed())
 
-    def _show_detail(self) -> None:
+    def _show_detail(self, delay_s: float = 0) -> None:
         if not self.page.detail or not self._detail.display:
             return
         row, detail = self.row, self.page.detail
@@ -129,7 +136,7 @@ class PageView(Widget):
             self._detail.show,
             lambda message: self._detail.show(lambda room: wrapped((message, "bad"), room.width)),
             aside=True,
-            delay_s=_TYPING_PAUSE_S,
+            delay_s=delay_s,
         )
 
     def _go(self, find: Callable[[], Target | None], *, replace: bool = False) -> None:

@@ -148,14 +148,19 @@ class TabPane(Widget, can_focus=True):
         self._crumbs.show(self._crumb_lines)
 
     def _crumb_lines(self, room: Room) -> list[Text]:
-        if len(self._stack) > 1:
-            *earlier, last = (title or self.view.name for title, _ in self._stack)
-            path = joined([*((fit(t, _CRUMB_WIDTH).rstrip(), "muted") for t in earlier[-2:]), (last, "title")], " › ")
-        else:
+        """On the left, the views or the way here. On the right, what the page holds and the cursor's row."""
+        titles, aside = [title for title, _ in self._stack] or ["Working…"], ""
+        if len(titles) > 1:
+            earlier = [self.view.name, *titles[1:-1]][-2:]
+            crumbs = [(fit(title, min(_CRUMB_WIDTH, room.width // 4)).rstrip(), "muted") for title in earlier]
+            path = joined([*crumbs, (titles[-1], "title")], " › ")
+        elif len(self.views) > 1:
             names = [line((f"[{v.name}]", "accent") if v == self.view else (v.name, "muted")) for v in self.views]
-            title = self._stack[0][0] if self._stack else "Working…"
-            if len(names) == 1 and not title:
-                return []
-            path = joined([*names * (len(names) > 1), (title, "title")], "  ")
+            path, aside = joined(names, "  "), titles[0]
+        elif titles[0]:
+            path = line((titles[0], "title"))
+        else:
+            return []
         position = self.top.position if isinstance(self.top, PageView) else ""
-        return [line(clipped(path, room.width - len(position) - 1, pad=True), " ", (position, "muted"))]
+        right = joined([aside and (aside, "title"), position and (position, "muted")])
+        return [line(clipped(path, room.width - right.cell_len - 1, pad=True), " ", right)]
