@@ -1,29 +1,22 @@
 """Writes tasks and tables to files: whole or not at all, and never over a file unasked."""
 
-import csv
-import json
-import math
 import os
-import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from decimal import Decimal
 from pathlib import Path
-from typing import TextIO
 
 import duckdb
 
 from opscope_engine.errors import ProfileError, first_line
 from opscope_engine.profile import Profile
 from opscope_engine.selection import Selection
-from opscope_engine.store.database import Row, identifier, literal
+from opscope_engine.store.database import identifier, literal
 from opscope_engine.store.schema import TABLES
 from opscope_engine.table import Table
-
-# A spreadsheet runs a cell that starts like this. A quote in front keeps it text.
-_FORMULA = re.compile(r"^(\s*[=+\-@]|[\t\r])")
-_TERMINAL_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from opscope_engine.writers import no_formula_sql
+from opscope_engine.writers import write_csv as write_csv
+from opscope_engine.writers import write_json as write_json
 
 
 class FileExists(ProfileError):
@@ -55,37 +48,9 @@ def export_table(table: Table, profile: Profile, path: Path, *, replace: bool = 
     return len(table)
 
 
-def write_csv(keys: Sequence[str], rows: Iterable[Row], file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_inert, keys))
-    writer.writerows([_inert(cell) if type(cell) is str else cell for cell in map(row.get, keys)] for row in rows)
-
-
-def write_json(keys: Sequence[str], rows: Iterable[Row], file: TextIO) -> None:
-    """An array of objects, one a line."""
-    encode = json.JSONEncoder(default=_json_value).encode
-    file.write("[")
-    for number, row in enumerate(rows):
-        record = {key: None if type(row[key]) is float and not math.isfinite(row[key]) else row[key] for key in keys}
-        file.write(f"{',' if number else ''}\n{encode(record)}")
-    file.write("\n]\n")
-
-
-def _json_value(value: object) -> object:
-    return float(value) if isinstance(value, Decimal) else str(value)
-
-
-def _inert(text: str) -> str:
-    if not text.isprintable():
-        text = _TERMINAL_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-    return _FORMULA.sub(r"'\1", text)
-
-
 def _task_rows(selection: Selection, suffix: str) -> str:
     columns = [
-        f"regexp_replace({field.name}, {literal(_FORMULA.pattern)}, '''\\1') AS {field.name}"
-        if suffix == ".csv" and field.type == "VARCHAR"
-        else field.name
+        f"{no_formula_sql(field.name)} AS {field.name}" if suffix == ".csv" and field.type == "VARCHAR" else field.name
         for field in TABLES["tasks"].fields
     ]
     columns += map(identifier, selection.summary.counters)

@@ -15,7 +15,7 @@ from typing import Self
 import duckdb
 
 from opscope_engine.intervals import Ints
-from opscope_engine.store.database import Database, Row, identifier
+from opscope_engine.store.database import Database, Row, identifier, literal
 
 
 class Unit(Enum):
@@ -153,33 +153,36 @@ class QueryTable(Table):
 
     result: StoredResult
     size: int
+    row_id: str = "rowid"
+    """The column that numbers the rows from 0."""
+
+    def select_sql(self, values: str) -> str:
+        """A query of the rows that match, in their order."""
+        texts = [f"lower({identifier(key)}::VARCHAR)" for key in self._text_keys] or ["''"]
+        matches = [" OR ".join(f"contains({text}, {literal(word)})" for text in texts) for word in self._words]
+        query = f"SELECT {values} FROM {self.result.name} stored WHERE ({') AND ('.join(matches) or 'true'})"
+        if not self.ordering:
+            return query
+        direction = "DESC" if self.ordering.descending else "ASC"
+        return f"{query} ORDER BY stored.{identifier(self.ordering.key)} {direction} NULLS LAST, {self.row_id}"
 
     @cached_property
     def _row_ids(self) -> Ints | None:
         if not self.ordering and not self._words:
             return None
-        texts = [f"lower({identifier(key)}::VARCHAR)" for key in self._text_keys] or ["''"]
-        matches = [
-            "(" + " OR ".join(f"contains({text}, ${number + 1})" for text in texts) + ")"
-            for number in range(len(self._words))
-        ]
-        order = ""
-        if self.ordering:
-            direction = "DESC" if self.ordering.descending else "ASC"
-            order = f"ORDER BY {identifier(self.ordering.key)} {direction} NULLS LAST, rowid"
-        query = f"SELECT rowid AS id FROM {self.result.name} WHERE {' AND '.join(matches) or 'true'} {order}"
-        return self.result.db.arrays(query, self._words)["id"]
+        [ids] = self.result.db.arrays(self.select_sql(self.row_id)).values()
+        return ids
 
     def __len__(self) -> int:
         return self.size if self._row_ids is None else len(self._row_ids)
 
     def page(self, start: int, stop: int) -> list[Row]:
-        db, name = self.result.db, self.result.name
+        db, name, row_id = self.result.db, self.result.name, self.row_id
         if self._row_ids is None:
-            return db.records(f"FROM {name} WHERE rowid >= {start} AND rowid < {stop}")
+            return db.records(f"FROM {name} WHERE {row_id} >= {start} AND {row_id} < {stop}")
         ids = self._row_ids[start:stop].tolist()
         if not ids:
             return []
-        found = db.records(f"FROM {name} WHERE rowid IN ({', '.join(map(str, ids))}) ORDER BY rowid")
+        found = db.records(f"FROM {name} WHERE {row_id} IN ({', '.join(map(str, ids))}) ORDER BY {row_id}")
         by_id = dict(zip(sorted(ids), found, strict=True))
-        return [by_id[row_id] for row_id in ids]
+        return [by_id[number] for number in ids]

@@ -38,7 +38,14 @@ def test_two_ranks_that_both_wait_for_a_missing_one_are_not_blamed():
 def test_unnamed_nccl_kernels_are_matched_by_order():
     with open_profile(CORPUS / "chrome/kineto-2023-v100-dlrm-8ranks") as profile:
         verdict = find_stragglers(profile)
-        assert (verdict.matched, verdict.stragglers[0].member, verdict.cause.kind) == (8, 7, "start")
+        assert (verdict.matched, verdict.stragglers, verdict.late_starter.member) == (8, (), 7)
+
+
+@pytest.mark.parametrize("case", ["pt-2rank-text-level0", "pt-2rank-2024-db-level1"])
+def test_a_profiler_that_starts_late_makes_no_straggler(case):
+    with open_profile(CORPUS / "ascend" / case) as profile:
+        verdict = find_stragglers(profile)
+        assert (verdict.stragglers, verdict.late_starter.member) == ((), 1)
 
 
 def test_a_sampled_trace_whose_collectives_are_out_of_step_gets_no_verdict():

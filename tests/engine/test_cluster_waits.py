@@ -2,7 +2,7 @@
 
 import pytest
 
-from opscope_engine.cluster.findings import cluster_findings
+from opscope_engine.cluster.findings import cluster_findings, late_start_note
 from opscope_engine.cluster.meetings import meetings
 from opscope_engine.cluster.ranks import heat_map, longest_waits, ranks_table
 from opscope_engine.cluster.roster import ONE_RANK, absent_ranks
@@ -10,7 +10,7 @@ from opscope_engine.cluster.stages import pipeline
 from opscope_engine.cluster.straggler import find_stragglers
 from opscope_engine.missing import Unavailable
 from opscope_engine.store.summary import Group
-from tests.support.staged import capture, staged_job, task
+from tests.support.staged import capture, span, staged_job, task
 
 MS = 1_000_000
 
@@ -122,9 +122,33 @@ def test_a_rank_with_no_peer_is_named_as_not_compared():
     assert find_stragglers(profile).uncompared == (2,)
 
 
-def test_a_late_start_of_the_only_step_is_not_called_a_slow_host():
+def test_a_capture_that_only_begins_later_is_no_straggler():
     profile = staged_job(rank(0, [60]), rank(1, [60], [70], clock_ms=30))
-    assert find_stragglers(profile).cause.kind == "start"
+    assert late(profile) == {}
+    assert "rank 1 begins later, so its peers first wait 30.00 ms" in late_start_note(profile)
+    assert late(staged_job(rank(0, [40]), rank(1, [60], [70], clock_ms=30))) == {1: 20}
+
+
+def test_a_recorded_host_that_holds_up_the_only_step_is_slow():
+    slow = rank(1, [60], [70], clock_ms=30)
+    slow["tables"]["host_spans"] = [span("load_data", 0, 30 * MS)]
+    profile = staged_job(rank(0, [60]), slow)
+    assert (late(profile), find_stragglers(profile).cause.kind, late_start_note(profile)) == ({1: 30}, "host", None)
+
+
+def test_a_costly_warm_up_is_left_out():
+    ranks = [rank(0, [60] * 4), rank(1, [80] * 4)]
+    for one in ranks:
+        one["tasks"].append(task("compile", -500 * MS, MS, step=0))
+    assert late(staged_job(*ranks)) == {1: 60}
+
+
+def test_a_group_that_one_rank_knows_by_its_last_digits_is_matched():
+    ranks = [rank(0, [60, 60]), rank(1, [90, 90])]
+    for one, group in zip(ranks, ("17522688603477080586", "586"), strict=True):
+        for row in one["tables"]["collectives"]:
+            row.update(group_name=group, match_key=f"{row['match_key']}@{group}")
+    assert late(staged_job(*ranks)) == {1: 60}
 
 
 def test_what_cannot_be_judged_says_why():

@@ -47,6 +47,12 @@ def test_longer_captures_and_warm_up_steps_change_nothing():
     assert {row["change_ns"] for row in [*comparison.operators, *comparison.collectives]} == {0}
 
 
+@pytest.mark.parametrize("steps", [1, 2])
+def test_the_wait_that_a_last_step_lacks_is_no_change(steps):
+    time = compare(run(steps=steps), run(steps=9)).time
+    assert (time.total_ns.base, time.total_ns.new, time.trimmed) == (750, 750, True)
+
+
 def test_calls_are_told_from_time_per_call():
     row = by_name(compare(run(), run(OPERATORS | {"Add": {"ns": 110, "calls": 2}})))["Add"]
     assert (row["from_calls_ns"], row["from_speed_ns"], row["remark"]) == (100, 20, "calls 1→2, each ×1.10")
@@ -106,6 +112,7 @@ def test_totals_compare_with_tasks():
         compare(totals, tasks, "shape")
 
 
-def test_peak_memory_is_compared():
-    base, new = (run(memory=[{"component": "allocator", "time_ns": 1, "allocated_bytes": peak}]) for peak in (80, 100))
+@pytest.mark.parametrize("component", ["allocator", "GE"])
+def test_peak_memory_is_compared(component):
+    base, new = (run(memory=[{"component": component, "time_ns": 1, "allocated_bytes": peak}]) for peak in (80, 100))
     assert compare(base, new).peak_memory_bytes.fraction == 0.25

@@ -68,7 +68,8 @@ def test_a_task_queue_keeps_the_call_and_the_operator_on_two_threads():
 
 def test_modules_add_up_with_backward_work_credited_forward(selection):
     table = module_table(selection)
-    assert totals(table) == {"Net_0/Linear_0": 90, "Net_0": 10, "Optimizer.step": 20, "aten::fill_": 7, NO_LAUNCH: 3}
+    others = {"Optimizer.step": 20, "outside any module/aten::fill_": 7, NO_LAUNCH: 3}
+    assert totals(table) == {"Net_0/Linear_0": 90, "Net_0": 10} | others
     assert {row["module"]: row["backward_ns"] for row in table if row["backward_ns"]} == {"Net_0/Linear_0": 60}
     assert sum(row["share"] for row in table) == pytest.approx(1)
 

@@ -1,3 +1,4 @@
+import csv
 import json
 
 import pytest
@@ -46,14 +47,62 @@ def test_sql_joins_across_ranks_by_id_alone():
 
 
 @pytest.mark.parametrize(
-    "query", ["SHOW TABLES", "DESCRIBE tasks", "SUMMARIZE tasks", "FROM Tasks -- all", "SELECT ';'"]
+    "query",
+    [
+        "SHOW TABLES",
+        "DESCRIBE tasks",
+        "SUMMARIZE tasks",
+        "FROM Tasks -- all",
+        "SELECT 'é;'; -- end",
+        "PIVOT tasks ON kind",
+    ],
 )
 def test_queries_of_every_kind_run(profile, query):
     assert len(profile.sql(query)) > 0
 
 
+def test_a_column_of_the_users_may_be_called_rowid(profile):
+    table = profile.sql("SELECT 100 - start_ns AS RowId, name, name FROM tasks")
+    assert [row["RowId"] for row in table.sorted("RowId", descending=False).page(1, 3)] == [98, 99]
+    assert table.records(1) == [{"RowId": 100, "name": "Big copy", "name_1": "Big copy"}]
+
+
+def test_every_type_of_value_is_written_as_valid_json_and_csv(profile, tmp_path):
+    table = profile.sql(r"""
+        SELECT sum(1736412345678901123) AS exact, ['nan'::DOUBLE, 1] AS list, {'a': 'x,"y'} AS struct,
+            'inf'::DOUBLE AS inf, DATE '2024-02-29' AS day, 'A'::BLOB AS blob,
+            '名' || chr(27) || chr(10) AS text, true AS flag""")
+    for name in ("out.json", "out.csv"):
+        export_table(table, profile, tmp_path / name)
+    [record] = json.loads((tmp_path / "out.json").read_text("ascii"))
+    assert list(record.values()) == [
+        1736412345678901123,
+        [None, 1],
+        {"a": 'x,"y'},
+        None,
+        "2024-02-29",
+        "A",
+        "名\x1b\n",
+        True,
+    ]
+    with (tmp_path / "out.csv").open(encoding="utf-8") as file:
+        [row] = csv.DictReader(file)
+    assert [row[key] for key in ("exact", "list", "text", "flag")] == [
+        "1736412345678901123",
+        "[nan, 1.0]",
+        "名\\x1b\n",
+        "true",
+    ]
+
+
+def test_an_export_keeps_the_order_and_the_filter(profile, table, tmp_path):
+    export_table(table.sorted("bytes", descending=False).filtered("copy"), profile, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "name,bytes\nsmall COPY,1\nBig copy,9\n"
+
+
 def test_sql_only_reads(profile, tmp_path):
-    for query in (f"COPY tasks TO '{tmp_path}/x.csv'", "DROP VIEW tasks", "SELECT 1; SELECT 2", "", "SELEC 1"):
+    pivot = f"COPY (PIVOT tasks ON kind) TO '{tmp_path}/x.csv'"
+    for query in (f"COPY tasks TO '{tmp_path}/x.csv'", "DROP VIEW tasks", "SELECT 1; SELECT 2", "", "SELEC 1", pivot):
         with pytest.raises(ProfileError):
             profile.sql(query)
     assert not list(tmp_path.iterdir())

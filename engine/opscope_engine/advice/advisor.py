@@ -6,12 +6,8 @@ from dataclasses import dataclass, replace
 
 from opscope_engine.advice.blame import outside_work_ns
 from opscope_engine.advice.case import USUAL_SHARE, Case
-from opscope_engine.advice.finding import SMALLER_SHARE, Advice, Diagnosis, Finding, NotRun
+from opscope_engine.advice.finding import SMALLER_SHARE, Advice, Diagnosis, Finding, JobAdvice, JobFinding, NotRun
 from opscope_engine.advice.rules import DEVICE_RULES, JOB_RULES, STRAGGLER_CAUSES
-from opscope_engine.cluster.findings import ClusterFinding, cluster_findings
-from opscope_engine.cluster.links import links
-from opscope_engine.cluster.roster import roster
-from opscope_engine.cluster.straggler import Verdict, find_stragglers
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, listed, remembered
 from opscope_engine.units import counted, duration, percent
@@ -34,19 +30,19 @@ def advise(selections: Sequence[Selection]) -> Advice:
     """The findings on these devices of one run, and those about its job as a whole."""
     judged = _worth_judging(selections)
     examined = [_examine(selection) for selection in judged]
-    by_rule = defaultdict(list)
+    job, by_rule = _of_job(judged[0]), defaultdict(list)
     for finding in (finding for device in examined for finding in device.findings):
         by_rule[finding.rule].append(finding)
-    findings = [*map(_under_worst_device, by_rule.values()), *map(_job_finding, _of_job(judged[0]))]
+    findings = [*map(_under_worst_device, by_rule.values()), *(_job_finding(found, job) for found in job.findings)]
     findings.sort(key=lambda finding: (finding.smaller, -finding.recoverable_ns))
 
-    notes = list(dict.fromkeys(note for device in examined for note in device.notes))
+    notes = [*dict.fromkeys(note for device in examined for note in device.notes), *job.notes]
     if len(judged) < len(selections):
         notes.append(
             f"Of {len(selections):,} devices, advice looks in depth at {_named(judged)}: the first, and those with "
             "the most compute, exposed communication, exposed copies and idle time. Select another to see its own."
         )
-    not_run = _not_run(examined, judged[0])
+    not_run = _not_run(examined, job)
     verdict = _verdict(findings, not_run, judged[0])
     return Advice(tuple(findings), not_run, tuple(notes), verdict)
 
@@ -62,17 +58,18 @@ def _worth_judging(selections: Sequence[Selection]) -> list[Selection]:
     return list(dict.fromkeys([ordered[0], *worst]))
 
 
-def _of_job(selection: Selection) -> list[ClusterFinding]:
+def _of_job(selection: Selection) -> JobAdvice:
     """Ranks are compared step by step, which a range of one rank's time does not allow."""
-    profile = selection.profile
-    if selection.span or len(profile.selections) < 2:
-        return []
-    return profile.memo.recall((cluster_findings, selection.step), lambda: cluster_findings(profile, selection.step))
+    if selection.span or len(selection.profile.selections) < 2:
+        return JobAdvice()
+    from opscope_engine.cluster.findings import job_advice
+
+    return job_advice(selection.profile, selection.step)
 
 
 @remembered
 def _examine(selection: Selection) -> _Examined:
-    case = Case(selection, _of_job(selection))
+    case = Case(selection, _of_job(selection).findings)
     answers = {rule: find(case) for rule, find in DEVICE_RULES.items()}
     notes, judged_ns = [], case.window_ns
     if case.warm_up:
@@ -98,13 +95,12 @@ def _examine(selection: Selection) -> _Examined:
     why_late = _why_late(straggler, findings) if straggler else None
     if straggler and why_late:
         findings.remove(why_late)
-        findings += _beyond(why_late, case.part_of(straggler))
+        findings += _beyond(why_late, straggler.recoverable_ns)
     return _Examined(findings, not_run, notes, why_late)
 
 
-def _why_late(straggler: ClusterFinding, findings: Sequence[Finding]) -> Finding | None:
-    verdict = find_stragglers(straggler.selection.profile, straggler.selection.step)
-    rules = STRAGGLER_CAUSES.get(verdict.cause.kind, ()) if isinstance(verdict, Verdict) and verdict.cause else ()
+def _why_late(straggler: JobFinding, findings: Sequence[Finding]) -> Finding | None:
+    rules = STRAGGLER_CAUSES.get(straggler.cause or "", ())
     causes = (f for f in findings if f.rule in rules and 2 * f.recoverable_ns >= straggler.recoverable_ns)
     return max(causes, key=lambda finding: finding.recoverable_ns, default=None)
 
@@ -130,20 +126,20 @@ def _under_worst_device(findings: list[Finding]) -> Finding:
 
 
 def _named(selections: Sequence[Selection]) -> str:
+    from opscope_engine.cluster.roster import roster
+
     job = roster(selections[0].profile)
     return job.named(sorted(job.members.index(selection.whole) for selection in selections))
 
 
-def _job_finding(found: ClusterFinding) -> Finding:
-    # A rank that starts late has a short window, which is not the job's.
-    window_ns = max(_window_ns(member, found.selection.step) for member in found.selection.profile.selections)
+def _job_finding(found: JobFinding, job: JobAdvice) -> Finding:
     cause = _examine(found.selection).why_late if found.rule == "straggler" else None
     return Finding(
         rule=found.rule,
         selection=found.selection,
         title=found.title,
         recoverable_ns=found.recoverable_ns,
-        share=found.recoverable_ns / max(window_ns, found.recoverable_ns, 1),
+        share=found.recoverable_ns / max(job.window_ns, found.recoverable_ns, 1),
         evidence=(*found.evidence, f"{cause.title}.", *cause.evidence) if cause else found.evidence,
         action=(cause or found).action,
         behind=JOB_RULES[found.rule],
@@ -151,22 +147,13 @@ def _job_finding(found: ClusterFinding) -> Finding:
     )
 
 
-def _window_ns(member: Selection, step: int | None) -> int:
-    time = member.in_step(step).time if member.has_step(step) else None
-    return time.window_ns if time else 0
-
-
-def _not_run(examined: Sequence[_Examined], first: Selection) -> tuple[NotRun, ...]:
+def _not_run(examined: Sequence[_Examined], job: JobAdvice) -> tuple[NotRun, ...]:
     """The rules that ran on no device, by their reason on the first."""
     missing = {
         rule: why for rule, why in examined[0].not_run.items() if all(rule in device.not_run for device in examined)
     }
-    if len(first.profile.selections) > 1 and not first.span:
-        for rule, judge in (("straggler", find_stragglers), ("slow-link", links)):
-            if isinstance(answer := judge(first.profile, first.step), Unavailable):
-                missing[rule] = answer
     by_reason = defaultdict(list)
-    for rule, why in missing.items():
+    for rule, why in (*missing.items(), *job.not_run):
         by_reason[why].append(rule)
     return tuple(NotRun(tuple(rules), why) for why, rules in by_reason.items())
 

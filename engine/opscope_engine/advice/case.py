@@ -7,9 +7,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from opscope_engine.advice.actions import action_for
-from opscope_engine.advice.finding import Diagnosis
-from opscope_engine.analysis.steps import WARM_UP, step_rows
-from opscope_engine.cluster.findings import ClusterFinding
+from opscope_engine.advice.finding import Diagnosis, JobFinding
+from opscope_engine.analysis.steps import without_warm_up
 from opscope_engine.intervals import Intervals, Span
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection
@@ -22,12 +21,11 @@ USUAL_SHARE = 0.03
 """Every job idles, copies and communicates a little, so these count only from this share of the time."""
 
 _NOISE_SHARE = 0.001
-_WARM_UP_EXCESS = 0.5
 
 
 class Case:
-    def __init__(self, asked: Selection, of_job: Sequence[ClusterFinding] = ()) -> None:
-        self.warm_up, self.selection = _without_warm_up(asked)
+    def __init__(self, asked: Selection, of_job: Sequence[JobFinding] = ()) -> None:
+        self.warm_up, self.selection = without_warm_up(asked)
         self.of_job = of_job
         self.time = self.selection.time
         self.window = self.selection.window if asked.has("tasks") else None
@@ -40,11 +38,6 @@ class Case:
 
     def action(self, *topics: str) -> str:
         return " ".join(action_for(self.selection.facts, topic) for topic in topics)
-
-    def part_of(self, found: ClusterFinding) -> int:
-        """Ranks are compared over the warm-up too, so only part of that time lies in this case."""
-        kept = self.steps / (self.steps + len(self.warm_up)) if self.warm_up else 1
-        return round(found.recoverable_ns * kept)
 
     def within(self, intervals: Intervals) -> Intervals:
         return intervals.clip(self.window) if self.window else Intervals.union()
@@ -99,13 +92,3 @@ def longest(intervals: Intervals) -> Span | None:
         return None
     index = np.argmax(intervals.lengths)
     return Span(int(intervals.starts[index]), int(intervals.ends[index]))
-
-
-def _without_warm_up(asked: Selection) -> tuple[list[int], Selection]:
-    """The warm-up steps, and the time after them. A step or a range that the user chose is judged as it is."""
-    window = asked.window
-    if asked != asked.whole or not asked.has("tasks") or window is None:
-        return [], asked
-    warm = [row["step"] for row in step_rows(asked) if row["mark"] == WARM_UP and row["change"] > _WARM_UP_EXCESS]
-    later = [step.window for step in asked.device.steps if step.window and warm and step.step > max(warm)]
-    return (warm, asked.in_span(Span(min(later).start_ns, window.end_ns))) if later else ([], asked)

@@ -111,7 +111,7 @@ def _less_ranks(case: Case, exposed_ns: int) -> int:
     """Without what a late rank or a slow link explains."""
     own = case.selection.whole
     explained_ns = sum(
-        case.part_of(found)
+        found.recoverable_ns
         for found in case.of_job
         if found.rule == "slow-link" or (found.rule == "straggler" and found.selection.whole != own)
     )

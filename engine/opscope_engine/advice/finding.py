@@ -94,6 +94,31 @@ class Finding(Diagnosis):
 
 
 @dataclass(frozen=True)
+class JobFinding:
+    """What a comparison of the ranks finds."""
+
+    rule: Literal["straggler", "stage-imbalance", "slow-link"]
+    selection: Selection
+    """The device to look at."""
+    title: str
+    evidence: tuple[str, ...]
+    action: str
+    recoverable_ns: int
+    """An estimate, over the chosen step or else all steps after the warm-up."""
+    cause: str | None = None
+    """Why a straggler is late: compute, clock or host."""
+
+
+@dataclass(frozen=True)
+class JobAdvice:
+    findings: tuple[JobFinding, ...] = ()
+    window_ns: int = 0
+    """The time that was judged."""
+    not_run: tuple[tuple[str, Unavailable], ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class NotRun:
     rules: tuple[str, ...]
     why: Unavailable

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import duckdb
 
@@ -32,13 +33,25 @@ def run_query(profile: Profile, query: str, only: Sequence[Selection] | None = N
         for name in (name for name in DERIVED_TABLES if everything or name in named):
             _derive(session, DERIVED_TABLES[name], (only or profile.selections) if name in named else ())
         # The line break ends a trailing comment.
-        size = session.value(f"CREATE TABLE {result.name} AS FROM (\n{statement}\n)")
+        session.execute(f"CREATE TABLE {result.name} AS FROM (\n{statement}\n)")
         columns = tuple(_column(name, kind) for name, kind in session.columns(result.name).items())
+        size = session.value(f"SELECT count(*) FROM {result.name}")
+        table = _with_own_row_ids(QueryTable(columns=columns, result=result, size=size))
     except duckdb.Error as error:
         raise ProfileError(str(error).partition("\n\nLINE ")[0]) from error
     finally:
         cursor.close()
-    return QueryTable(columns=columns, result=result, size=size)
+    return table
+
+
+def _with_own_row_ids(table: QueryTable) -> QueryTable:
+    """A column of the user's that is called `rowid` hides DuckDB's own."""
+    if all(column.key.lower() != table.row_id for column in table.columns):
+        return table
+    name, row_id = table.result.name, '"# row"'
+    numbered = f"SELECT *, row_number() OVER () - 1 AS {row_id} FROM {name}"
+    table.result.db.execute(f"CREATE OR REPLACE TABLE {name} AS {numbered}")
+    return replace(table, row_id=row_id)
 
 
 def schema_table(profile: Profile) -> Table:
@@ -87,13 +100,17 @@ def _limit(table: str, only: Sequence[Selection] | None) -> str:
 
 def _single_statement(cursor: duckdb.DuckDBPyConnection, query: str) -> str:
     """Only queries run: any other statement could write a file or fetch an extension."""
-    statements = cursor.extract_statements(query)
-    # DuckDB expands a PIVOT into several statements, of which only the last has text.
-    written = [statement for statement in statements if statement.query.strip()]
-    if len(written) != 1 or written[0].type != duckdb.StatementType.SELECT:
-        raise ProfileError("Give one query: SELECT, FROM, WITH, DESCRIBE, SUMMARIZE or SHOW. The tables are read-only.")
-    ends = [offset for offset, _ in duckdb.tokenize(query) if query.encode()[offset : offset + 1] == b";"]
-    return query.encode()[: ends[0]].decode() if ends else query
+    kinds = [statement.type.name for statement in cursor.extract_statements(query)]
+    # A statement with a PIVOT is MULTI. It will run as a subquery, where nothing but a query parses.
+    if kinds not in (["SELECT"], ["MULTI"]):
+        raise ProfileError(
+            "Give one query: SELECT, FROM, WITH, PIVOT, DESCRIBE, SUMMARIZE or SHOW. Tables are read-only."
+        )
+    text = bytearray(query.encode())
+    for offset, _ in duckdb.tokenize(query):
+        if text[offset : offset + 1] == b";":
+            text[offset] = ord(" ")
+    return text.decode()
 
 
 def _column(name: str, kind: str) -> Column:

@@ -18,6 +18,7 @@ from opscope_engine.table import Column, QueryTable, Table, Unit, list_table
 
 NO_LAUNCH = "no launch record"
 NO_OPERATOR = "no framework operator"
+NO_MODULE = "outside any module"
 
 _MAX_DEPTH = 100
 # MindSpore files a gradient under its forward scope: Gradients/<scope>/gradConv2D.
@@ -46,10 +47,12 @@ def task_modules(selection: Selection) -> QueryTable:
     for category in ("module", "range"):
         marks = spans_where(selection, f"category = '{category}'")
         by_launcher[f"{category}_mark"], using[f"{category}_marks"] = _marks(credited, marks, launchers)
+    has_paths = len(using["module_marks"]["mark"]) or selection.value("SELECT 1 FROM tasks WHERE scope != '' LIMIT 1")
+    folder = f"{NO_MODULE}/" if has_paths else ""
     query = f"""
         WITH operators AS (SELECT span_id, parent_id, name FROM host_spans WHERE category = 'operator')
         SELECT rank, device, task_id,
-            coalesce(modules.path, {_SCOPE}, ranges.path, operator,
+            coalesce(modules.path, {_SCOPE}, ranges.path, '{folder}' || operator,
                 if(launch_ns IS NULL, '{NO_LAUNCH}', '{NO_OPERATOR}')) AS module,
             CASE WHEN modules.path IS NOT NULL THEN 'module' WHEN {_SCOPE} IS NOT NULL THEN 'scope'
                 WHEN ranges.path IS NOT NULL THEN 'range' WHEN operator IS NOT NULL THEN 'operator' END AS source,

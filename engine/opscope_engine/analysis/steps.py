@@ -1,11 +1,12 @@
 """Steps side by side: which is typical, which stand out, and what is different in one."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields
 from statistics import median_low
 
 from opscope_engine.analysis.communication import communication_summary
 from opscope_engine.analysis.idle import idle_summary
+from opscope_engine.intervals import Span
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Row
@@ -15,6 +16,7 @@ from opscope_engine.table import Column, Table, Unit, list_table
 TYPICAL, WARM_UP, SLOW, FAST, LAST = "typical", "warm-up", "slow outlier", "fast outlier", "cut short"
 
 _LEAST_DEVIATION = 0.1
+_COSTLY_WARM_UP = 1.5
 # Three standard deviations, where they are estimated from the median deviation.
 _MEDIAN_DEVIATIONS = 3 * 1.4826
 
@@ -49,7 +51,7 @@ def step_rows(selection: Selection) -> list[Row]:
             "length_ns": lengths.get(step.step),
             "mark": marks.get(step.step),
             "change": lengths[step.step] / typical_ns - 1 if typical_ns and step.step in lengths else None,
-            **(asdict(step.time) if step.time else no_time),
+            **(vars(step.time) if step.time else no_time),
             **{column.key: phases.get(step.step, {}).get(column.key) for column in _PHASES},
         }
         for step in steps
@@ -73,6 +75,23 @@ def mark_steps(lengths: Mapping[int, int], *, last_is_open: bool) -> dict[int, s
             marks[step] = LAST if last_is_open and step == steps[-1] else FAST
     # Two steps say nothing of what is usual.
     return marks if len(steps) > 2 else {typical: TYPICAL}
+
+
+def costly_warm_up(lengths: Mapping[int, int]) -> list[int]:
+    """The warm-up steps that are slow enough to distort a verdict on the whole capture."""
+    marks = mark_steps(lengths, last_is_open=False)
+    least_ns = _COSTLY_WARM_UP * median_low(lengths.values() or [0])
+    return sorted(step for step, mark in marks.items() if mark == WARM_UP and lengths[step] > least_ns)
+
+
+def without_warm_up(asked: Selection) -> tuple[list[int], Selection]:
+    """The costly warm-up steps, and the time after them. A step or a range that the user chose stays as it is."""
+    window = asked.window
+    if asked != asked.whole or not asked.has("tasks") or window is None:
+        return [], asked
+    warm = costly_warm_up({row["step"]: row["length_ns"] for row in step_rows(asked) if row["length_ns"] is not None})
+    later = [step.window for step in asked.device.steps if step.window and warm and step.step > warm[-1]]
+    return (warm, asked.in_span(Span(min(later).start_ns, window.end_ns))) if later else ([], asked)
 
 
 def step_table(selection: Selection) -> Table | Unavailable:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from opscope_engine.analysis.call_tree import in_host_window
+from opscope_engine.analysis.steps import without_warm_up
 from opscope_engine.cluster.delays import Delay
 from opscope_engine.selection import Selection
 
-CauseKind = Literal["compute", "clock", "host", "start"]
-"""`start`: it began the only step later, as after a slow data loader, or a profiler that started late."""
+CauseKind = Literal["compute", "clock", "host"]
 
 Times = dict[str, tuple[int, int]]
 """Total time and calls, by name."""
@@ -43,9 +44,9 @@ class Cause:
 
 def why_late(delay: Delay, straggler: Selection, peer: Selection) -> Cause:
     """While its peers wait, a rank's device either computes or stands idle for want of work from its host."""
+    straggler, peer = without_warm_up(straggler)[1], without_warm_up(peer)[1]
     if 2 * delay.extra_compute_ns < delay.exposed_ns:
-        only_at_start = delay.steps == 1 and 2 * (delay.peer_window_ns - delay.window_ns) >= delay.exposed_ns
-        return Cause("start" if only_at_start else "host", _excesses(delay, _host_times(straggler), _host_times(peer)))
+        return Cause("host", _excesses(delay, _host_times(straggler), _host_times(peer)))
     mhz, peer_mhz = _clock_mhz(straggler), _clock_mhz(peer)
     kind: CauseKind = "clock" if mhz and peer_mhz and mhz < _LOWER_CLOCK * peer_mhz else "compute"
     return Cause(kind, _excesses(delay, _operator_times(straggler), _operator_times(peer)), mhz, peer_mhz)
@@ -67,7 +68,7 @@ def _times(selection: Selection, sql: str) -> Times:
 
 
 def _operator_times(selection: Selection) -> Times:
-    if selection.step is None:
+    if selection == selection.whole:
         totals = "SELECT op_type, sum(total_ns), sum(calls) FROM op_totals"
     else:
         totals = "SELECT op_type, sum(dur_ns), count(*) FROM selected"
@@ -76,14 +77,10 @@ def _operator_times(selection: Selection) -> Times:
 
 def _host_times(selection: Selection) -> Times:
     """Self time. The name of a built-in method holds an address, which differs from process to process."""
-    within = ""
-    if selection.step is not None:
-        within = f"""SEMI JOIN (FROM host_spans WHERE category = 'step' AND step = {selection.step}) s
-            ON h.start_ns >= s.start_ns AND h.start_ns < s.start_ns + s.dur_ns"""
     return _times(
         selection,
-        f"""SELECT regexp_replace(name, ' at 0x[0-9a-f]+', ''), sum(self_ns), count(*) FROM host_spans h {within}
-        WHERE category NOT IN ('step', 'communication') GROUP BY 1""",
+        f"""SELECT regexp_replace(name, ' at 0x[0-9a-f]+', ''), sum(self_ns), count(*) FROM host_spans
+        WHERE category NOT IN ('step', 'communication') AND {in_host_window(selection, "start_ns")} GROUP BY 1""",
     )
 
 

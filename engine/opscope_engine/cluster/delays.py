@@ -19,8 +19,9 @@ class Delay:
     waited_less_ns: int
     exposed_ns: int
     """The part of that which the peer did not hide under compute: an estimate of the time to be won."""
+    late_start_ns: int
+    """What the peer waited besides, only because this rank's capture began later."""
     extra_compute_ns: int
-    window_ns: int
     peer_window_ns: int
     steps: int
     late_steps: int
@@ -35,28 +36,38 @@ class Delay:
         return self.share >= NOTABLE_SHARE and 2 * self.late_steps >= self.steps
 
 
-def delays_among(peers: Ints, grids: Floats) -> Iterator[Delay]:
-    """`grids` is a stack of the roster's grids of waits, exposed communication, compute and windows."""
+def delays_among(peers: Ints, grids: Floats, leads_ns: Ints | None) -> Iterator[Delay]:
+    """`grids` is a stack of the roster's grids of waits, exposed communication, compute and windows.
+
+    Where they begin with the capture's first step, `leads_ns` is how long each member recorded before its first task.
+    """
     own = grids[:, peers]
-    own = own[:, :, ~np.isnan(own).any(axis=(0, 1))]
-    steps = own.shape[2]
-    if not steps:
+    shared = ~np.isnan(own).any(axis=(0, 1))
+    if not shared.any():
         return
-    wait, exposed, compute, window = own.sum(axis=2).astype(np.int64).tolist()
+    wait, exposed, compute, window = own[:, :, shared].astype(np.int64)
     # The upper median, so that of two ranks the yardstick is the one that waits.
-    typical = int(np.argsort(wait, kind="stable")[len(peers) // 2])
-    late_steps = (own[0, typical] - own[0] >= NOTABLE_SHARE / 2 * own[3, typical]).sum(axis=1).tolist()
+    typical = int(np.argsort(wait.sum(axis=1), kind="stable")[len(peers) // 2])
+    waited_less = wait[typical] - wait
+    late_start = np.zeros(len(peers), np.int64)
+    if leads_ns is not None and shared[0]:
+        # Profilers do not start together. But a host that was recorded, and kept its device waiting, is slow.
+        slow_host = (leads_ns[peers] - leads_ns[peers[typical]]).clip(0)
+        late_start = np.minimum(window[typical, 0] - window[:, 0] - slow_host, waited_less[:, 0]).clip(0)
+        waited_less[:, 0] -= late_start
+    # A wait that is hidden under compute costs nothing, and is waited again at the next collective.
+    more_exposed = (exposed[typical] - exposed).sum(axis=1) - late_start
+    late_steps = (waited_less >= NOTABLE_SHARE / 2 * window[typical]).sum(axis=1)
     for place, member in enumerate(peers.tolist()):
-        waited_less_ns = wait[typical] - wait[place]
+        waited_less_ns = int(waited_less[place].sum())
         yield Delay(
             member=member,
             peer=int(peers[typical]),
             waited_less_ns=waited_less_ns,
-            # A wait that is hidden under compute costs nothing, and is waited again at the next collective.
-            exposed_ns=min(waited_less_ns, exposed[typical] - exposed[place]),
-            extra_compute_ns=compute[place] - compute[typical],
-            window_ns=window[place],
-            peer_window_ns=window[typical],
-            steps=steps,
-            late_steps=late_steps[place],
+            exposed_ns=min(waited_less_ns, int(more_exposed[place])),
+            late_start_ns=int(late_start[place]),
+            extra_compute_ns=int((compute[place] - compute[typical]).sum()),
+            peer_window_ns=int(window[typical].sum()),
+            steps=int(shared.sum()),
+            late_steps=int(late_steps[place]),
         )

@@ -1,26 +1,23 @@
 """What the job as a whole has to fix, in sentences."""
 
-from dataclasses import dataclass
-from typing import Literal
+import numpy as np
 
+from opscope_engine.advice.finding import MOST_NAMED, JobAdvice, JobFinding
 from opscope_engine.cluster.causes import Cause, CauseKind, Excess
 from opscope_engine.cluster.delays import Delay
-from opscope_engine.cluster.links import slow_links
-from opscope_engine.cluster.roster import absent_ranks, roster
+from opscope_engine.cluster.links import links, slow_links
+from opscope_engine.cluster.roster import absent_ranks, once_per_profile, roster
 from opscope_engine.cluster.stages import pipeline
 from opscope_engine.cluster.straggler import Verdict, find_stragglers
+from opscope_engine.missing import Unavailable
 from opscope_engine.profile import Profile
-from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
 from opscope_engine.units import counted, duration, number, percent
-
-_MOST_NAMED = 3
 
 _REASONS: dict[CauseKind, str] = {
     "compute": "it computes longer",
     "clock": "its clock is lower",
     "host": "its host is slow",
-    "start": "it starts the step later",
 }
 _ACTIONS: dict[CauseKind, str] = {
     "compute": "Give {rank} the same work as its peers: compare their batch sizes, sequence lengths and expert loads. "
@@ -28,30 +25,29 @@ _ACTIONS: dict[CauseKind, str] = {
     "clock": "Check the temperature and the power limit of the device of {rank}, or move the rank to another.",
     "host": "Look at the host of {rank}: its data loader and disk, CPU binding, other processes, garbage collection, "
     "and work that only this rank does, such as logging.",
-    "start": "Compare three steps or more. If {rank} is late in each, look at its data loader; if only in the first, "
-    "its profiler started late and there is nothing to fix.",
 }
 
 
-@dataclass(frozen=True)
-class ClusterFinding:
-    rule: Literal["straggler", "stage-imbalance", "slow-link"]
-    selection: Selection
-    """The device to look at."""
-    title: str
-    evidence: tuple[str, ...]
-    action: str
-    recoverable_ns: int
-    """An estimate, over the chosen step or else the whole capture."""
+@once_per_profile
+def job_advice(profile: Profile, step: int | None) -> JobAdvice:
+    job = roster(profile)
+    answers = {"straggler": find_stragglers(profile, step), "slow-link": links(profile, step)}
+    return JobAdvice(
+        tuple(cluster_findings(profile, step)),
+        # A rank that starts late has a short window, which is not the job's.
+        int(np.nansum(job.grid("window_ns")[:, job.judged(step)], axis=1).max()),
+        tuple((rule, answer) for rule, answer in answers.items() if isinstance(answer, Unavailable)),
+        tuple(filter(None, [late_start_note(profile, step)])),
+    )
 
 
-def cluster_findings(profile: Profile, step: int | None = None) -> list[ClusterFinding]:
+def cluster_findings(profile: Profile, step: int | None = None) -> list[JobFinding]:
     """At most one of each rule."""
     found = (find(profile, step) for find in (straggler_finding, stage_finding, link_finding))
     return [finding for finding in found if finding]
 
 
-def straggler_finding(profile: Profile, step: int | None = None) -> ClusterFinding | None:
+def straggler_finding(profile: Profile, step: int | None = None) -> JobFinding | None:
     verdict = find_stragglers(profile, step)
     if not isinstance(verdict, Verdict) or not verdict.cause:
         return None
@@ -59,19 +55,32 @@ def straggler_finding(profile: Profile, step: int | None = None) -> ClusterFindi
     label, peer = job.labels[worst.member], job.labels[worst.peer]
     evidence = [_waiting(worst, peer, verdict.matched), _cause(worst, peer, cause)]
     if cause.items:
-        evidence.append(f"Beyond {peer}: {', '.join(map(_excess, cause.items[:_MOST_NAMED]))}.")
+        evidence.append(f"Beyond {peer}: {', '.join(map(_excess, cause.items[:MOST_NAMED]))}.")
     if others:
         named = job.named([other.member for other in others])
         evidence.append(f"Also late, by up to {duration(others[0].exposed_ns)}: {named}.")
     if absent_ranks(profile):
         evidence.append("Some ranks were not captured, and one of those may be later still.")
-    return ClusterFinding(
+    return JobFinding(
         "straggler",
         job.selection(worst.member, step),
         f"Straggler: {label} makes the others wait {duration(worst.exposed_ns)}; {_REASONS[cause.kind]}",
         tuple(evidence),
         _ACTIONS[cause.kind].format(rank=label),
         worst.exposed_ns,
+        cause.kind,
+    )
+
+
+def late_start_note(profile: Profile, step: int | None = None) -> str | None:
+    verdict = find_stragglers(profile, step)
+    if not isinstance(verdict, Verdict) or not (late := verdict.late_starter):
+        return None
+    return (
+        f"The capture of {roster(profile).labels[late.member]} begins later, so its peers first wait "
+        f"{duration(late.late_start_ns)} for it. That is not held against it, since profilers do not start together."
+        + " Capture three steps or more to see whether it recurs."
+        * (late.steps == 1)
     )
 
 
@@ -93,8 +102,6 @@ def _cause(delay: Delay, peer: str, cause: Cause) -> str:
             return f"{longer}, at {number(cause.mhz)} MHz against {number(cause.peer_mhz)}."
         case "host":
             return f"Compute does not explain it: its device stands idle while {peer} waits."
-        case "start":
-            return f"Its step is {duration(delay.peer_window_ns - delay.window_ns)} shorter than that of {peer}."
 
 
 def _excess(item: Excess) -> str:
@@ -102,13 +109,13 @@ def _excess(item: Excess) -> str:
     return f"{item.name[:80]} +{duration(item.extra_ns)}{calls}"
 
 
-def stage_finding(profile: Profile, step: int | None = None) -> ClusterFinding | None:
+def stage_finding(profile: Profile, step: int | None = None) -> JobFinding | None:
     stages = pipeline(profile, step)
     if not stages or not stages.imbalanced:
         return None
     heavy, light, job = stages.heaviest, stages.lightest, roster(profile)
     over = f", over {stages.steps:,} steps" * (stages.steps > 1)
-    return ClusterFinding(
+    return JobFinding(
         "stage-imbalance",
         job.selection(heavy.members[0], step),
         f"Stage imbalance: stage {heavy.number} ({job.named(heavy.members)}) computes {duration(heavy.compute_ns)}, "
@@ -124,28 +131,30 @@ def stage_finding(profile: Profile, step: int | None = None) -> ClusterFinding |
     )
 
 
-def link_finding(profile: Profile, step: int | None = None) -> ClusterFinding | None:
+def link_finding(profile: Profile, step: int | None = None) -> JobFinding | None:
     slow = slow_links(profile, step)
     if not slow:
         return None
-    worst = slow[0]
-    sender = roster(profile).of_rank(worst["src_rank"], step)
+    worst, job = slow[0], roster(profile)
+    sender = job.of_rank(worst["src_rank"], step)
+    lost_ns = min(worst["excess_ns"], sender.time.exposed_communication_ns) if sender.time else worst["excess_ns"]
     evidence = [
         f"{_pair(link)}: {link['gb_per_s']:.1f} GB/s over {link['link']}, {percent(link['relative_speed'], 0)} of "
         f"its peers' speed, which cost {duration(link['excess_ns'])}."
-        for link in slow[:_MOST_NAMED]
+        for link in slow[:MOST_NAMED]
     ]
-    if unnamed := len(slow[_MOST_NAMED:]):
+    if unnamed := len(slow[MOST_NAMED:]):
         evidence.append(f"And {counted(unnamed, 'more slow link')}.")
     check = "network cards, cables and switch ports" if worst["link"] == "RDMA" else f"{worst['link']} link's health"
-    return ClusterFinding(
+    return JobFinding(
         "slow-link",
         sender,
         f"Slow link: {_pair(worst)} runs at {percent(worst['relative_speed'], 0)} of its peers' speed",
         tuple(evidence),
         f"Check the {check}, and run a bandwidth test between the two devices. If it is fast alone, look for copies "
         "or other traffic that share the link.",
-        min(worst["excess_ns"], sender.time.exposed_communication_ns) if sender.time else worst["excess_ns"],
+        # A warm-up step sends as much as any other.
+        round(lost_ns * job.judged(None).mean()) if step is None else lost_ns,
     )
 
 

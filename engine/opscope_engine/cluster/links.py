@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from opscope_engine.cluster.roster import roster
+from opscope_engine.cluster.roster import once_per_profile, roster
 from opscope_engine.missing import Unavailable
 from opscope_engine.profile import Profile
 from opscope_engine.store.database import Row
@@ -37,12 +37,12 @@ class LinkMatrix:
     table: Table
 
 
+@once_per_profile
 def links(profile: Profile, step: int | None = None) -> Table | Unavailable:
     """Slowest first."""
     if not any("links" in entry.summary.row_counts for entry in profile.entries):
         return roster(profile).members[0].lacks("communication", "No traffic between pairs of ranks was recorded.")
-    sql = _LINKS.format(links=profile.across_ranks("links"))
-    return profile.memo.recall((links, step), lambda: profile.table(LINK_COLUMNS, sql, {"step": step}))
+    return profile.table(LINK_COLUMNS, _LINKS.format(links=profile.across_ranks("links")), {"step": step})
 
 
 def slow_links(profile: Profile, step: int | None = None) -> list[Row]:

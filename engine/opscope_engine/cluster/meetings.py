@@ -109,13 +109,20 @@ def _columns(steps: list[int | None], recorded: Ints) -> Ints:
     return np.where(numbers[columns] == recorded, columns, -1)
 
 
-_OPS = """
+# An Ascend key is `name@group`, and a rank that lacks its communication files knows only a group's last digits.
+_KEY = """
+    CASE WHEN length(group_name) <= 3 AND min(full_key) OVER same_name = max(full_key) OVER same_name
+        THEN min(full_key) OVER same_name ELSE match_key END"""
+
+_OPS = f"""
     SELECT member, coalesce(step, -1) AS step, start_ns, dur_ns, coalesce(wait_ns, 0) AS recorded_wait_ns, p2p,
         match_key IS NOT NULL AS keyed, op IN ('send', 'receive') AS one_way, series,
         hash(coalesce(group_name, match_key, op)) AS circle,
         hash(series, row_number() OVER (PARTITION BY member, series ORDER BY start_ns)) AS meeting,
         count(*) OVER (PARTITION BY member, series) AS repeats
     FROM (
-        SELECT *, hash(coalesce(match_key, concat_ws('|', group_name, op, step))) AS series FROM {collectives}
-        WHERE start_ns IS NOT NULL AND dur_ns >= 0)
+        SELECT *, hash(coalesce({_KEY}, concat_ws('|', group_name, op, step))) AS series
+        FROM (SELECT *, CASE WHEN length(group_name) > 3 THEN match_key END AS full_key FROM {{collectives}})
+        WHERE start_ns IS NOT NULL AND dur_ns >= 0
+        WINDOW same_name AS (PARTITION BY split_part(match_key, '@', 1)))
     ORDER BY member, start_ns, dur_ns, meeting"""

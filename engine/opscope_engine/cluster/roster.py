@@ -4,18 +4,20 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opscope_engine.analysis.completeness import missing_ranks
+from opscope_engine.analysis.steps import costly_warm_up
 from opscope_engine.missing import Unavailable
 from opscope_engine.profile import Profile
 from opscope_engine.selection import Selection, listed
 from opscope_engine.store.database import Arrays, Params
 
 T = TypeVar("T")
+P = ParamSpec("P")
 Floats = NDArray[np.float64]
 
 ONE_RANK = Unavailable("This run has one rank. To compare ranks, open the folder that holds the capture of each.")
@@ -26,10 +28,10 @@ NOTABLE_SHARE = 0.05
 _PIPELINE_ROLE = re.compile("^pp$|pipeline", re.IGNORECASE)
 
 
-def once_per_profile(analysis: Callable[[Profile], T]) -> Callable[[Profile], T]:
+def once_per_profile(analysis: Callable[Concatenate[Profile, P], T]) -> Callable[Concatenate[Profile, P], T]:
     @wraps(analysis)
-    def recall(profile: Profile) -> T:
-        return profile.memo.recall(analysis, lambda: analysis(profile))
+    def recall(profile: Profile, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return profile.memo.recall((analysis, *args, *kwargs.values()), lambda: analysis(profile, *args, **kwargs))
 
     return recall
 
@@ -73,10 +75,20 @@ class Roster:
         """Which columns of a grid a chosen step stands for; None is all of them."""
         return np.array([step in (None, number) for number in self.steps])
 
+    def judged(self, step: int | None) -> NDArray[np.bool_]:
+        """The columns that a verdict rests on: the chosen step, or else all but a costly warm-up."""
+        return self.columns(step) if step is not None else self._after_warm_up
+
+    @cached_property
+    def _after_warm_up(self) -> NDArray[np.bool_]:
+        longest = np.fmax.reduce(self.grid("window_ns")).tolist()
+        warm = costly_warm_up({step: ns for step, ns in zip(self.steps, longest, strict=True) if step is not None})
+        return np.array([step not in warm for step in self.steps])
+
     def selection(self, member: int, step: int | None) -> Selection:
         """A member in that step, or whole if it lacks the step."""
         whole = self.members[member]
-        return whole.in_step(step) if any(known.step == step for known in whole.device.steps) else whole
+        return whole.in_step(step) if whole.has_step(step) else whole
 
     def named(self, members: Sequence[int]) -> str:
         """`rank 3`, or `ranks 0-3, 7`."""

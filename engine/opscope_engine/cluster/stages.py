@@ -50,7 +50,7 @@ def pipeline(profile: Profile, step: int | None = None) -> Pipeline | None:
         return None
     grids = np.stack([job.grid(part) for part in ("window_ns", "compute_ns", "exposed_communication_ns")])
     numbers = np.array([-1 if stage is None else stage for stage in job.stages])
-    timed = ~np.isnan(grids[0]) & job.columns(step)
+    timed = ~np.isnan(grids[0]) & job.judged(step)
     staged = (numbers >= 0) & timed.any(axis=1)
     shared = timed[staged].all(axis=0)
     totals = grids[:, :, shared].sum(axis=2)

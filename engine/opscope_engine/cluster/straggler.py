@@ -8,10 +8,11 @@ import numpy as np
 from opscope_engine.cluster.causes import Cause, why_late
 from opscope_engine.cluster.delays import Delay, delays_among
 from opscope_engine.cluster.meetings import meetings
-from opscope_engine.cluster.roster import ONE_RANK, Floats, Roster, roster
+from opscope_engine.cluster.roster import NOTABLE_SHARE, ONE_RANK, Floats, Roster, once_per_profile, roster
 from opscope_engine.intervals import Ints
 from opscope_engine.missing import Unavailable
 from opscope_engine.profile import Profile
+from opscope_engine.selection import Selection
 
 _LEAST_MATCHED_SHARE = 0.5
 """Of the time in communication. With less, the waits that are seen say nothing of the job."""
@@ -31,16 +32,16 @@ class Verdict:
     """The longest delay of any member, as a share of the time compared."""
     held_up_share: float
     """The share of the time that a typical member waited for ranks that were not captured."""
+    late_starter: Delay | None
+    """The member whose capture began latest, if that alone kept its peers waiting for a notable time."""
 
 
+@once_per_profile
 def find_stragglers(profile: Profile, step: int | None = None) -> Verdict | Unavailable:
-    return profile.memo.recall((find_stragglers, step), lambda: _judge(roster(profile), step))
-
-
-def _judge(job: Roster, step: int | None) -> Verdict | Unavailable:
+    job = roster(profile)
     if len(job.members) < 2:
         return ONE_RANK
-    met, chosen = meetings(job.profile), job.columns(step)
+    met, chosen = meetings(profile), job.judged(step)
     window, compute, exposed = map(job.grid, ("window_ns", "compute_ns", "exposed_communication_ns"))
     if not len(met.member) and not np.nansum(exposed):
         return job.members[0].lacks("communication", "No communication was recorded, so no rank is seen to wait.")
@@ -52,14 +53,16 @@ def _judge(job: Roster, step: int | None) -> Verdict | Unavailable:
     waits = met.grid(met.wait_ns) if len(met.member) else exposed
 
     grids = np.stack([waits, exposed, compute, window])[:, :, chosen]
+    leads_ns = np.array([_lead_ns(member) for member in job.members]) if chosen[0] else None
     delays = [
         delay
         for peers in _alike(job, met.grid(met.counted)[:, chosen].sum(axis=1), window[:, chosen])
-        for delay in delays_among(peers, grids)
+        for delay in delays_among(peers, grids, leads_ns)
     ]
     if not delays:
         return Unavailable("No two of the captured ranks do the same work in the same steps, so none can be compared.")
     late = sorted((delay for delay in delays if delay.straggles), key=lambda delay: -delay.exposed_ns)
+    latest = max(delays, key=lambda delay: delay.late_start_ns)
     return Verdict(
         tuple(late),
         why_late(late[0], job.selection(late[0].member, step), job.selection(late[0].peer, step)) if late else None,
@@ -67,7 +70,13 @@ def _judge(job: Roster, step: int | None) -> Verdict | Unavailable:
         len(np.unique(met.meeting.ids[met.matched & met.within(chosen)])),
         max(delay.share for delay in delays),
         float(np.median(met.grid(met.held_up_ns)[:, chosen].sum(axis=1))) / max(delays[0].peer_window_ns, 1),
+        latest if latest.late_start_ns > NOTABLE_SHARE * latest.peer_window_ns else None,
     )
+
+
+def _lead_ns(member: Selection) -> int:
+    window, recorded = member.device.window, member.summary.span
+    return window.start_ns - recorded.start_ns if window and recorded else 0
 
 
 def _alike(job: Roster, ops_counted: Floats, window: Floats) -> list[Ints]:

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from opscope_engine.analysis.memory import memory_summary
 from opscope_engine.diff.operators import Matching, collective_changes, matchings, operator_changes
 from opscope_engine.diff.timing import Change, TimeChange, time_change
 from opscope_engine.errors import ProfileError
+from opscope_engine.missing import Unavailable
 from opscope_engine.profile import Profile
 from opscope_engine.selection import Selection
 from opscope_engine.table import Table
@@ -28,7 +30,7 @@ class Comparison:
             "base": _side_json(self.base),
             "new": _side_json(self.new),
             "basis": time.basis,
-            "time": _change_json(time.total_ns, "ns") | {"noise": time.noise},
+            "time": _change_json(time.total_ns, "ns") | {"noise": time.noise, "trimmed": time.trimmed},
             "parts": {part.removesuffix("_ns"): _change_json(ns, "ns") for part, ns in time.parts_ns.items()},
             "matched_by": self.by,
             "operators": list(self.operators),
@@ -44,7 +46,6 @@ def compare(base: Selection, new: Selection, by: Matching | None = None) -> Comp
         raise ProfileError(f"These runs cannot be matched by {by}. They can by {', '.join(offered)}.")
     by = by or offered[0]
     time = time_change(base, new)
-    before, after = _peak_bytes(base), _peak_bytes(new)
     return Comparison(
         base,
         new,
@@ -52,7 +53,7 @@ def compare(base: Selection, new: Selection, by: Matching | None = None) -> Comp
         by,
         operator_changes(base, new, by, per_step=time.per_step),
         collective_changes(base, new, per_step=time.per_step),
-        None if before is None or after is None else Change(before, after),
+        _peak_change(base, new),
     )
 
 
@@ -66,9 +67,12 @@ def paired(
     return base.select(rank, device, step), new.select(rank, device, step)
 
 
-def _peak_bytes(selection: Selection) -> int | None:
-    peak: int | None = selection.value("SELECT max(allocated_bytes) FROM memory WHERE component = 'allocator'")
-    return peak
+def _peak_change(base: Selection, new: Selection) -> Change | None:
+    """What one run allocated does not compare with what the other reserved."""
+    before, after = memory_summary(base), memory_summary(new)
+    if isinstance(before, Unavailable) or isinstance(after, Unavailable) or before.is_reserved != after.is_reserved:
+        return None
+    return Change(before.peak_bytes, after.peak_bytes)
 
 
 def _side_json(selection: Selection) -> dict[str, Any]:

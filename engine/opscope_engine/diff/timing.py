@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from opscope_engine.errors import ProfileError
+from opscope_engine.intervals import Span
 from opscope_engine.selection import Selection
 from opscope_engine.store.summary import TimeSplit
 
@@ -44,6 +45,8 @@ class TimeChange:
     """By field of `TimeSplit`. They add up to the total."""
     spread_ns: int | None
     """How much steps vary within a run, where they repeat."""
+    trimmed: bool = False
+    """Just one of the two steps ends its capture, so the other was also cut at its last task."""
 
     @property
     def per_step(self) -> bool:
@@ -64,13 +67,16 @@ def timed_steps(selection: Selection) -> list[int]:
 
 def time_change(base: Selection, new: Selection) -> TimeChange:
     if timed_steps(base) and timed_steps(new):
-        before, after = _step_time(base), _step_time(new)
+        steps = [_compared_step(side) for side in (base, new)]
+        trimmed = all(step.has("tasks") for step in steps) and sum(step.step == _open_step(step) for step in steps) == 1
+        before, after = (_step_time(step, trimmed) for step in steps)
         spreads = [spread for spread in map(_spread_ns, (base, new)) if spread is not None]
         return TimeChange(
             "typical step" if base.step is None else "step",
             Change(before.window_ns, after.window_ns),
             _parts(before, after, *PARTS),
             max(spreads, default=None),
+            trimmed,
         )
     if base.time and new.time:
         # With no steps, idle time depends on when the profiler was started and stopped.
@@ -79,16 +85,27 @@ def time_change(base: Selection, new: Selection) -> TimeChange:
     return TimeChange("operator time", Change(_operator_time_ns(base), _operator_time_ns(new)), {}, None)
 
 
-def _step_time(selection: Selection) -> TimeSplit:
+def _compared_step(selection: Selection) -> Selection:
     typical = selection.device.typical_step
-    time = typical.time if typical and selection.step is None else selection.time
-    assert time
-    return time
+    return selection.in_step(typical.step) if typical and selection.step is None else selection
+
+
+def _open_step(selection: Selection) -> int | None:
+    """The last step with tasks, whose window lacks the wait before the next one."""
+    windows = {step.window: step.step for step in selection.device.steps if step.window and selection.has("tasks")}
+    return windows[max(windows)] if windows else None
+
+
+def _step_time(step: Selection, trimmed: bool) -> TimeSplit:
+    if trimmed and step.window and (busy := step.activity.busy.clip(step.window)):
+        step = step.in_span(Span(step.window.start_ns, int(busy.ends[-1])))
+    assert step.time
+    return step.time
 
 
 def _spread_ns(selection: Selection) -> int | None:
-    steps = selection.device.steps_by_number
-    windows = np.array([time.window_ns for step in timed_steps(selection) if (time := steps[step].time)])
+    closed = set(timed_steps(selection)) - {_open_step(selection)}
+    windows = np.array([step.time.window_ns for step in selection.device.steps if step.time and step.step in closed])
     return int(SPREAD_IN_MADS * np.median(np.abs(windows - np.median(windows)))) if len(windows) > 1 else None
 
 
