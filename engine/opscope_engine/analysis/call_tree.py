@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.intervals import Ints, Span
 from opscope_engine.selection import Selection, remembered
-from opscope_engine.store.nesting import NONE, _nearest
+from opscope_engine.store.nesting import NONE, nearest
 from opscope_engine.table import QueryTable
 
 
@@ -30,7 +30,7 @@ class CallTree:
 
     def holders(self, wanted: NDArray[np.bool_]) -> Ints:
         """For each span, itself if it is wanted, else the innermost wanted span that holds it, or NONE."""
-        return _nearest(self.parent, wanted)
+        return nearest(self.parent, wanted)
 
     def through_forward(self) -> "CallTree":
         """The tree in which a backward operator hangs under its forward one."""

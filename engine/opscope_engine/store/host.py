@@ -1,112 +1,119 @@
 """Turns a reader's flat host spans into a tree, and ties tasks to their launches and steps."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from opscope_engine.options import MIB, parse_bytes
+from opscope_engine.intervals import Ints
 from opscope_engine.store.database import Arrays, Queries, file_literal
+from opscope_engine.store.labels import Labels, cast_sql
 from opscope_engine.store.nesting import NONE, Tree, holders_at
-from opscope_engine.store.parquet import stored_columns, write_parquet
+from opscope_engine.store.parquet import write_parquet
+from opscope_engine.store.schema import TABLES
+
+_FIELDS = TABLES["host_spans"].fields[1:]
+_DERIVED = {
+    "span_id": "span_id",
+    "parent_id": f"nullif(parent, {NONE})::BIGINT",
+    "depth": "depth",
+    "self_ns": "greatest(self_ns, 0)",
+    "forward_id": f"nullif(forward, {NONE})::BIGINT",
+}
+_KEYS = dict.fromkeys(("rowid", "key", "forward_key"), "BIGINT")
+_GIVEN = {field.name: field.type for field in _FIELDS if field.name not in _DERIVED} | _KEYS
 
 # Of two spans with the same start and end, the earlier category holds the later.
 _OUTERMOST_FIRST = ["step", "range", "module", "python", "communication", "operator"]
 
 BATCH_SPANS = 1 << 18
 _NEVER = -(2**63) + 1
-_SORT_BYTES_PER_THREAD = 128 * MIB
 
 
-def write_host_spans(db: Queries, path: Path, more: str | None = None) -> int:
-    """Store the staged `host_spans`, and leave the tables that `with_launches` needs.
+def write_host_spans(db: Queries, spans: str, path: Path) -> int:
+    """Store a query's spans as `host_spans`, and leave the tables that `with_launches` needs.
 
-    `more` is a query of further spans, which saves staging them. Its `rowid` column orders equal spans.
+    Its `rowid` column orders equal spans.
     """
-    spans = "SELECT rowid, * FROM host_spans" + (f" UNION ALL BY NAME {more}" if more else "")
-    with _thrifty(db):
-        count = db.value(f"""
-            CREATE TABLE sorted_spans AS
-            SELECT * EXCLUDE (rowid, span_id, parent_id, depth, self_ns, forward_id) FROM ({spans})
-            ORDER BY thread, start_ns, dur_ns DESC, list_position({_OUTERMOST_FIRST}, category)::TINYINT, rowid""")
+    count = _sort(db, spans)
     db.execute("""
-        DROP TABLE host_spans;
         CREATE TABLE step_spans AS SELECT min(step) AS step, start_ns, max(start_ns + dur_ns) AS end_ns
-        FROM sorted_spans WHERE category = 'step' AND step IS NOT NULL GROUP BY start_ns ORDER BY start_ns""")
-    tree = _tree(db, count)
-    _create_keyed_spans(db, tree)
+        FROM sorted_spans WHERE step IS NOT NULL AND category = 'step' GROUP BY start_ns ORDER BY start_ns""")
+    tree = _nest(db, count)
     forward = np.full(count, NONE, np.int32)
     links = db.arrays("""
         SELECT backward, span_id FROM keyed_spans
         JOIN (SELECT rowid AS backward, forward_key AS key FROM sorted_spans WHERE forward_key NOTNULL) USING (key)""")
     forward[links["backward"]] = links["span_id"]
-    query = f"""
-        SELECT spans.*, nullif(parent, {NONE}) AS parent_id, depth, greatest(self_ns, 0) AS self_ns,
-            nullif(forward, {NONE}) AS forward_id
-        FROM (SELECT rowid AS span_id, * FROM sorted_spans) spans POSITIONAL JOIN tree"""
-    columns: Arrays = {"parent": tree.parent, "depth": tree.depth, "self_ns": tree.self_ns, "forward": forward}
-    write_parquet(db, f"SELECT {stored_columns('host_spans')} FROM ({query})", path, {"tree": columns})
+    write_parquet(
+        db,
+        f"""SELECT {", ".join(f"{_DERIVED.get(field.name, field.name)} AS {field.name}" for field in _FIELDS)}
+        FROM (SELECT rowid AS span_id, * FROM sorted_spans) POSITIONAL JOIN tree""",
+        path,
+        {"tree": {"parent": tree.parent, "depth": tree.depth, "self_ns": tree.self_ns, "forward": forward}},
+    )
     db.execute(f"""
         DROP TABLE sorted_spans;
         CREATE VIEW host_spans AS FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
-    return int(count)
+    return count
 
 
-@contextmanager
-def _thrifty(db: Queries) -> Iterator[None]:
-    """A sort takes all the memory that it may, and is hardly slower when it has to spill."""
-    [(limit, threads)] = db.rows("SELECT current_setting('memory_limit'), current_setting('threads')")
-    held_bytes = db.value("SELECT sum(memory_usage_bytes) FROM duckdb_memory()")
-    db.execute(f"SET memory_limit = '{min(parse_bytes(limit), held_bytes + threads * _SORT_BYTES_PER_THREAD)}B'")
-    yield
-    db.execute(f"SET memory_limit = '{limit}'")
+def _sort(db: Queries, spans: str) -> int:
+    given = db.columns(spans)
+    if texts := [name for name in _GIVEN if given.get(name) == "VARCHAR"]:
+        labels = Labels(db, spans, texts)
+        spans = labels.rows_with(f"FROM {labels.table}")
+        given = db.columns(spans)
+    ranks = " ".join(f"WHEN category = '{name}' THEN {rank}" for rank, name in enumerate(_OUTERMOST_FIRST))
+    count: int = db.value(f"""
+        CREATE TABLE sorted_spans AS SELECT * EXCLUDE (rowid)
+        FROM (SELECT {", ".join(cast_sql(name, given.get(name), kind) for name, kind in _GIVEN.items())} FROM ({spans}))
+        ORDER BY thread, start_ns, dur_ns DESC, CASE {ranks} END::TINYINT, rowid""")
+    db.execute("DROP TABLE host_spans")
+    return count
 
 
-def _tree(db: Queries, count: int) -> Tree:
-    tree = Tree(count)
-    for batch in _batches(count):
-        spans = db.arrays(f"""
-            SELECT (hash(thread) >> 1)::BIGINT, start_ns + dur_ns, dur_ns, category IS NOT DISTINCT FROM 'operator'
-            FROM sorted_spans WHERE {_within(batch)}""")
-        tree.extend(*spans.values())
-    return tree
+def _nest(db: Queries, count: int) -> Tree:
+    """Also creates `keyed_spans`: the first span of each key, with the step in which it starts.
 
-
-def _create_keyed_spans(db: Queries, tree: Tree) -> None:
-    """The first span of each key, with the step in which it starts. It is `outermost` if no operator holds it."""
+    A span is `outermost` if no operator holds it.
+    """
     db.execute("""
         CREATE TABLE keyed_spans (
             key BIGINT, span_id INTEGER, start_ns BIGINT, operator_id INTEGER, outermost BOOLEAN, step INTEGER)""")
     # A first step that holds nothing gives every span one to look at.
     steps = db.arrays(f"SELECT 0 AS step, {_NEVER} AS start_ns, {_NEVER} AS end_ns UNION ALL FROM step_spans")
-    for batch in _batches(len(tree.parent)):
+    tree = Tree(count)
+    for first in range(0, count, BATCH_SPANS):
         spans = db.arrays(f"""
-            SELECT key, rowid AS span_id, start_ns FROM sorted_spans WHERE {_within(batch)} AND key IS NOT NULL""")
-        holder = tree.parent[spans["span_id"]]
-        latest = np.searchsorted(steps["start_ns"], spans["start_ns"], side="right") - 1
-        spans |= {
-            "operator": tree.operator[spans["span_id"]],
-            "outermost": (holder == NONE) | (tree.operator[holder] == NONE),
-            "step": steps["step"][latest],
-            "in_step": spans["start_ns"] < steps["end_ns"][latest],
-        }
-        db.execute(
-            f"""INSERT INTO keyed_spans
-            SELECT key, span_id, start_ns, nullif(operator, {NONE}), outermost, if(in_step, step, NULL) FROM spans""",
-            using={"spans": spans},
-        )
+            SELECT (hash(thread) >> 1)::BIGINT AS thread, start_ns, dur_ns, coalesce(key, {_NEVER}) AS key,
+                coalesce(category = 'operator', false) AS is_operator
+            FROM sorted_spans WHERE rowid >= {first} AND rowid < {first + BATCH_SPANS}""")
+        tree.extend(spans["thread"], spans["start_ns"] + spans["dur_ns"], spans["dur_ns"], spans["is_operator"])
+        keyed = np.flatnonzero(spans["key"] != _NEVER)
+        _add_keyed_spans(db, tree, steps, spans["key"][keyed], keyed + first, spans["start_ns"][keyed])
     keys = np.sort(db.arrays("SELECT key FROM keyed_spans")["key"])
     if np.any(keys[1:] == keys[:-1]):
         db.execute("DELETE FROM keyed_spans WHERE span_id NOT IN (SELECT min(span_id) FROM keyed_spans GROUP BY key)")
+    return tree
 
 
-def _batches(count: int) -> Iterator[slice]:
-    return (slice(first, first + BATCH_SPANS) for first in range(0, count, BATCH_SPANS))
-
-
-def _within(batch: slice) -> str:
-    return f"rowid >= {batch.start} AND rowid < {batch.stop}"
+def _add_keyed_spans(db: Queries, tree: Tree, steps: Arrays, keys: Ints, span_ids: Ints, starts: Ints) -> None:
+    holder = tree.parent[span_ids]
+    latest = np.searchsorted(steps["start_ns"], starts, side="right") - 1
+    spans = {
+        "key": keys,
+        "span_id": span_ids,
+        "start_ns": starts,
+        "operator": tree.operator[span_ids],
+        "outermost": (holder == NONE) | (tree.operator[holder] == NONE),
+        "step": steps["step"][latest],
+        "in_step": starts < steps["end_ns"][latest],
+    }
+    db.execute(
+        f"""INSERT INTO keyed_spans
+        SELECT key, span_id, start_ns, nullif(operator, {NONE}), outermost, if(in_step, step, NULL) FROM spans""",
+        using={"spans": spans},
+    )
 
 
 def operators_at(db: Queries, moments_sql: str) -> Arrays:

@@ -33,7 +33,7 @@ class Tree:
         id_or_none = np.append(ids, NONE)
         self.parent[batch] = holders = id_or_none[parent[carried:]]
         self.depth[batch] = _depths(parent)[carried:]
-        self.operator[batch] = id_or_none[_nearest(parent, is_operator)[carried:]]
+        self.operator[batch] = id_or_none[nearest(parent, is_operator)[carried:]]
         self.self_ns[batch] = durations
         np.subtract.at(self.self_ns, holders[holders != NONE], durations[holders != NONE])
 
@@ -80,7 +80,7 @@ def _depths(parent: Ints) -> Ints:
     return depth
 
 
-def _nearest(parent: Ints, wanted: NDArray[np.bool_]) -> Ints:
+def nearest(parent: Ints, wanted: NDArray[np.bool_]) -> Ints:
     """For each span, itself if it is wanted, else its innermost wanted holder."""
     found = np.where(wanted, np.arange(len(parent)), parent)
     climbing = np.flatnonzero(found != NONE)

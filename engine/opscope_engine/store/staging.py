@@ -1,12 +1,19 @@
 """Where a reader puts what it finds. One `Staging` becomes one cache entry."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from threading import get_ident
+
+import duckdb
 
 from opscope_engine.counters.pipes import with_bounds
+from opscope_engine.jobs import current_job
 from opscope_engine.options import Options
 from opscope_engine.store.database import Arrays, Params, Session, connect, file_literal, identifier
 from opscope_engine.store.host import with_launches, write_host_spans
+from opscope_engine.store.labels import cast_sql
 from opscope_engine.store.parquet import parquet_path, write_parquet
 from opscope_engine.store.schema import TABLES
 from opscope_engine.store.summary import Chip, Facts
@@ -38,6 +45,22 @@ class Staging(Session):
         self.counters: tuple[str, ...] = ()
         self.staged: set[str] = set()
         self.row_counts: dict[str, int] = {}
+        self._thread = get_ident()
+
+    def _cursor(self) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
+        return super()._cursor() if get_ident() == self._thread else self.connection.cursor()
+
+    @contextmanager
+    def meanwhile(self, work: Callable[[], object]) -> Iterator[None]:
+        """Run `work` beside the block, on the cores that it leaves idle. Neither may read what the other writes."""
+        if self.options.threads == 1:
+            yield
+            work()
+            return
+        with ThreadPoolExecutor(1) as pool:
+            working = pool.submit(current_job().run, work)
+            yield
+            working.result()
 
     def note(self, text: str) -> None:
         """Tell the user what was missing, skipped or repaired, with a count and the file's name."""
@@ -75,7 +98,7 @@ class Staging(Session):
         given = self.columns(query)
         self.counters = tuple(name for name in given if name not in TASK_INPUT)
         counters = [identifier(name) for name in self.counters]
-        typed = [_typed(name, given.get(name)) for name in TASK_INPUT]
+        typed = [cast_sql(name, given.get(name), kind) for name, kind in TASK_INPUT.items()]
         query = f"SELECT {', '.join(typed + [f'{name}::DOUBLE AS {name}' for name in counters])} FROM ({query})"
 
         linked = self.store_host_spans() and bool({"call_key", "op_key"} & given.keys())
@@ -116,20 +139,14 @@ class Staging(Session):
                 columns += ["key BIGINT", "forward_key BIGINT"]
             self.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
 
-    def store_host_spans(self, more: str | None = None) -> bool:
+    def store_host_spans(self, unstaged: str | None = None) -> bool:
         """Close `host_spans` to further rows, and say whether there is such a table.
 
-        `more` is a query of rows too many to stage, which go straight to the file.
+        `unstaged` is a query of all the spans, for rows too many to stage. Its `rowid` column orders equal ones.
         """
-        if more:
+        if unstaged:
             self.ensure("host_spans")
         if "host_spans" in self.staged and "host_spans" not in self.row_counts:
-            self.row_counts["host_spans"] = write_host_spans(self, parquet_path(self.folder, "host_spans"), more)
+            spans = unstaged or "SELECT rowid, * FROM host_spans"
+            self.row_counts["host_spans"] = write_host_spans(self, spans, parquet_path(self.folder, "host_spans"))
         return "host_spans" in self.staged
-
-
-def _typed(name: str, given_type: str | None) -> str:
-    # An ENUM is far cheaper than text to join and sort, and Parquet stores it as text.
-    if given_type and given_type.startswith("ENUM"):
-        return name
-    return f"{name if given_type else 'NULL'}::{TASK_INPUT[name]} AS {name}"

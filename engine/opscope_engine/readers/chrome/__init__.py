@@ -14,6 +14,7 @@ __all__ = ["find", "read"]
 def read(capture: Capture, out: "Staging") -> None:
     from opscope_engine.readers.chrome import exported, kineto, producers
     from opscope_engine.readers.chrome.events import read_events
+    from opscope_engine.readers.chrome.spans import name_threads
 
     [(role, file)] = capture.files
     if role == "export":
@@ -22,6 +23,7 @@ def read(capture: Capture, out: "Staging") -> None:
     # Each arg costs time on every event, so a header that gives the producer away saves reading the others'.
     args = kineto.ARGS if role == "kineto" else kineto.ARGS | producers.ARGS
     header = read_events(out, file, args, keep=f"ph IN ('X', 'B', 'b') OR {kineto.OTHER_EVENTS}")
+    name_threads(out)
     categories = {category for (category,) in out.rows("SELECT DISTINCT cat FROM event_tally")}
     name = "if(series IN ('value', name), name, concat_ws(' ', name, series))"
     out.add("samples", f"SELECT {name} AS name, start_ns AS time_ns, value FROM counter_events")

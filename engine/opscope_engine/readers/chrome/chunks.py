@@ -13,7 +13,7 @@ from opscope_engine.jobs import current_job
 from opscope_engine.options import MIB
 from opscope_engine.readers.contract import ProfileFile
 
-CHUNK_BYTES = 8 * MIB
+CHUNK_BYTES = 16 * MIB
 MAX_EVENT_BYTES = 64 * MIB
 """Also the limit for the header on either side of the events."""
 MAX_GZIP_RATIO = 300

@@ -60,16 +60,27 @@ def wrote(categories: set[str]) -> bool:
 def read(out: Staging, header: Header, categories: set[str]) -> None:
     on_device = sorted(categories & {*KERNELS, *COPIES})
     _read_header(out, header, bool(on_device))
-    _add_host_spans(out, "fwdbwd" in categories)
-    if on_device:
-        kineto_device.add_tasks(out, on_device)
-    else:
-        if categories & {"cuda_runtime", "Runtime"}:
-            out.note("The trace has GPU runtime calls but no kernels, so host operators are shown as the tasks.")
-        shapes = f"{shapes_sql('dims')} AS input_shapes, {_DTYPES} AS input_dtypes"
-        add_operator_tasks(out, f"SELECT {OWN_KEY} AS key, {shapes} FROM events WHERE dims IS NOT NULL")
-    kineto_collectives.add_collectives(out)
-    kineto_memory.add_memory(out)
+
+    def read_what_needs_no_spans() -> None:
+        kineto_memory.add_samples(out)
+        if on_device:
+            kineto_device.create_device_events(out, on_device)
+
+    with out.meanwhile(read_what_needs_no_spans):
+        _add_host_spans(out, "fwdbwd" in categories)
+    with out.meanwhile(lambda: kineto_memory.add_allocations(out)):
+        if on_device:
+            kineto_device.add_tasks(out)
+        else:
+            _add_operator_tasks(out, categories)
+        kineto_collectives.add_collectives(out)
+
+
+def _add_operator_tasks(out: Staging, categories: set[str]) -> None:
+    if categories & {"cuda_runtime", "Runtime"}:
+        out.note("The trace has GPU runtime calls but no kernels, so host operators are shown as the tasks.")
+    shapes = f"{shapes_sql('dims')} AS input_shapes, {_DTYPES} AS input_dtypes"
+    add_operator_tasks(out, f"SELECT {OWN_KEY} AS key, {shapes} FROM events WHERE dims IS NOT NULL")
 
 
 def _read_header(out: Staging, header: Header, on_device: bool) -> None:
@@ -93,9 +104,10 @@ def _add_host_spans(out: Staging, has_flows: bool) -> None:
         f"""{_CATEGORY} AS category, {PROFILER_STEP} AS step,
         if({_IS_CALL}, if(ends_with(cat, '_driver'), 'driver', 'runtime'), NULL) AS level,
         {shapes_sql("dims")} AS input_shapes, {_DTYPES} AS input_dtypes,
-        nullif(replace(rtrim(stack, ';'), ';', chr(10)), '') AS call_stack,
-        CASE WHEN {_IS_CALL} THEN nullif(correlation, 0) WHEN cat != 'python_function' THEN {OWN_KEY} END AS key,
-        forward_key""",
+        nullif(replace(rtrim(stack, ';'), ';', chr(10)), '') AS call_stack""",
+        ["dims", "dtypes", "stack"],
+        keys=f"""CASE WHEN category = 'runtime' THEN nullif(correlation, 0)
+            WHEN category != 'python' AND category != 'module' THEN {OWN_KEY} END AS key""",
         where=f"NOT list_contains({[*KERNELS, *COPIES, *_NOT_WORK]}, coalesce(cat, ''))",
         source="(FROM events LEFT JOIN forwards USING (sequence, forward_thread))",
     )

@@ -12,8 +12,11 @@ ARGS = {
     "reserved_bytes": Arg("Total Reserved", "BIGINT"),
 }
 
+_COMPONENT = "if(on_host, 'host', 'allocator') AS component"
 
-def add_memory(out: Staging) -> None:
+
+def add_samples(out: Staging) -> None:
+    """Also leaves what `add_allocations` needs."""
     out.execute("""
         CREATE TABLE memory_events AS
         SELECT event_id, if(memory_kind = 0, NULL, memory_device) AS device, memory_kind = 0 AS on_host, pid, tid,
@@ -22,7 +25,6 @@ def add_memory(out: Staging) -> None:
     [(count, with_totals)] = out.rows("SELECT count(*), count(allocated_bytes) FROM memory_events")
     if not count:
         return
-    component = "if(on_host, 'host', 'allocator') AS component"
     allocated = "allocated_bytes"
     if not with_totals:
         running = "sum(change_bytes) OVER (PARTITION BY device ORDER BY time_ns, event_id ROWS UNBOUNDED PRECEDING)"
@@ -30,7 +32,7 @@ def add_memory(out: Staging) -> None:
         out.note("Memory is counted from the start of the capture: this PyTorch did not record what was in use before.")
     out.add(
         "memory",
-        f"""SELECT device, {component}, time_ns, {allocated} AS allocated_bytes,
+        f"""SELECT device, {_COMPONENT}, time_ns, {allocated} AS allocated_bytes,
             if(on_host, nullif(reserved_bytes, 0), reserved_bytes) AS reserved_bytes
         FROM memory_events ORDER BY time_ns, event_id""",
     )
@@ -46,10 +48,16 @@ def add_memory(out: Staging) -> None:
             WINDOW uses AS (PARTITION BY device, address ORDER BY time_ns, event_id))
         JOIN threads USING (pid, tid) WHERE made OR NOT follows_allocation;
         DROP TABLE memory_events""")
+
+
+def add_allocations(out: Staging) -> None:
+    """Call it after the samples and the host spans."""
+    if "memory" not in out.staged:
+        return
     made = "blocks WHERE alloc_ns IS NOT NULL"
     out.add(
         "allocations",
-        f"""SELECT device, {component}, name, blocks.thread, TRY_CAST(bytes AS BIGINT) AS bytes, alloc_ns, free_ns
+        f"""SELECT device, {_COMPONENT}, name, blocks.thread, TRY_CAST(bytes AS BIGINT) AS bytes, alloc_ns, free_ns
         FROM blocks
         LEFT JOIN (SELECT moment_id AS event_id, name FROM makers JOIN host_spans USING (span_id)) USING (event_id)
         ORDER BY event_id""",

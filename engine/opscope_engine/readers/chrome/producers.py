@@ -31,7 +31,7 @@ def read(out: Staging, categories: set[str]) -> None:
     else:
         step = f"coalesce({PROFILER_STEP}, step_num)"
         category = f"CASE WHEN {step} IS NOT NULL THEN 'step' WHEN ph = 'b' THEN 'range' ELSE 'operator' END"
-        add_host_spans(out, f"{category} AS category, {step} AS step, {OWN_KEY} AS key")
+        add_host_spans(out, f"{category} AS category, {step} AS step", ["step_num"])
         add_operator_tasks(out)
 
 
@@ -47,7 +47,8 @@ def _read_onnxruntime(out: Staging, has_kernels: bool) -> None:
     add_host_spans(
         out,
         f"""CASE WHEN run IS NOT NULL THEN 'step' WHEN is_node THEN 'operator' ELSE 'other' END AS category,
-        run AS step, {OWN_KEY} AS key, {shapes}""",
+        run AS step, {shapes}""",
+        ["run", "is_node", "node_inputs"],
         where="cat IS DISTINCT FROM 'Kernel'",
         source=f"""(
             SELECT * REPLACE (if({is_node}, name[:-13], name) AS name), {is_node} AS is_node
@@ -92,7 +93,7 @@ def _read_tensorflow(out: Staging) -> None:
         SELECT * REPLACE (split_part(coalesce(node, name, ''), ':', 1) AS name), name AS op_type,
             nullif(regexp_extract(node, '^([^:]*)/', 1), '') AS scope
         FROM events WHERE cat = 'Op')"""
-    add_host_spans(out, f"'operator' AS category, scope, {OWN_KEY} AS key", f"NOT {on_device}", nodes)
+    add_host_spans(out, "'operator' AS category, scope", ["scope"], where=f"NOT {on_device}", source=nodes)
     if _any_lane(out, on_device):
         out.facts.accelerator = "GPU"
         out.add_tasks(rf"""
@@ -112,10 +113,13 @@ def _read_xla(out: Staging) -> None:
     add_host_spans(
         out,
         f"""CASE WHEN {is_operator} THEN 'operator' WHEN step_num IS NOT NULL THEN 'step'
-            WHEN correlation_id IS NOT NULL THEN 'runtime' WHEN starts_with(name, '$') THEN 'python'
+            WHEN is_call THEN 'runtime' WHEN starts_with(name, '$') THEN 'python'
             ELSE 'other' END AS category,
-        step_num AS step, hlo_module AS scope, if({is_operator}, {OWN_KEY}, correlation_id) AS key""",
+        step_num AS step, hlo_module AS scope""",
+        ["hlo_op", "hlo_module", "step_num", "is_call"],
+        keys=f"if(category = 'operator', {OWN_KEY}, correlation_id) AS key",
         where=f"NOT {_XLA_DEVICE} OR {is_operator}",
+        source="(SELECT *, correlation_id IS NOT NULL AS is_call FROM events)",
     )
     details = rf"""{_DEVICE_ID} AS device, hlo_module AS scope,
         regexp_replace(coalesce(hlo_op, name), '(\.\d+|\.clone)+$', '') AS op_type"""

@@ -1,5 +1,8 @@
 """What every producer's reader does with spans: names their threads, finds steps, and makes tasks of operators."""
 
+from collections.abc import Sequence
+
+from opscope_engine.store.labels import Labels
 from opscope_engine.store.staging import Staging
 
 PROFILER_STEP = "if(starts_with(name, 'ProfilerStep#'), TRY_CAST(name[14:] AS INTEGER), NULL)"
@@ -7,8 +10,8 @@ OWN_KEY = "-1 - event_id"
 """A span's key. Negative, to stay clear of the correlation ids that key launch calls."""
 
 
-def add_host_spans(out: Staging, columns: str, where: str = "true", source: str = "events") -> None:
-    """Store the host's spans. `columns` gives at least their `category`, and may use those of `lanes`."""
+def name_threads(out: Staging) -> None:
+    """Create `threads`: the rows of `lanes`, each with a name that no other has."""
     out.execute("""
         CREATE TABLE threads AS
         SELECT * REPLACE (CASE
@@ -16,10 +19,27 @@ def add_host_spans(out: Staging, columns: str, where: str = "true", source: str 
             WHEN count(*) OVER (PARTITION BY thread, process) = 1 THEN concat_ws(' ', coalesce(process, pid), thread)
             ELSE concat(thread, ' (', pid, '/', tid, ')') END AS thread)
         FROM (SELECT * REPLACE (coalesce(nullif(trim(thread), ''), trim('thread ' || tid)) AS thread) FROM lanes)""")
-    out.store_host_spans(f"""
-        SELECT event_id AS rowid, if(ph = 'b', concat_ws(' ', thread, cat, 'async'), thread) AS thread,
-            coalesce(name, '') AS name, start_ns, dur_ns, {columns}
-        FROM {source} JOIN threads USING (pid, tid) WHERE ph IN ('X', 'b') AND ({where})""")
+
+
+def add_host_spans(
+    out: Staging,
+    columns: str,
+    args: Sequence[str],
+    keys: str = f"{OWN_KEY} AS key",
+    where: str = "true",
+    source: str = "events",
+) -> None:
+    """Store the host's spans. `columns` gives at least their `category`.
+
+    `columns` and `where` are worked out once for all like spans, so they may use only `ph`, `cat`, `name`, `args`
+    and the columns of `lanes`. `keys` may use `columns` and the other args.
+    """
+    labels = Labels(out, f"FROM {source} WHERE ph IN ('X', 'b')", ["ph", "cat", "name", "pid", "tid", *args])
+    spans = labels.rows_with(f"""
+        SELECT label, if(ph = 'b', concat_ws(' ', thread, cat, 'async'), thread) AS thread,
+            coalesce(name, '') AS name, {columns}
+        FROM {labels.table} JOIN threads USING (pid, tid) WHERE {where}""")
+    out.store_host_spans(f"SELECT event_id AS rowid, {keys}, * FROM ({spans})")
 
 
 def add_operator_tasks(out: Staging, details: str = "SELECT NULL::BIGINT AS key", unit: str = "CPU") -> None:
