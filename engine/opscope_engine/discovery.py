@@ -14,12 +14,17 @@ from opscope_engine.readers.contract import Capture, ProfileFile
 MAX_FILES = 1_000_000
 
 # A profile often sits in a training repository, beside its code, checkpoints and data set.
-_FOREIGN_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
+# msprof-analyze leaves its own digest of the ranks beside them.
+_FOREIGN_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__", "cluster_analysis_output"})
 _FOREIGN_SUFFIXES = (
     *(".py", ".pyc", ".sh", ".so", ".o", ".c", ".cc", ".cpp", ".h"),
     *(".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".om", ".npy", ".npz"),
     *(".jpg", ".jpeg", ".png", ".wav", ".flac", ".mp3", ".mp4"),
 )
+
+_PACKED_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar", ".xlsx", ".xls")
+_UNPACK = "Unpack an archive first, and save a spreadsheet as CSV in UTF-8."
+_EXPORT_START = ("rank,device,task_id,", "PAR1")
 
 _LOOKED_FOR = (
     "Looked for Ascend output (kernel_details or op_summary tables, trace_view.json, msprof databases, raw "
@@ -35,7 +40,7 @@ def discover(paths: Sequence[Path]) -> list[Capture]:
         files = _files_at(path)
         found = _captures_among(files, path)
         if not found:
-            raise ProfileError(f"{path}: no profile here. {_LOOKED_FOR} {_describe(files, path)} {_WHAT_TO_DO}")
+            raise ProfileError(f"{path}: no profile here. {_why_not(files, path)}")
         for capture in found:
             captures.setdefault((capture.rank, *(file.path for _, file in capture.files)), capture)
     return list(captures.values())
@@ -104,11 +109,19 @@ def _may_hold_a_profile(name: str) -> bool:
     return not (name.startswith(".") or name in _FOREIGN_FOLDERS or name.lower().endswith(_FOREIGN_SUFFIXES))
 
 
-def _describe(files: list[ProfileFile], root: Path) -> str:
-    if not files:
-        return "Found no file that could be one."
-    if files[0].path == root:
-        start = files[0].head().strip().partition("\n")[0][:60]
-        return f"Found a file that starts with {start!r}." if start else "Found an empty file."
-    kinds = Counter(file.path.suffix or "no suffix" for file in files).most_common(4)
-    return f"Found only other files: {', '.join(f'{count} {suffix}' for suffix, count in kinds)}."
+def _why_not(files: list[ProfileFile], root: Path) -> str:
+    if files and files[0].path == root:
+        head = files[0].head()
+        if head.startswith(_EXPORT_START):
+            return "Tasks exported as .csv or .parquet are for other tools. To open an export again, make it a .json."
+        if "\0" in head:
+            return f"It is not UTF-8 text, nor a database of the profiler's. {_UNPACK}"
+        start = head.strip().partition("\n")[0][:60]
+        found = f"a file that starts with {start!r}." if start else "an empty file."
+    elif packed := [file.path for file in files if file.path.name.lower().endswith(_PACKED_SUFFIXES)]:
+        found = f"only other files, such as {packed[0].name}. {_UNPACK}"
+    elif kinds := Counter(file.path.suffix or "no suffix" for file in files).most_common(4):
+        found = f"only other files: {', '.join(f'{count} {suffix}' for suffix, count in kinds)}."
+    else:
+        found = "no file that could be one."
+    return f"{_LOOKED_FOR} Found {found} {_WHAT_TO_DO}"

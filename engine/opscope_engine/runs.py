@@ -36,7 +36,7 @@ class Run:
     def description(self) -> str:
         """Enough to tell it from other runs in the same folder."""
         first, *others = self.captures
-        return f"{first.path} and {len(others):,} more ranks" if others else str(first.path)
+        return f"{first.path} and {len(others):,} more rank{'s' * (len(others) > 1)}" if others else str(first.path)
 
 
 def group_runs(captures: Iterable[Capture]) -> list[Run]:

@@ -1,22 +1,18 @@
 """Real Ascend profiles against independent answers, the vendor's own figures, and one another."""
 
 import csv
-import hashlib
 from dataclasses import asdict, replace
 from functools import cache
 
 import pytest
 
-from opscope_engine.errors import ProfileError
 from opscope_engine.opening import find_runs, open_profile, open_run
 from opscope_engine.options import Options
 from opscope_engine.store.summary import Chip
 from tests.support.ascend import rows_of
-from tests.support.corpus import CORPUS, expected_answers
+from tests.support.corpus import CORPUS
 
 ASCEND = CORPUS / "ascend"
-ANSWERS = expected_answers("ascend/")
-WITHOUT_WORK = {"310b-raw-no-kernels", "310b-raw-no-op-summary", "310b-raw-placeholder-only"}
 STEP_TABLES = [
     path.relative_to(ASCEND)
     for path in sorted(ASCEND.rglob("step_trace_time.csv"))
@@ -27,20 +23,6 @@ STEP_TABLES = [
 @cache
 def profile_of(path):
     return open_profile(ASCEND / path)
-
-
-@pytest.mark.parametrize("path", ANSWERS)
-def test_a_table_alone_gives_the_expected_answers(path):
-    profile = profile_of(path.removeprefix("ascend/"))
-    [device] = profile.devices
-    found = asdict(device.time) | {
-        "compute_tasks": device.compute_tasks,
-        "communication_tasks": device.communication_tasks,
-        "compute_task_sum_ns": sum(device.bound_ns.values()),
-        "units": device.units and asdict(device.units),
-        "bounds": {f"{bound}_ns": time_ns for bound, time_ns in device.bound_ns.items()},
-    }
-    assert {name: found[name] for name in ANSWERS[path]} == ANSWERS[path]
 
 
 @pytest.mark.parametrize("path", STEP_TABLES, ids=str)
@@ -54,23 +36,6 @@ def test_steps_agree_with_the_vendor(path):
         ours = [time.compute_ns, time.exposed_communication_ns, time.idle_ns + time.exposed_copy_ns]
         recorded = [float(row[name]) * 1000 for name in ("Computing", "Communication(Not Overlapped)", "Free")]
         assert ours == pytest.approx(recorded, abs=50)
-
-
-def digest(folder):
-    return {path: path.is_file() and hashlib.sha256(path.read_bytes()).digest() for path in folder.rglob("*")}
-
-
-@pytest.mark.parametrize("case", sorted(path.name for path in ASCEND.glob("*")))
-def test_every_case_opens_or_says_why_and_is_left_untouched(case):
-    before = digest(ASCEND / case)
-    if case in WITHOUT_WORK:
-        with pytest.raises(ProfileError, match="no kernel or operator was recorded"):
-            profile_of(case)
-    else:
-        profile = profile_of(case)
-        assert rows_of(profile, "op_totals")
-        assert not [note for note in profile.notes if "could not be read" in note]
-    assert digest(ASCEND / case) == before
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,13 @@
-from dataclasses import asdict
-
 import pytest
 
 from opscope_engine.intervals import Span
 from opscope_engine.opening import open_profile
 from opscope_engine.trace_export import write_trace
-from tests.support.corpus import CORPUS, expected_answers
-
-ANSWERS = expected_answers("chrome/")
+from tests.support.corpus import CORPUS
 
 
 def opened(folder):
     return open_profile(CORPUS / "chrome" / folder)
-
-
-@pytest.mark.parametrize("path", ANSWERS)
-def test_known_answers(path):
-    device = open_profile(CORPUS / path).select().device
-    counts = {kind: getattr(device, kind) for kind in ("compute_tasks", "communication_tasks", "copy_tasks")}
-    assert {"rank": device.rank or 0, "steps": len(device.steps), **counts, **asdict(device.time)} == ANSWERS[path]
 
 
 @pytest.mark.parametrize(

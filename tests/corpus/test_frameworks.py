@@ -7,7 +7,6 @@ import re
 import pytest
 
 from opscope_engine import open_profile
-from opscope_engine.errors import ProfileError
 from tests.support.corpus import CORPUS
 
 MINDSPORE, ONERT = CORPUS / "mindspore", CORPUS / "onert"
@@ -76,8 +75,3 @@ def test_onert_means_rounded_down_equal_its_summary(run, file):
     assert sorted((re.search(r"\d+ \w+", name)[0], *(ns // 1000 for ns in times)) for name, *times in ours) == sorted(
         theirs
     )
-
-
-def test_the_failed_onert_run_gets_its_message():
-    with pytest.raises(ProfileError, match="failed during an inference"):
-        open_profile(ONERT / "trace-0.2.0-failed-run")

@@ -7,7 +7,18 @@ import pytest
 from opscope_engine.errors import ProfileError
 from opscope_engine.opening import find_runs
 from opscope_engine.store.summary import Chip, Group
-from tests.support.ascend import GROUP, kernel_rows, opened, rows_of, trace_text, write, write_database, write_rank
+from tests.support.ascend import (
+    GROUP,
+    communication,
+    kernel_rows,
+    opened,
+    rows_of,
+    trace_text,
+    write,
+    write_database,
+    write_rank,
+    write_sqlite_folders,
+)
 
 PROF = "PROF_000001_20250109154803000_ABCD"
 INFO = {"platform_version": "5", "DeviceInfo": [{"ai_core_num": 24, "aiv_num": 48, "aic_frequency": "1800"}]}
@@ -80,7 +91,7 @@ def test_the_slices_of_the_newest_export_are_joined(tmp_path):
     write(exports / "op_summary_20250109154700.csv", [header, *rows])
     profile = opened(tmp_path)
     assert len(rows_of(profile, "tasks")) == 3
-    assert profile.notes[0].startswith("Files left out for a newer export beside them: 2")
+    assert profile.notes[0].startswith("Older exports or copies, left out: 2")
 
 
 def test_the_old_layout_has_a_table_for_each_device_and_iteration(tmp_path):
@@ -101,6 +112,31 @@ def test_mindspore_and_synthetic_folders_say_so(tmp_path):
     write(folder / "profiler_info.json", {"synthetic": True, "rank_id": "3"})
     facts = opened(folder).select().facts
     assert (facts.runtime, facts.synthetic, facts.rank) == ("mindspore", True, 3)
+
+
+def test_a_job_is_at_least_as_large_as_its_groups(tmp_path):
+    write(write_rank(tmp_path) / "kernel_details.csv", kernel_rows())
+    write(tmp_path / "profiler_metadata.json", {"parallel_group_info": {"g": {"global_ranks": [2, 6]}}})
+    assert opened(tmp_path).select().facts.world_size == 7
+
+
+def test_digests_and_copied_side_files_do_not_take_the_place_of_the_run(tmp_path):
+    write(write_rank(tmp_path / "rank_ascend_pt") / "kernel_details.csv", kernel_rows())
+    split = ["Computing", "Communication(Not Overlapped)", "Communication", "Free"]
+    write(tmp_path / "copied.csv", [split, [1, 1, 1, 1]])
+    write(tmp_path / "cluster_analysis_output" / "cluster_communication.json", communication())
+    write(tmp_path / "renamed" / "cluster_step_trace_time.csv", [["Type", "Index", *split], ["rank", 0, 1, 1, 1, 1]])
+    assert [run.path for run in find_runs(tmp_path)] == [tmp_path / "rank_ascend_pt", tmp_path]
+
+
+def test_a_device_folder_has_the_host_data_beside_it(tmp_path):
+    assert opened(write_sqlite_folders(tmp_path) / "device_3").select().has("launches")
+
+
+def test_an_empty_export_is_a_note(tmp_path):
+    write(write_rank(tmp_path) / "kernel_details.csv", kernel_rows()).with_name("trace_view.json").touch()
+    [note] = opened(tmp_path).notes
+    assert note.startswith("Empty files") and "trace_view.json" in note
 
 
 def test_broken_settings_are_a_note(tmp_path):

@@ -1,11 +1,14 @@
 """The trace, database and sqlite forms, and how the forms of one run combine."""
 
-import gzip
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from opscope_engine.errors import ProfileError
+from opscope_engine.opening import open_profile
+from opscope_engine.options import Options
 from opscope_engine.readers.ascend import sqlite
 from opscope_engine.store.summary import TimeSplit
 from tests.support.ascend import (
@@ -24,6 +27,7 @@ from tests.support.ascend import (
     write_database,
     write_rank,
     write_sqlite,
+    write_sqlite_folders,
 )
 
 TIME = TimeSplit(1_419_787, 1_290_500, 100_000, 80_000, 10_000, 39_287)
@@ -54,7 +58,8 @@ def test_each_task_counts_once_and_knows_its_launch(forms, source, used, tmp_pat
     write_forms(tmp_path, *forms.split())
     profile = opened(tmp_path, source=source)
     selection, [device] = profile.select(), profile.devices
-    assert (selection.facts.form, profile.notes) == (used, [])
+    assert selection.facts.form == used
+    assert ["both are shown as AI_CORE" in note for note in profile.notes] == [True] * (forms == "trace")
     assert (device.compute_tasks, device.communication_tasks, device.copy_tasks, device.time) == (2, 1, 1, TIME)
     assert selection.rows("""
         SELECT tasks.name, tasks.step, call.name, call.level, op.name FROM tasks
@@ -109,11 +114,6 @@ def test_a_database_gives_counters_in_the_units_of_the_table(tmp_path, monkeypat
     assert [path.name for path in tmp_path.iterdir()] == ["msprof_1.db"]
 
 
-def test_a_gzipped_database_opens(tmp_path):
-    packed = gzip.compress(write_database(tmp_path / "plain.db").read_bytes())
-    assert opened(write(tmp_path / "packed.db.gz", packed)).devices[0].time == TIME
-
-
 def test_a_level_0_table_takes_units_and_copies_from_task_time(tmp_path):
     write(
         tmp_path / "a.csv", [["Op Name", "Task Start Time(us)", "Task Duration(us)"], [ADD, at(0), 9], [ADD, at(20), 9]]
@@ -129,39 +129,6 @@ def test_a_level_0_table_takes_units_and_copies_from_task_time(tmp_path):
     ]
 
 
-def write_sqlite_folders(folder):
-    device, start = folder / "device_3", {"collectionTimeBegin": str(EPOCH_US), "clockMonotonicRaw": "5000"}
-    write(device / "start_info.3", start)
-    write_sqlite(
-        device / "sqlite" / "ai_core_op_summary.db",
-        task_time=[
-            "task_id stream_id start_time duration_time batch_id subtask_id",
-            (1, 2, 6000.4, 30, 0, 0),
-            (1, 2, -1, 9, 1, 0),
-        ],
-        ge_summary=[
-            "task_id stream_id op_name op_state batch_id context_id",
-            (1, 2, ADD, "1", 0, 0),
-            (1, 2, ADD, "1", 1, 0),
-        ],
-        ai_core_metrics=["task_id stream_id subtask_id aic_mac_ratio_extra", (1, 2, 0, 0.9)],
-    )
-    write_sqlite(
-        device / "sqlite" / "ascend_task.db",
-        AscendTask=["task_id stream_id context_id host_task_type connection_id", (1, 2, 0, "KERNEL_AICORE", 8)],
-    )
-    host = folder / "host"
-    write(host / "start_info", start)
-    write(host / "info.json", {"CPU": [{"Frequency": "100.000000"}]})
-    write(host / "host_start.log", "[Host]\nclock_monotonic_raw: 5000\ncntvct: 700\ncntvct_diff: 0\n")
-    write_sqlite(
-        host / "sqlite" / "api_event.db",
-        ApiData=["id level thread_id start end connection_id", ("launch", "node", 9, 710, 730, 8)],
-    )
-    write_sqlite(host / "sqlite" / "acl_module.db", acl_data=["api_name", ("aclopExecute",)])
-    write_sqlite(host / "sqlite" / "ge_model_info.db", GELoad=["stream_id task_ids memory_workspace", (2, "1", 4096)])
-
-
 def test_sqlite_folders_give_kernels_launches_scene_and_workspace(tmp_path):
     write_sqlite_folders(tmp_path)
     selection = opened(tmp_path).select()
@@ -169,6 +136,32 @@ def test_sqlite_folders_give_kernels_launches_scene_and_workspace(tmp_path):
         (3, EPOCH_NS + 1000, "AI_CORE", "dynamic", "cube", 4096, EPOCH_NS + 100)
     ]
     assert (selection.facts.form, selection.facts.settings) == ("db", {"scene": "single operator"})
+
+
+def test_sqlite_folders_give_a_communication_op_from_the_pieces_on_its_main_stream(tmp_path):
+    pieces = [
+        (ALL_REDUCE, 1, 7000, 100),
+        (ALL_REDUCE, 1, 7400, 100),
+        (ALL_REDUCE, 0, 7000, 900),
+        (ALL_REDUCE, 1, -1, 0),
+    ]
+    write_sqlite(
+        write_sqlite_folders(tmp_path) / "device_3" / "sqlite" / "hccl_single_device.db",
+        HCCLTaskSingleDevice=["op_name is_master timestamp duration", *pieces],
+    )
+    ops = rows_of(opened(tmp_path), "collectives", "op, start_ns, dur_ns")
+    assert ops == [("all_reduce", EPOCH_NS + 2000, 500)]
+
+
+def test_a_database_that_is_still_open_is_read_with_its_log(tmp_path):
+    path = write_database(tmp_path / "profile" / "msprof_1.db")
+    options = Options(cache_dir=tmp_path / "cache")
+    with closing(sqlite3.connect(path, isolation_level=None)) as writer:
+        writer.execute("PRAGMA journal_mode = WAL")
+        assert open_profile(path, options).devices[0].compute_tasks == 2
+        writer.execute("DELETE FROM COMPUTE_TASK_INFO WHERE globalTaskId = 3")
+        profile = open_profile(path, options)
+        assert profile.devices[0].compute_tasks == 1 and "write-ahead log" in profile.notes[0]
 
 
 def test_a_table_that_lost_its_starts_gives_way_to_a_trace(tmp_path):

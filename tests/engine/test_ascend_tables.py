@@ -12,6 +12,7 @@ from opscope_engine.options import Options
 from opscope_engine.store.summary import Chip, TimeSplit
 from tests.support.ascend import EPOCH_NS, KERNEL_HEADER, MATMUL, at, kernel_rows, opened, rows_of, table_text, write
 
+PLAIN_HEADER = ["Name", "Start Time(us)", "Duration(us)"]
 START, DURATION, MAC = map(KERNEL_HEADER.index, ("Start Time(us)", "Duration(us)", "aic_mac_ratio"))
 
 
@@ -109,7 +110,7 @@ def test_faults_are_counted_and_the_rest_is_used(tmp_path):
     assert rows_of(profile, "tasks", "dur_ns, bound") == [(1_250_500, None), (40_000, "mte"), (100_000, None)]
     assert [note.removeprefix("k.csv: ") for note in profile.notes] == [
         "ragged rows left out, with more or fewer cells than the header: 2.",
-        "rows left out for want of a name, a time or another needed value: 3.",
+        "rows left out that are totals, or lack a name, a time or another needed value: 3.",
         "garbage cells ignored where a number belongs: 2.",
         "rows left out because they are not UTF-8 text or are too long: 1.",
     ]
@@ -123,20 +124,59 @@ def test_a_late_line_break_in_a_large_ragged_table_is_survived(tmp_path):
     assert profile.notes == ["k.csv: ragged rows left out, with more or fewer cells than the header: 1."]
 
 
-@pytest.mark.parametrize(("start", "separator"), [("1.73641E+15", ","), ("1,73641E+15", ";")])
+@pytest.mark.parametrize(
+    ("start", "separator"),
+    [("1.73641E+15", ","), ("1,73641E+15", ";"), ("1736410000000000", ","), ("1,736,410,000,000,000.00", ",")],
+)
 def test_rounded_starts_leave_the_operator_totals(start, separator, tmp_path):
-    rows = respelled(lambda cell: start if "\t" in cell else cell.replace(".", start[1]))
+    rows = respelled(lambda cell: start if "\t" in cell else cell.replace(".", ",") if separator == ";" else cell)
     profile = opened(write(tmp_path / "k.csv", table_text(rows, delimiter=separator)))
     assert profile.devices[0].time is None
     assert rows_of(profile, "op_totals", "op_type, calls, total_ns", "ORDER BY 3 DESC")[0] == ("MatMulV2", 1, 1_250_500)
     assert f"a spreadsheet rounded the start times (such as {start})" in profile.notes[0]
 
 
-def test_starts_cut_to_fifteen_digits_are_used_with_a_note(tmp_path):
-    rows = [["Name", "Start Time(us)", "Duration(us)"], *(["Add", at(70 * n)[:-4], 3.5] for n in range(9))]
+@pytest.mark.parametrize("decimals", ["", ".000"])
+def test_starts_cut_to_fifteen_digits_are_used_with_a_note(decimals, tmp_path):
+    rows = [PLAIN_HEADER, *(["Add", at(70 * n)[:-4] + decimals, 3.5] for n in range(9))]
     profile = opened(write(tmp_path / "k.csv", rows))
     assert profile.devices[0].compute_tasks == 9
     assert "rounded to 10 µs" in profile.notes[0]
+
+
+@pytest.mark.parametrize("start", ["", 0, "1.73641E+15", "5.20923E+15"])
+def test_a_row_of_sums_or_means_is_no_task(start, tmp_path):
+    rows = [PLAIN_HEADER, ["Add", at(0), 2], ["Mul", at(5), 4], ["all", start, 6]]
+    profile = opened(write(tmp_path / "k.csv", rows))
+    assert (profile.devices[0].time.window_ns, len(profile.notes)) == (9000, 1)
+
+
+@pytest.mark.parametrize("label", ["Total", "合计"])
+def test_a_row_of_totals_is_no_operator(label, tmp_path):
+    rows = [["OP Type", "Count", "Total Time(us)"], ["Mean", 2, 5], [label, 2, 5]]
+    profile = opened(write(tmp_path / "k.csv", rows))
+    assert (rows_of(profile, "op_totals", "op_type"), len(profile.notes)) == ([("Mean",)], 1)
+
+
+def test_a_filtered_table_gets_a_note_and_a_sorted_one_none(tmp_path):
+    rows = [["Add", at(11 * n), 8, 3] for n in range(9)]
+    header = [*PLAIN_HEADER, "Wait Time(us)"]
+    assert opened(write(tmp_path / "sorted.csv", [header, *rows[::-1]])).notes == []
+    assert "leave 66% of the time unexplained" in opened(write(tmp_path / "k.csv", [header, *rows[::4]])).notes[0]
+
+
+def test_durations_that_could_be_thousands_are_decimals_with_a_note(tmp_path):
+    profile = opened(write(tmp_path / "k.csv", [PLAIN_HEADER, ["Add", at(0), "1,250"], ["Add", at(9), "12,500"]]))
+    assert profile.devices[0].time.compute_ns == 13_750
+    assert profile.notes == ["k.csv: 1,250 in Duration(us) was read as a decimal, not as thousands."]
+
+
+def test_a_vector_kernel_that_repeats_its_communication_op_is_counted_once(tmp_path):
+    rows = [["AivKernel", at(0), 5], ["hcom_allGather__1_0_1", at(0.02), 5], ["Add", at(6), 1], ["AivKernel", at(9), 2]]
+    profile = opened(write(tmp_path / "k.csv", [PLAIN_HEADER, *rows]))
+    assert rows_of(profile, "collectives", "task_id, dur_ns", "ORDER BY 1") == [(0, 5000), (2, 2000)]
+    assert profile.devices[0].communication_tasks == 2
+    assert profile.notes == ["AivKernel tasks that repeat a communication op, left out: 1."]
 
 
 def without(column):
@@ -152,7 +192,9 @@ def test_a_table_without_starts_gives_totals(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (without("Duration(us)"), r"no header row with the columns Duration\(us\)"),
+        (without("Duration(us)"), r"its header has no column Duration\(us\) or Task Duration\(us\)\.$"),
+        (CLEAN.encode("utf-16"), "not UTF-8 text.* save a spreadsheet as CSV in UTF-8"),
+        ("rank,device,task_id,name,op_type,block_dim,input_shapes,op_state,output_shapes", "make it a .json"),
         ([KERNEL_HEADER], "no kernel or operator was recorded"),
         ([["Name", "Start Time", "Duration"], ["lunch", "12:00", "1h"]], "no profile here"),
         (gzip.compress(CLEAN.encode() + bytes(range(48, 120)) * 9000)[:-40], "k.csv"),
@@ -186,9 +228,18 @@ def test_level_0_derives_types_and_knows_no_block_dim_or_core_time(tmp_path):
     assert profile.notes == []
 
 
-def test_the_oldest_header_has_nanoseconds(tmp_path):
-    rows = [["Op Name", "Task Start Time", "Task Duration(us)"], ["Add", 56635946293830, 2]]
-    assert rows_of(opened(write(tmp_path / "op_summary_0_1.csv", rows)), "tasks", "start_ns") == [(56635946293830,)]
+@pytest.mark.parametrize(
+    ("first", "second", "first_ns"),
+    [
+        (56635946293830, 56635946393830, 56635946293830),
+        (1699529623106750001, 1699529623106850001, 1699529623106750001),
+        ("1043640017380.831", "1043640917380.831", 1043640017380831),
+        (1699529623106750, 1699529623106851, 1699529623106750000),
+    ],
+)
+def test_a_start_with_no_unit_is_in_the_one_that_fits(first, second, first_ns, tmp_path):
+    rows = [["Op Name", "Task Start Time", "Task Duration(us)"], ["Add", first, 80], ["Add", second, 80]]
+    assert rows_of(opened(write(tmp_path / "op_summary_0_1.csv", rows)), "tasks", "min(start_ns)") == [(first_ns,)]
 
 
 def test_every_counter_group_is_kept_and_nothing_else(tmp_path):

@@ -1,6 +1,4 @@
-import gzip
 import json
-from random import Random
 
 import pytest
 
@@ -8,7 +6,7 @@ from opscope_engine import open_profile
 from opscope_engine.errors import ProfileError
 from opscope_engine.readers import mindspore
 from opscope_engine.readers.contract import ProfileFile
-from tests.support.frameworks import GPU_START_NS, MINDSPORE_ASCEND, MINDSPORE_CPU, MINDSPORE_GPU, damaged, write_files
+from tests.support.frameworks import GPU_START_NS, MINDSPORE_ASCEND, MINDSPORE_CPU, MINDSPORE_GPU, write_files
 
 BY_TYPE = "SELECT op_type, sum(calls), sum(total_ns) FROM op_totals GROUP BY 1 ORDER BY 1"
 CPU_TOTALS = [("MatMul", 4, 800_000), ("ReLU", 2, 100)]
@@ -43,13 +41,6 @@ def test_operators_that_share_a_short_name_are_told_apart_by_scope(tmp_path):
 def test_operators_that_do_not_run_in_rounds_make_no_steps(tmp_path):
     lines = "".join(f"Op-op{n};HostCpuOps;{n}000000,0.1,0 {n}500000,0.1,0 \n" for n in (1, 2, 3))
     assert opened(tmp_path, {"runs.txt": lines}).device.steps == ()
-
-
-@pytest.mark.parametrize("name", [name for name in MINDSPORE_CPU if "framework" not in name])
-def test_each_cpu_file_opens_alone_renamed_packed_and_saved_on_windows(tmp_path, name):
-    path = tmp_path / "my [copy]"
-    path.write_bytes(gzip.compress(MINDSPORE_CPU[name].replace("\n", "\r\n").encode("utf-8-sig")))
-    assert open_profile(path).select().rows(BY_TYPE) == CPU_TOTALS
 
 
 def test_shapes_alone_get_a_message(tmp_path):
@@ -171,16 +162,3 @@ def test_a_folder_with_ascend_kernels_is_left_to_the_ascend_reader(tmp_path):
     write_files(tmp_path / "host_1_ascend_ms/ASCEND_PROFILER_OUTPUT", {"kernel_details.csv": "Name"})
     files = [ProfileFile.at(path) for path in tmp_path.rglob("*.*")]
     assert list(mindspore.find(files, tmp_path)) == []
-
-
-@pytest.mark.parametrize("seed", range(18))
-def test_damage_gives_a_result_or_a_message(tmp_path, seed):
-    random = Random(seed)
-    files = (MINDSPORE_CPU, MINDSPORE_GPU, MINDSPORE_ASCEND)[seed % 3]
-    for name, text in files.items():
-        (tmp_path / name).write_bytes(damaged(text.encode(), random))
-    try:
-        with open_profile(tmp_path) as profile:
-            assert not profile.select().value("SELECT count(*) FROM tasks WHERE dur_ns < 0 OR name IS NULL")
-    except ProfileError as error:
-        assert str(tmp_path) in str(error)

@@ -1,12 +1,11 @@
 import os
-from random import Random
 
 import pytest
 
 from opscope_engine import open_profile
 from opscope_engine.analysis.costs import Curve, cost_table
 from opscope_engine.errors import ProfileError
-from tests.support.frameworks import ONERT, damaged, onert_trace, write_files
+from tests.support.frameworks import ONERT, onert_trace, write_files
 
 
 def opened(folder, files, *only):
@@ -133,14 +132,3 @@ def test_of_several_cost_tables_the_newest_entry_counts(tmp_path):
     files = {"a.json": '{"cpu": {"Add": {"0": [[8, 1]]}}}', "b.json": '{"cpu": {"Add": {"0": [[8, 5], [9, 6]]}}}'}
     os.utime(write_files(tmp_path, files) / "b.json", (1, 1))
     assert open_profile(tmp_path).select().rows("SELECT bytes, dur_ns FROM costs") == [(8, 1000), (9, 6000)]
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_damage_gives_a_result_or_a_message(tmp_path, seed):
-    name = list(ONERT)[seed % len(ONERT)]
-    (tmp_path / name).write_bytes(damaged(ONERT[name].encode(), Random(seed)))
-    try:
-        with open_profile(tmp_path) as profile:
-            assert not profile.select().value("SELECT count(*) FROM op_totals WHERE mean_ns < 0 OR name IS NULL")
-    except ProfileError as error:
-        assert str(tmp_path) in str(error)

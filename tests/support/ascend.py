@@ -178,6 +178,40 @@ def write_database(path, **more_tables):
     return write_sqlite(path, **tables | more_tables, STRING_IDS=["id value", *enumerate(strings)])
 
 
+def write_sqlite_folders(folder):
+    device, start = folder / "device_3", {"collectionTimeBegin": str(EPOCH_US), "clockMonotonicRaw": "5000"}
+    write(device / "start_info.3", start)
+    write_sqlite(
+        device / "sqlite" / "ai_core_op_summary.db",
+        task_time=[
+            "task_id stream_id start_time duration_time batch_id subtask_id",
+            (1, 2, 6000.4, 30, 0, 0),
+            (1, 2, -1, 9, 1, 0),
+        ],
+        ge_summary=[
+            "task_id stream_id op_name op_state batch_id context_id",
+            (1, 2, ADD, "1", 0, 0),
+            (1, 2, ADD, "1", 1, 0),
+        ],
+        ai_core_metrics=["task_id stream_id subtask_id aic_mac_ratio_extra", (1, 2, 0, 0.9)],
+    )
+    write_sqlite(
+        device / "sqlite" / "ascend_task.db",
+        AscendTask=["task_id stream_id context_id host_task_type connection_id", (1, 2, 0, "KERNEL_AICORE", 8)],
+    )
+    host = folder / "host"
+    write(host / "start_info", start)
+    write(host / "info.json", {"CPU": [{"Frequency": "100.000000"}]})
+    write(host / "host_start.log", "[Host]\nclock_monotonic_raw: 5000\ncntvct: 700\ncntvct_diff: 0\n")
+    write_sqlite(
+        host / "sqlite" / "api_event.db",
+        ApiData=["id level thread_id start end connection_id", ("launch", "node", 9, 710, 730, 8)],
+    )
+    write_sqlite(host / "sqlite" / "acl_module.db", acl_data=["api_name", ("aclopExecute",)])
+    write_sqlite(host / "sqlite" / "ge_model_info.db", GELoad=["stream_id task_ids memory_workspace", (2, "1", 4096)])
+    return folder
+
+
 def communication():
     times = {"Start Timestamp(us)": EPOCH_US + 1420.0, "Elapse Time(ms)": 0.1}
     times |= {"Wait Time(ms)": 0.07, "Transit Time(ms)": 0.02}

@@ -1,4 +1,4 @@
-"""Small MindSpore and onert profiles with known answers, and a way to damage them."""
+"""Small MindSpore and onert profiles with known answers."""
 
 import json
 
@@ -136,16 +136,3 @@ def write_files(folder, files, *only):
     for name in only or files:
         (folder / name).write_text(files[name])
     return folder
-
-
-_SPLICES = (b";", b",", b"\n", b" ", b'"', b"|", b"[", b"}", b"-", b"\0", b"\xff", b"9" * 19, b"1e400", b"nan", b"")
-
-
-def damaged(content, random):
-    """Cut short, or with a few stretches replaced by separators and odd numbers."""
-    if random.random() < 0.25:
-        return content[: random.randrange(len(content))]
-    for _ in range(random.randint(1, 4)):
-        place = random.randrange(len(content) + 1)
-        content = content[:place] + random.choice(_SPLICES) + content[place + random.choice((0, 1, 9)) :]
-    return content

@@ -3,6 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
@@ -35,12 +36,12 @@ class ProfileFile:
         return gzip.open(self.path) if self.gzipped else self.path.open("rb")
 
     def head(self, size_bytes: int = HEAD_BYTES) -> str:
-        """The start of the content, for recognising it. Empty if the file cannot be read."""
-        try:
-            with self.open() as file:
-                return file.read(size_bytes).decode("utf-8-sig", errors="replace")
-        except (OSError, EOFError, zlib.error):
-            return ""
+        """As much of the start of the content as can be read, for recognising it."""
+        start = bytearray()
+        with suppress(OSError, EOFError, zlib.error), self.open() as file:
+            while len(start) < size_bytes and (part := file.read1(size_bytes - len(start))):
+                start += part
+        return start.decode("utf-8-sig", errors="replace")
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,15 @@ class Capture:
     rank: int | None = None
     started_ns: int | None = None
     """Unix time, where a glance tells. It only orders runs, so it may be rough."""
+    is_fragment: bool = False
+    """Side files that were copied out of a profile. However new the copy is, a whole run opens before it."""
 
     def having(self, role: str) -> list[ProfileFile]:
         return [file for its_role, file in self.files if its_role == role]
 
     @property
     def recency_ns(self) -> int:
-        return self.started_ns or max(file.modified_ns for _, file in self.files)
+        return 0 if self.is_fragment else self.started_ns or max(file.modified_ns for _, file in self.files)
 
 
 class Reader(Protocol):

@@ -4,6 +4,8 @@ The head of a file tells where its header is and how it spells numbers. DuckDB r
 strict pass. Any other is read again with care, and the rows and cells that cannot be used are counted.
 """
 
+import csv
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import count
@@ -16,9 +18,11 @@ from opscope_engine.readers.contract import ProfileFile
 from opscope_engine.readers.delimited_columns import (
     MACROS,
     MISSING,
+    TOTAL_LABELS,
     VOTING_ROWS,
     Layout,
     decimal_marks,
+    doubtful_mark,
     find_header,
     fits,
     plain_sql,
@@ -38,7 +42,7 @@ _PLAIN_LIMIT = "1e15"
 
 _FAULTS = {
     "ragged": "ragged rows left out, with more or fewer cells than the header",
-    "incomplete": "rows left out for want of a name, a time or another needed value",
+    "incomplete": "rows left out that are totals, or lack a name, a time or another needed value",
     "garbage": "garbage cells ignored where a number belongs",
 }
 _UNREADABLE = "rows left out because they are not UTF-8 text or are too long"
@@ -53,10 +57,10 @@ class DelimitedFile:
     """One file. Either `load` it, or hand `streaming` a query of its `view`."""
 
     def __init__(self, file: ProfileFile, layout: Layout, out: "Staging") -> None:
-        header = find_header(file.head(_SAMPLE_BYTES), lambda keys: fits(layout, keys))
+        head = file.head(_SAMPLE_BYTES)
+        header = find_header(head, lambda keys: fits(layout, keys))
         if not header:
-            needed = ", ".join(column.headers[0] for column in layout.values() if column.needed)
-            raise ProfileError(f"{file.path}: found no header row with the columns {needed}.")
+            raise ProfileError(f"{file.path}: {_what_is_missing(head, layout)}.")
         self.file, self.layout, self.out, self.header = file, layout, out, header
         self._name = f"delimited_{next(_serial)}"
         self._careful = False
@@ -81,7 +85,7 @@ class DelimitedFile:
         """The name of a view of the usable rows. `layout` can be one that was worked out from the header."""
         self.layout = layout or self.layout
         spaced = any(cell != cell.strip(" ") for row in self.header.sample[:VOTING_ROWS] for cell in row)
-        if spaced or "," in self._marks.values():
+        if spaced or self._plain_mark is None or self._ends_badly():
             self.take_more_care()
         else:
             self.out.execute(f"CREATE VIEW {self._name} AS {self._quick_sql()}")
@@ -113,7 +117,32 @@ class DelimitedFile:
     @cached_property
     def _marks(self) -> dict[str, str]:
         numeric = {name: place for name, place in self._places.items() if self.layout[name].kind != "text"}
-        return dict(zip(numeric, decimal_marks(self.header, numeric.values()), strict=True))
+        marks = dict(zip(numeric, decimal_marks(self.header, numeric.values()), strict=True))
+        for name in [name for name in marks if self.layout[name].kind == "duration"]:
+            cells = self.header.cells(self.layout[name])
+            if (mark := doubtful_mark(cells)) and mark != marks[name]:
+                marks[name], column = mark, self.header.names[numeric[name]]
+                self.out.note(f"{self.file.path.name}: {cells[0]} in {column} was read as a decimal, not as thousands.")
+        return marks
+
+    @cached_property
+    def _plain_mark(self) -> str | None:
+        """The decimal mark, if DuckDB can be left to parse the numbers with it."""
+        marks = {mark for name, mark in self._marks.items() if self.layout[name].kind != "instant" or mark == ","}
+        if "," not in marks:
+            return "."
+        return "," if marks == {","} and self.header.separator != "," else None
+
+    def _ends_badly(self) -> bool:
+        """A row of totals, or one that is cut short, would fail the quick pass at its very end."""
+        if not self._parallel or self.file.gzipped:
+            return False
+        with self.file.open() as content:
+            content.seek(-_SAMPLE_BYTES, os.SEEK_END)
+            last_line = content.read().decode(errors="replace").strip("\r\n").splitlines()[-1:]
+        last = next(csv.reader(last_line, delimiter=self.header.separator), [])
+        needed = (place for name, place in self._places.items() if self.layout[name].needed)
+        return len(last) != len(self.header.names) or not all(last[place] for place in needed)
 
     def _read_csv(self, types: Sequence[str], options: str) -> str:
         columns = ", ".join(f"c{place}: '{kind}'" for place, kind in enumerate(types))
@@ -138,12 +167,15 @@ class DelimitedFile:
             if column.kind not in ("text", "instant"):
                 types[place] = "DOUBLE"
             if column.needed:
-                checks.append(f"c{place} IS NOT NULL")
+                checks.append(
+                    f"lower(c{place}) NOT IN {TOTAL_LABELS}" if column.kind == "text" else f"c{place} IS NOT NULL"
+                )
             if column.kind == "duration":
                 checks.append(f"coalesce(c{place}, 0) >= 0")
         numbers = ", ".join(["0", *(f"c{place}" for place, kind in enumerate(types) if kind == "DOUBLE")])
+        options = f"nullstr = {list(MISSING)}, decimal_separator = '{self._plain_mark}'"
         return f"""
-            {self._select(values)} FROM {self._read_csv(types, f"nullstr = {list(MISSING)}")}
+            {self._select(values)} FROM {self._read_csv(types, options)}
             WHERE CASE WHEN {" AND ".join(checks)} AND greatest({numbers}) < {_PLAIN_LIMIT}
                 AND least({numbers}) > -{_PLAIN_LIMIT} THEN true ELSE error('A row has a fault.') END"""
 
@@ -152,7 +184,8 @@ class DelimitedFile:
         for name, place in self._places.items():
             column, cell = self.layout[name], f"c{place}"
             if column.kind == "text":
-                values[name] = f"CASE WHEN trim({cell}) NOT IN {MISSING} THEN trim({cell}) END"
+                named = f"AND lower(trim({cell})) NOT IN {TOTAL_LABELS}" if column.needed else ""
+                values[name] = f"CASE WHEN trim({cell}) NOT IN {MISSING} {named} THEN trim({cell}) END"
             else:
                 garbage = f"CASE WHEN is_recorded({cell}) AND {self._count('garbage')} THEN 0 END"
                 value = respelled_sql(cell, column, self._marks[name])
@@ -179,6 +212,13 @@ class DelimitedFile:
     def _count(self, fault: str) -> str:
         """SQL that counts a fault, and is false."""
         return f"nextval('{self._name}_{fault}') < 0"
+
+
+def _what_is_missing(head: str, layout: Layout) -> str:
+    near = find_header(head, lambda keys: sum(column.among(keys) for column in layout.values()) > 1)
+    absent = [column for column in layout.values() if column.needed and not (near and column.among(set(near.keys)))]
+    names = " and no ".join(f"column {' or '.join(column.headers)}" for column in absent)
+    return f"its header has no {names}"
 
 
 def streaming(files: Sequence[DelimitedFile], run: Callable[[], object]) -> None:

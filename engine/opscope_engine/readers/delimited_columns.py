@@ -4,13 +4,16 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Literal
 
 MISSING = ("", "N/A", "NA")
+# Sum and Mean are not among them: they are operators too.
+TOTAL_LABELS = ("total", "totals", "grand total", "合计", "总计", "汇总", "summe", "gesamt", "ergebnis")
 VOTING_ROWS = 50
 
 _SEPARATORS = ",;\t|"
@@ -19,6 +22,9 @@ _SPACES = "' \xa0\u202f"
 _TYPES = {"text": "VARCHAR", "number": "DOUBLE"}
 # Far above any real time or size, and low enough that two of them can be added.
 _MAX_WHOLE = 4 * 10**18
+_MIN_UNIX_NS = 10**18
+# All that a spreadsheet keeps of a Unix time that it shows as 1.73641E+15.
+_ROUNDED_INSTANT = r"\s*\d([.,]\d{0,9})?[eE]\+?0?1[5-8]\s*"
 
 MACROS = """
     CREATE OR REPLACE MACRO is_recorded(cell) AS
@@ -42,14 +48,20 @@ class Column:
     headers: tuple[str, ...]
     scale: float = 1
     needed: bool = False
+    unix: bool = False
+    """Whether an instant is known to be a Unix time, so that any other, such as 0, is garbage."""
 
     @property
     def required(self) -> "Column":
         """A table must have this column, and a row without a value in it is left out."""
         return replace(self, needed=True)
 
+    @cached_property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(map(header_key, self.headers))
+
     def among(self, keys: Set[str]) -> bool:
-        return any(header_key(header) in keys for header in self.headers)
+        return not keys.isdisjoint(self.keys)
 
 
 def text(*headers: str) -> Column:
@@ -102,7 +114,7 @@ class Header:
         return [header_key(name) for name in self.names]
 
     def place(self, column: Column) -> int | None:
-        return next((self.keys.index(key) for key in map(header_key, column.headers) if key in self.keys), None)
+        return next((self.keys.index(key) for key in column.keys if key in self.keys), None)
 
     def cells(self, column: Column) -> list[str]:
         """The column's values in the sample, without the missing ones."""
@@ -131,6 +143,8 @@ def decimal_marks(header: Header, places: Iterable[int]) -> list[str]:
 
 
 _MAYBE_GROUPED = re.compile(rf"\s*[-+]?[1-9]\d?\d?([.,{_SPACES}])\d{{3}}(?:\1\d{{3}})*\s*")
+_ONE_GROUP = re.compile(r"\d{1,3}([.,])\d{3}")
+_PLAIN_NUMBER = re.compile(r"[0-9]{1,20}(?:\.[0-9]*)?(?:[eE]\+?0?[01]?[0-9])?")
 _FRACTION = re.compile(rf"\s*[-+]?[\d.,{_SPACES}]*([.,])\d+(?:[eE][-+]?\d+)?[\s%]*")
 
 
@@ -138,6 +152,24 @@ def _decimal_mark(cell: str) -> str | None:
     """None where the cell is no fraction, or could as well be a whole number in groups, like `1,234`."""
     match = len(cell) < 50 and not _MAYBE_GROUPED.fullmatch(cell) and _FRACTION.fullmatch(cell)
     return match[1] if match else None
+
+
+def doubtful_mark(cells: Sequence[str]) -> str | None:
+    """The mark of cells that all look like `12,345`. Times have three decimals far more often than one group."""
+    marks = {match and match[1] for match in map(_ONE_GROUP.fullmatch, cells)}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def sampled_numbers(header: Header, column: Column) -> list[Decimal]:
+    """The column's exact values in the sample, before scaling, however they are spelled."""
+    place = header.place(column)
+    [mark] = "." if place is None else decimal_marks(header, [place])
+    plain = (re.sub(_group_separators(mark), "", cell).replace(",", ".") for cell in header.cells(column))
+    return [Decimal(cell) for cell in plain if _PLAIN_NUMBER.fullmatch(cell)]
+
+
+def _group_separators(mark: str) -> str:
+    return f"[{'.' if mark == ',' else ','}{_SPACES}]"
 
 
 def typed_sql(value: str, column: Column) -> str:
@@ -149,20 +181,25 @@ def typed_sql(value: str, column: Column) -> str:
 def plain_sql(cell: str, column: Column) -> str:
     """The value of a cell as a profiler writes it. Only text and instants are not yet doubles."""
     if column.kind == "instant":
-        # Dropping the point costs a fraction of parsing so wide a decimal. Doubling overflows a wild time.
-        return f"""CASE WHEN regexp_full_match({cell}, '[0-3]?\\d{{1,15}}\\.\\d{{3}}\\t?')
-            THEN replace({cell}, '.', '')::BIGINT ELSE ({cell}::DECIMAL(24, 3) * 2000)::BIGINT // 2 END"""
+        digits = r"[1-3]\d{15}" if column.unix else r"[0-3]?\d{1,15}"
+        # Dropping the point costs a fraction of parsing so wide a decimal.
+        return f"""CASE WHEN {column.scale == 1000} AND regexp_full_match({cell}, '{digits}\\.\\d{{3}}\\t?')
+                THEN replace({cell}, '.', '')::BIGINT
+            WHEN regexp_full_match({cell}, '{digits}(\\.\\d*)?\\t?')
+                THEN ({cell}::DECIMAL(24, 3) * {column.scale})::BIGINT
+            WHEN {cell} IS NOT NULL THEN error('A time is not plain.') END"""
     return _scaled_sql(cell, column)
 
 
 def respelled_sql(cell: str, column: Column, mark: str) -> str:
     """The value of a cell that may have a decimal comma, thousands separators or a percent sign, else NULL."""
-    separators = f"[{'.' if mark == ',' else ','}'{_SPACES}]"
+    separators = _group_separators(mark).replace("'", "''")
     digits = f"ungrouped({cell}, '{separators}', '[{mark}]')"
     if mark == ",":
         digits = f"replace({digits}, ',', '.')"
     if column.kind == "instant":
-        value = f"TRY_CAST({digits} AS DECIMAL(24, 3)) * 1000"
+        exact = f"TRY_CAST({digits} AS DECIMAL(24, 3)) * {column.scale}"
+        value = f"CASE WHEN NOT regexp_full_match({cell}, '{_ROUNDED_INSTANT}') THEN {exact} END"
     else:
         percent = 1 if any("%" in header for header in column.headers) else 100
         value = f"TRY_CAST(rtrim({digits}, '%') AS DOUBLE) / CASE WHEN suffix({cell}, '%') THEN {percent} ELSE 1 END"
@@ -170,7 +207,7 @@ def respelled_sql(cell: str, column: Column, mark: str) -> str:
             value = f"coalesce(TRY_CAST({cell} AS DOUBLE), {value})"
         value = _scaled_sql(f"({value})", column)
     highest = "1e300" if column.kind == "number" else _MAX_WHOLE
-    lowest = 0 if column.kind == "duration" else f"-{highest}"
+    lowest = 0 if column.kind == "duration" else _MIN_UNIX_NS if column.unix else f"-{highest}"
     # A one-item list names the value without computing it twice. NaN is out of every range.
     return f"list_filter([{value}], lambda value: value BETWEEN {lowest} AND {highest})[1]"
 

@@ -5,11 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from opscope_engine.jobs import current_job
 from opscope_engine.readers.ascend.identity import identify
 from opscope_engine.readers.ascend.roles import (
+    EMPTY,
     EXPORT_FOLDERS,
     FRAMEWORK_NAME,
     SETTINGS,
@@ -19,6 +21,7 @@ from opscope_engine.readers.ascend.roles import (
     role_of,
     settings_role,
 )
+from opscope_engine.readers.ascend.sqlite import log_of
 from opscope_engine.readers.contract import Capture, ProfileFile
 
 READER = "opscope_engine.readers.ascend"
@@ -27,7 +30,7 @@ Member = tuple[str, ProfileFile]
 
 # Each of these is a whole run by itself, so two loose files of one role are two runs.
 _RUN_ROLES = frozenset({"kernels", "database", "trace", "device_summary", "operator_info"})
-_EVERY_FILE_COUNTS = SETTINGS | {"raw", "block_counters", "model_info", UNUSED}
+_EVERY_FILE_COUNTS = SETTINGS | {"raw", "block_counters", "model_info", UNUSED, EMPTY}
 
 _VENDOR_FOLDERS = EXPORT_FOLDERS | {"FRAMEWORK", "data", "sqlite", "summary", "timeline"}
 _WRITTEN_NAME = re.compile(r"PROF_\d+_\d+_\w+|.+_ascend_(?:pt|ms)")
@@ -62,7 +65,8 @@ def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
         if all(role == UNUSED for role, _ in members):
             continue
         if _is_written(home) or any(role != UNUSED and role not in SETTINGS for role, _ in members):
-            yield _capture(home if inside else root, members if inside else _with_settings(members, home))
+            outside = _host_files(home) if root.name.startswith("device_") and not inside else []
+            yield _capture(home if inside else root, members if inside else _with_settings(members + outside, home))
 
 
 def _written_folder(folder: Path, framework_folders: set[Path]) -> Path | None:
@@ -104,7 +108,8 @@ def _loose_captures(folder: Path, members: list[Member], root: Path) -> Iterator
         )
     elif groups:
         together = [member for group in groups.values() for member in group]
-        yield _capture(folder if folder.is_relative_to(root) else root, together + settings)
+        capture = _capture(folder if folder.is_relative_to(root) else root, together + settings)
+        yield replace(capture, is_fragment=not runs and capture.rank is None)
 
 
 def _with_settings(members: list[Member], home: Path) -> list[Member]:
@@ -115,11 +120,23 @@ def _with_settings(members: list[Member], home: Path) -> list[Member]:
     for inner in _entries(home, re.compile("PROF_.*")) if _entries(home, re.compile("profiler_info.*")) else []:
         folders += _entries(inner, SIDE_FOLDER)
     found = {file.path: (role, file) for role, file in members}
-    for path in (path for folder in folders for path in _entries(folder, re.compile(".*(info|json|log).*"))):
-        with suppress(OSError):
-            if (role := settings_role(path.name)) and path.is_file():
-                found[path] = (role, ProfileFile.at(path))
+    for file in _files(path for folder in folders for path in _entries(folder, re.compile(".*(info|json|log).*"))):
+        if role := settings_role(file.path.name):
+            found[file.path] = (role, file)
     return list(found.values())
+
+
+def _host_files(home: Path) -> list[Member]:
+    """A device's tasks have their names and launches in the host's folder, which all the devices share."""
+    paths = [path for part in ("data", "sqlite") for path in _entries(home / "host" / part, re.compile(".+"))]
+    return [(role_of(file) or UNUSED, file) for file in _files(paths)]
+
+
+def _files(paths: Iterable[Path]) -> Iterator[ProfileFile]:
+    for path in paths:
+        with suppress(OSError):
+            if path.is_file():
+                yield ProfileFile.at(path)
 
 
 def _entries(folder: Path, name: re.Pattern[str]) -> list[Path]:
@@ -145,6 +162,9 @@ def _capture(path: Path, members: Iterable[Member]) -> Capture:
             chosen += [
                 (SUPERSEDED if file.path.parent in folders else UNUSED, file) for file in files if file not in current
             ]
+    # A database that is still open has its latest rows in a log, whose changes must not be missed by the cache.
+    logs = _files(log_of(file) for role, file in chosen if role in ("database", "analysis"))
+    chosen += [(UNUSED, log) for log in logs if (UNUSED, log) not in chosen]
     return identify(Capture(READER, path, tuple(chosen)))
 
 

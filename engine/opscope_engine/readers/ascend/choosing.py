@@ -102,6 +102,8 @@ class Forms:
     def for_host(self) -> Form | None:
         """The form that knows most of the host. The framework's files have the Python side too."""
         present = [kind for kind in (DATABASE, TRACE, SQLITE_FOLDERS, RAW) if kind in self._unread]
+        if not any("host" in file.path.parts[-3:] for file in self._capture.having(RAW.role)):
+            present = [kind for kind in present if kind != RAW]
         present.sort(key=lambda kind: not FRAMEWORK_NAME.match(self._capture.having(kind.role)[0].path.name))
         return self.secondary(*present)
 

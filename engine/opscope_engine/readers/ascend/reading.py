@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from opscope_engine.errors import ProfileError
-from opscope_engine.readers.ascend import communication, side_tables
+from opscope_engine.readers.ascend import checks, communication, side_tables
 from opscope_engine.readers.ascend.chips import recover_chips
 from opscope_engine.readers.ascend.choosing import (
     DATABASE,
@@ -19,7 +19,7 @@ from opscope_engine.readers.ascend.choosing import (
 from opscope_engine.readers.ascend.collectives import add_collectives, add_links
 from opscope_engine.readers.ascend.forms import Form
 from opscope_engine.readers.ascend.merging import TaskQuery
-from opscope_engine.readers.ascend.roles import SETTINGS, SUPERSEDED, UNUSED
+from opscope_engine.readers.ascend.roles import EMPTY, SETTINGS, SUPERSEDED, UNUSED
 from opscope_engine.readers.ascend.settings import read_settings
 from opscope_engine.readers.ascend.side_tables import table_reader
 from opscope_engine.readers.ascend.sides import Sides
@@ -36,12 +36,14 @@ _ALWAYS = ("api_statistic", "operator_details", "step_trace", "memory_record", "
 def read_capture(capture: Capture, out: Staging) -> None:
     if all(role in _NOTHING_ALONE for role, _ in capture.files):
         _refuse_settings_alone(capture)
-    # DuckDB expects a streamed file to be tiny, and would join it by comparing every pair of rows.
-    out.execute("SET asof_loop_join_threshold = 0")
     read_settings(capture, out)
     _read_scene(capture, out)
     if older := capture.having(SUPERSEDED):
-        out.note(f"Files left out for a newer export beside them: {len(older):,}, such as {older[0].path.name}.")
+        out.note(f"Older exports or copies, left out: {len(older):,}, such as {older[0].path.name}.")
+    if empty := capture.having(EMPTY):
+        out.note(
+            f"Empty files, as when an export fails or is still running: {len(empty):,}, such as {empty[0].path.name}."
+        )
     forms = Forms(capture, out)
     kind, primary = forms.primary() or (None, Form())
     others = _others(kind, primary, forms, out) if kind and primary.tasks else []
@@ -124,8 +126,14 @@ def _add_tasks(kind: Kind, primary: Form, others: list[Form], sides: Sides, out:
         if "step" not in tasks.columns:
             tasks.take_iterations()
     streaming(primary.streamed, lambda: out.add_tasks(tasks.in_order))
-    if out.row_counts["tasks"]:
-        out.facts.form = kind.form
+    if not out.row_counts["tasks"]:
+        return
+    out.facts.form = kind.form
+    if kind == KERNEL_TABLE and len(primary.streamed) == 1:
+        checks.note_missing_rows(primary.streamed[0].file, out)
+    if kind == TRACE and not tasks.has_units:
+        checks.note_unsure_units(out)
+    checks.drop_repeated_ops(out)
 
 
 def _read_totals(sides: Sides) -> None:

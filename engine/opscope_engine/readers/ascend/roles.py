@@ -15,6 +15,9 @@ UNUSED = "unused"
 SUPERSEDED = "superseded"
 """Likewise, for a newer file of its kind beside it."""
 
+EMPTY = "empty"
+"""Likewise, for an export that has no content."""
+
 SETTINGS = frozenset({"profiler_info", "profiler_metadata", "device_info", "sample", "clock"})
 
 EXPORT_FOLDERS = frozenset({"ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output"})
@@ -43,6 +46,7 @@ _EXPORTS_BY_NAME = re.compile(
 _SQLITE_FOLDER = {
     "ai_core_op_summary.db": "device_summary",
     "ascend_task.db": "device_tasks",
+    "hccl_single_device.db": "device_communication",
     "api_event.db": "host_api",
     "ge_model_info.db": "model_info",
     "acl_module.db": "acl_calls",
@@ -59,6 +63,8 @@ _TIMELINE = re.compile(
     r'"ts"\s*:\s*"\d{15,}\.\d{3}"|"(?:Ascend Hardware|CANN|Overlap Analysis|AI Core Freq|HostToDevice|async_npu)"'
     r'|"(?:AscendCL|Node|Runtime)@'
 )
+# Every table has one of these. Looking for them is far cheaper than parsing each text file of a home folder.
+_HEADER_WORDS = re.compile(r"[\W_][uµμ]s\b|overlapped|\bkb\b|core.?id|block.?id|hit.?rate|task.?type|accelerator")
 _TELLING_KERNEL_COLUMNS = 6
 _PART_OF_TIMELINE = re.compile(r"(?!msprof).*_\d+(?:_\d+)+\.json")
 
@@ -75,7 +81,7 @@ def role_of(file: ProfileFile) -> str | None:
     if role := settings_role(name):
         return role
     if folder in EXPORT_FOLDERS and (match := _EXPORTS_BY_NAME.fullmatch(name)):
-        return match.lastgroup if file.size_bytes else UNUSED
+        return match.lastgroup if file.size_bytes else UNUSED if name.endswith(".db") else EMPTY
     if is_raw(file):
         return "raw"
     if in_side_folder and folder == "sqlite":
@@ -94,7 +100,8 @@ def _role_by_content(file: ProfileFile) -> str | None:
         return next((role for table, role in _DATABASES_BY_TABLE.items() if table in tables), None)
     if re.match(r"\[\s*\{|\{\s*\"", head.lstrip()):
         return _json_role(head)
-    header = "\0" not in head[:256] and find_header(head, lambda keys: _table_role(keys) is not None)
+    may_be_table = "\0" not in head[:256] and _HEADER_WORDS.search(head.lower())
+    header = may_be_table and find_header(head, lambda keys: _table_role(keys) is not None)
     return _table_role(set(header.keys)) if header else None
 
 
@@ -109,8 +116,12 @@ def _json_role(head: str) -> str | None:
 
 
 def _table_role(keys: Set[str]) -> str | None:
+    # msprof-analyze's tables of a whole cluster have the columns of one rank's, and a row for each rank and stage.
+    if {"type", "index", "computing"} <= keys:
+        return None
     for role, (layout, telling) in TABLE_ROLES.items():
         if fits(layout, keys) and (not telling or text(*telling).among(keys)):
             return role
     # A kernel table that lost a needed column deserves to be told which.
-    return "kernels" if sum(column.among(keys) for column in KERNELS.values()) >= _TELLING_KERNEL_COLUMNS else None
+    known = sum(column.among(keys) for column in KERNELS.values())
+    return "kernels" if known >= _TELLING_KERNEL_COLUMNS and KERNELS["task_type"].among(keys) else None

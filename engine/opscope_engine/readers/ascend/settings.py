@@ -72,11 +72,12 @@ def take_metadata(metadata: Mapping[str, Any], facts: Facts) -> None:
     """From `profiler_metadata.json`, or the same keys in a database."""
     recorded = {name: dig(metadata, "ENV_VARIABLES", name) for name in _ENVIRONMENT}
     facts.environment |= _as_text(recorded)
-    facts.world_size = natural(dig(metadata, "distributed_args", "world_size")) or facts.world_size
     facts.settings |= _as_text({name: dig(metadata, "distributed_args", key) for name, key in _PARALLEL_SIZES.items()})
     groups = metadata.get("parallel_group_info")
     if isinstance(groups, dict):
         facts.groups = [group for name in groups if (group := _group(name, groups[name]))]
+    sizes = [natural(dig(metadata, "distributed_args", "world_size")), facts.world_size]
+    facts.world_size = max(filter(None, [*sizes, *(max(group.ranks) + 1 for group in facts.groups)]), default=None)
 
 
 def group_hash(name: str) -> str:

@@ -54,7 +54,10 @@ _QUERIES = {
     "module_memory": ("memory", module_memory_sql(_MEMORY)),
     "operator_memory": (
         "allocations",
-        allocations_sql("SELECT * REPLACE (coalesce(free_ns, alloc_ns + lifetime_ns) AS free_ns) FROM {rows}"),
+        allocations_sql(
+            """SELECT * REPLACE (coalesce(free_ns, alloc_ns + lifetime_ns) AS free_ns) FROM {rows}
+            WHERE coalesce(alloc_ns, free_ns) IS NOT NULL"""
+        ),
     ),
     "l2_cache": ("l2_cache", "FROM {rows}"),
     "fusion_op": ("fused_workspaces", "FROM {rows}"),

@@ -1,11 +1,13 @@
 """The vendor's SQLite files, which DuckDB could only read with a download."""
 
+import shutil
 import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opscope_engine.errors import ProfileError
@@ -23,11 +25,12 @@ _serial = count()
 
 
 @contextmanager
-def connected(file: ProfileFile) -> Iterator[sqlite3.Connection]:
-    """An immutable database takes no lock, and gets no journal or other side file."""
+def connected(file: ProfileFile, copy: Path | None = None) -> Iterator[sqlite3.Connection]:
+    """An immutable database takes no lock, and gets no journal or other side file. Our own `copy` of it may."""
     try:
         gzipped = file.gzipped
-        address = "file::memory:" if gzipped else f"{file.path.absolute().as_uri()}?mode=ro&immutable=1"
+        on_disk = copy.as_uri() if copy else f"{file.path.absolute().as_uri()}?mode=ro&immutable=1"
+        address = "file::memory:" if gzipped else on_disk
         with closing(sqlite3.connect(address, uri=True)) as connection:
             if gzipped:
                 connection.deserialize(_unpacked(file))
@@ -36,6 +39,23 @@ def connected(file: ProfileFile) -> Iterator[sqlite3.Connection]:
                 yield connection
     except (sqlite3.Error, UnicodeDecodeError) as error:
         raise ProfileError(f"{file.path}: not a sound SQLite database ({error}).") from error
+
+
+def log_of(file: ProfileFile) -> Path:
+    """Where SQLite keeps its write-ahead log."""
+    return file.path.with_name(f"{file.path.name}-wal")
+
+
+def _copy_with_log(file: ProfileFile, out: "Staging") -> Path | None:
+    """SQLite has to write beside a database to read its log, and a profile is never written to."""
+    log = log_of(file)
+    if not log.is_file() or not log.stat().st_size:
+        return None
+    copy = (out.scratch / f"{next(_serial)}.db").absolute()
+    shutil.copyfile(file.path, copy)
+    shutil.copyfile(log, f"{copy}-wal")
+    out.note(f"{file.path.name} was read with its write-ahead log: the program that wrote it has not closed it.")
+    return copy
 
 
 def _unpacked(file: ProfileFile) -> bytes:
@@ -131,5 +151,5 @@ def _value_sql(column: str, kind: str) -> str:
 
 @contextmanager
 def tables_of(file: ProfileFile, out: "Staging") -> Iterator[Tables]:
-    with connected(file) as connection:
+    with connected(file, _copy_with_log(file, out)) as connection:
         yield Tables(connection, out)

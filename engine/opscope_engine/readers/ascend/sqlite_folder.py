@@ -80,8 +80,9 @@ def _device_tasks_sql(capture: Capture, file: ProfileFile, out: Staging) -> str:
             hosted = db.copy("AscendTask", **_HOSTED)
 
     communication = f"{kernel_kind_sql('name', 'task_type')} = 'communication'"
-    if out.value(f"SELECT count(*) FROM {kernels} WHERE {communication}"):
-        out.note(f"{file.path.name} lists no whole communication ops. Export the profile with msprof to see them.")
+    ops = [_communication_ops_sql(pieces, out) for pieces in _beside(capture, file, "device_communication")]
+    if not ops and out.value(f"SELECT count(*) FROM {kernels} WHERE {communication}"):
+        out.note(f"{file.path.name} has no hccl_single_device.db beside it, so communication ops are missing.")
     # Old files have no batch or context, and a key must never be NULL.
     key = f"stream, vendor_task_id, coalesce(batch, 0) AS batch, coalesce(context, {_NO_CONTEXT}) AS context"
     same_task = "USING (stream, vendor_task_id, batch, context)"
@@ -104,8 +105,29 @@ def _device_tasks_sql(capture: Capture, file: ProfileFile, out: Staging) -> str:
             WHERE name != 'N/A' AND NOT coalesce({communication}, false)
             UNION ALL BY NAME
             SELECT stream, vendor_task_id, start_ns, dur_ns, connection, host_type AS name, 'copy' AS kind
-            FROM {hosted} WHERE {is_copy_sql("host_type", "host_type")})
+            FROM {hosted} WHERE {is_copy_sql("host_type", "host_type")}
+            {"".join(f"UNION ALL BY NAME {op}" for op in ops)})
         WHERE {_TIMED})"""
+
+
+def _communication_ops_sql(file: ProfileFile, out: Staging) -> str:
+    """An op runs from its first piece to its last, on its main stream where the file marks one."""
+    with tables_of(file, out) as db:
+        pieces = db.copy(
+            "HCCLTaskSingleDevice",
+            name="VARCHAR op_name",
+            group_name="VARCHAR",
+            iteration="BIGINT",
+            is_master="BIGINT",
+            start_ns="BIGINT timestamp",
+            dur_ns="BIGINT duration",
+            connection="BIGINT connection_id",
+        )
+    return f"""
+        SELECT name, 'communication' AS kind, min(connection) AS connection, min(start_ns) AS start_ns,
+            max(start_ns + dur_ns) - min(start_ns) AS dur_ns
+        FROM {pieces} WHERE name IS NOT NULL AND is_master IS DISTINCT FROM 0 AND {_TIMED}
+        GROUP BY name, group_name, iteration"""
 
 
 def _kernels_sql(db: Tables) -> str:

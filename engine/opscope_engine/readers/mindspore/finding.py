@@ -33,7 +33,7 @@ _TIMELINE_MARKS = re.compile(
     r'|"tid":\s*10000[0-3],[^{}]*"__metadata"|"name":\s*"(?:InitData|GetNext)",[^{}]*"pid":\s*9000\b'
 )
 _DERIVED_NAME = re.compile(r"timeline_display|^trace_view\.json")
-_NUMBER = re.compile(r"_(\d{1,6})(?:_detail_time|_detail|_type)?\.(?:csv|txt|json)(?:\.gz)?$")
+_NUMBER = re.compile(r"_(\d{1,6})(?:_detail_time|_detail|_type)?\.(?:csv|txt|json)(?:\.gz)?$", re.IGNORECASE)
 _RANK = re.compile(r'"rank_id":\s*"?(\d{1,6})\b')
 _ASCEND_FOLDER = re.compile(r"_ascend_pt/|/PROF_\d")
 _ASCEND_KERNELS = re.compile(r"(.*_ascend_ms/).*(?:kernel_details|\.db$|PROF_\d)")

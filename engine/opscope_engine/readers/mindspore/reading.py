@@ -47,6 +47,7 @@ def read_capture(capture: Capture, out: Staging) -> None:
     if working and working & totalled <= timed:
         if not out.value("SELECT count(*) FROM steps"):
             infer_steps(out, next(origin for origin in ("gpu", "core", *sorted(working)) if origin in timed))
+        _enumerate_texts(out)
         _add_host_spans(out, capture, timed - working)
         _add_tasks(out, device, working, timed)
         out.facts.form = "trace" if "timeline" in roles else "csv"
@@ -115,12 +116,27 @@ def _add_totals(out: Staging, device: str, working: set[str]) -> None:
     )
 
 
+def _enumerate_texts(out: Staging) -> None:
+    """The operators' texts are few and long, so they go through the joins and sorts as an enumeration."""
+    texts = ("label", "op_type", "scope", "unit", "kind", *TENSOR_COLUMNS)
+    described = out.value("SELECT count(*) FROM described")
+    kept = [name for name in texts if described or name not in TENSOR_COLUMNS[1:]]
+    out.execute(f"""
+        CREATE TYPE word AS ENUM (
+            FROM (
+                SELECT unnest([{", ".join(texts)}]) AS text FROM operators
+                UNION SELECT shapes FROM run_shapes UNION SELECT stream FROM runs)
+            WHERE text IS NOT NULL ORDER BY text);
+        CREATE TABLE enumerated AS
+        SELECT origin, full_name, block_dim, {", ".join(f"{name}::word AS {name}" for name in kept)} FROM operators""")
+
+
 def _runs_sql(of: set[str]) -> str:
     """Runs with their operator's columns and their own shapes. `key` is the run's row."""
     return f"""
-        SELECT runs.rowid AS key, stream, start_ns, dur_ns,
-            operators.* REPLACE (coalesce(shapes, input_shapes) AS input_shapes)
-        FROM runs JOIN operators USING (origin, full_name) LEFT JOIN run_shapes ON run = runs.rowid
+        SELECT runs.rowid AS key, stream::word AS stream, start_ns, dur_ns,
+            enumerated.* EXCLUDE (origin, full_name) REPLACE (coalesce(shapes::word, input_shapes) AS input_shapes)
+        FROM runs JOIN enumerated USING (origin, full_name) LEFT JOIN run_shapes ON run = runs.rowid
         WHERE origin IN ({", ".join(map(literal, of))})"""
 
 
@@ -149,7 +165,7 @@ def _add_tasks(out: Staging, device: str, working: set[str], timed: set[str]) ->
         out.note("No kernel times were recorded, so the tasks are whole operators, launch cost included.")
     out.execute(f"""
         CREATE VIEW work AS
-        SELECT work.* EXCLUDE (key, origin, full_name, name, label, issued_ns), label AS name,
+        SELECT work.* EXCLUDE (key, label, issued_ns), label AS name,
             CASE WHEN issued_ns <= steps.end_ns THEN step END AS step
         FROM ({work}) work ASOF LEFT JOIN (SELECT DISTINCT ON (start_ns) * FROM steps ORDER BY step) steps
             ON issued_ns >= steps.start_ns""")
