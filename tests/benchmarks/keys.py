@@ -39,7 +39,6 @@ def with_host_spans(bench, tasks):
 
 def table_keys(app, tasks):
     app.press("2", until="MatMulV2")
-    app.press("\r", until="by shape")
     yield "open", app.press("\r", until=f"1/{tasks:,}")
     for key in "<I":  # Earliest first, both sizes show the same rows.
         app.press(key, until="At *[▲▼]")
