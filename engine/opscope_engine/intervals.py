@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Ints = NDArray[np.int64]
+
+_BLOCK = 32
 
 
 class Span(NamedTuple):
@@ -74,18 +76,23 @@ class Intervals:
         return self & other.gaps(Span(int(self.starts[0]), int(self.ends[-1])))
 
     def clip(self, span: Span) -> Intervals:
-        inside = self._meeting(span)
+        inside = self.meeting(span)
         return Intervals(np.maximum(self.starts[inside], span.start_ns), np.minimum(self.ends[inside], span.end_ns))
 
     def gaps(self, span: Span) -> Intervals:
         """The parts of `span` that are not covered."""
-        inside = self._meeting(span)
-        starts, ends = np.append(span.start_ns, self.ends[inside]), np.append(self.starts[inside], span.end_ns)
+        inside = self.meeting(span)
+        starts, ends = self.ends[inside], self.starts[inside]
+        if len(ends) and ends[0] <= span.start_ns and starts[-1] >= span.end_ns:
+            # As for a device's whole window. These are views, which cost no memory.
+            return Intervals(starts[:-1], ends[1:])
+        starts, ends = np.append(span.start_ns, starts), np.append(ends, span.end_ns)
         # Only the first and the last can be empty.
         real = slice(int(ends[0] <= starts[0]), len(starts) - int(ends[-1] <= starts[-1]))
         return Intervals(starts[real], ends[real])
 
-    def _meeting(self, span: Span) -> slice:
+    def meeting(self, span: Span) -> slice:
+        """The places of the intervals that overlap `span`."""
         if span.length_ns <= 0:
             return slice(0)
         return slice(np.searchsorted(self.ends, span.start_ns, side="right"), np.searchsorted(self.starts, span.end_ns))
@@ -97,18 +104,40 @@ class Intervals:
             return np.zeros_like(instants)
         begun = np.searchsorted(self.starts, instants, side="right")
         overhang = np.where(begun > 0, np.maximum(self.ends[begun - 1] - instants, 0), 0)
-        covered: Ints = self._running_total[begun] - overhang
+        covered: Ints = self._length_of_first(begun) - overhang
         return covered
 
     def covered_within(self, starts: ArrayLike, ends: ArrayLike) -> Ints:
         """Covered time inside each of the given intervals, which may overlap one another."""
         return self.covered_before(ends) - self.covered_before(starts)
 
-    @cached_property
-    def _running_total(self) -> Ints:
-        totals = np.zeros(len(self) + 1, np.int64)
-        np.cumsum(np.subtract(self.ends, self.starts, out=totals[1:]), out=totals[1:])
+    def _length_of_first(self, counts: Ints) -> Ints:
+        """For a few counts, from the totals of whole blocks: a total kept for each interval would add half again."""
+        if counts.size * _BLOCK > len(self):
+            return np.append(0, np.cumsum(self.lengths))[counts]
+        rest = (counts - counts % _BLOCK)[..., None] + np.arange(_BLOCK)
+        lengths = self.ends.take(rest, mode="clip") - self.starts.take(rest, mode="clip")
+        totals: Ints = self._block_totals[counts // _BLOCK] + lengths.sum(axis=-1, where=rest < counts[..., None])
         return totals
+
+    @cached_property
+    def _block_totals(self) -> Ints:
+        firsts = np.arange(0, len(self), _BLOCK)
+        return np.append(0, np.cumsum(np.add.reduceat(self.ends, firsts) - np.add.reduceat(self.starts, firsts)))
+
+
+def highest_held(times: Ints, values: NDArray[Any], edges: Ints, before: int) -> NDArray[Any]:
+    """The highest value between each two edges, where a sample holds until the next, and `before` until the first."""
+    if not len(times):
+        return np.full(len(edges) - 1, before)
+    first = np.searchsorted(times, edges[:-1], side="right") - 1
+    last = np.maximum(np.searchsorted(times, edges[1:]) - 1, first)
+    highest = np.maximum.reduceat(values[: max(last[-1], 0) + 1], np.maximum(first, 0))
+    return np.where(last >= 0, np.maximum(highest, values[last]), before)
+
+
+def cell_edges(span: Span, cells: int) -> Ints:
+    return span.start_ns + np.linspace(0, span.length_ns, cells + 1).astype(np.int64)
 
 
 def _in_order(times: Ints) -> Ints:

@@ -39,7 +39,18 @@ def write_trace(selections: Sequence[Selection], path: Path) -> int:
                 with part.open("rb") as events:
                     shutil.copyfileobj(events, file)
         file.write(b'{"ph": "M", "name": "process_sort_index", "pid": 1, "args": {"sort_index": 0}}\n]}\n')
-    return sum(selection.value("SELECT count(*) FROM selected") for selection in selections)
+    return sum(
+        selection.profile.db.value(f"SELECT count(*) FROM ({_shown_sql(selection)})") for selection in selections
+    )
+
+
+def _shown_sql(selection: Selection) -> str:
+    """A step's split is of all work in its window, so other work there comes too: clipped, and in no step."""
+    own = selection.resolve("SELECT * FROM selected")
+    if selection.step is None or selection.window is None:
+        return own
+    others = f"SELECT * REPLACE (NULL AS step) FROM selected WHERE step IS DISTINCT FROM {selection.step}"
+    return f"({own}) UNION ALL ({selection.in_span(selection.window).resolve(others)})"
 
 
 def _describe(devices: Sequence[Selection]) -> dict[str, Any]:
@@ -75,7 +86,7 @@ class _Events:
         for pid, selection in enumerate(self.devices, self.host_pid + 1):
             device = "device" if selection.device.device is None else f"device {selection.device.device}"
             yield self._process_name(pid, rank + device)
-            yield self._thread_names(pid, selection.resolve("SELECT stream FROM selected"))
+            yield self._thread_names(pid, f"SELECT stream FROM ({_shown_sql(selection)})")
             yield selection.resolve(self._tasks(pid, selection))
             yield self._flows(pid, selection, spans)
             if selection.window:
@@ -104,7 +115,7 @@ class _Events:
             finite = {name: f"if(isfinite({identifier(name)}), {identifier(name)}, NULL)" for name in names}
             args["counters"] = _args_sql(finite)
         return f"""
-            SELECT {self._span(pid, "stream", "kind", _args_sql(args))} FROM selected tasks
+            SELECT {self._span(pid, "stream", "kind", _args_sql(args))} FROM ({_shown_sql(selection)}) tasks
             LEFT JOIN (SELECT DISTINCT ON (task_id) task_id, {described} FROM collectives) USING (task_id)
             ORDER BY task_id"""
 

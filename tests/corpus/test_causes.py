@@ -3,7 +3,7 @@
 import pytest
 
 from opscope_engine import open_profile
-from opscope_engine.analysis.communication import communication_summary, exposed_by_op
+from opscope_engine.analysis.communication import communication_summary
 from opscope_engine.analysis.host import host_api
 from opscope_engine.analysis.idle import idle_summary
 from opscope_engine.analysis.memory import live_at_peak, memory_summary
@@ -51,8 +51,10 @@ def check_sums(selection):
     for table in (module_table(selection), module_level(selection)):
         assert sum(row["total_ns"] for row in table) == task_time_ns(selection)
     exposed = Intervals.union()
-    for op, time in exposed_by_op(selection).items():
-        assert time.length_ns == communication_summary(selection).by_op[op].exposed_ns
+    for (op,) in selection.rows("SELECT DISTINCT op FROM collectives"):
+        ops = selection.arrays("SELECT start_ns, start_ns + dur_ns FROM collectives WHERE op = ?", [op])
+        time = (Intervals.union(*ops.values()) - selection.activity.compute).clip(selection.window)
+        assert not time or time.length_ns == communication_summary(selection).by_op[op].exposed_ns
         exposed |= time
     assert exposed.length_ns == selection.time.exposed_communication_ns
 

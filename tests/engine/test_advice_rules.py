@@ -115,6 +115,16 @@ def test_gpu_kernels(rule, fault, cure, cost_ns):
     assert times(profile_of([ON_GPU, ON_GPU | fault | cure], **GPU)) == {}
 
 
+@pytest.mark.parametrize("cure", [{"input_dtypes": "c10::BFloat16"}, {"input_shapes": "1000"}])
+def test_a_wide_gpu_kernel_near_the_peak_bandwidth_is_memory_bound_by_estimate(cure):
+    stream = ON_GPU | {"name": "aten::relu", "input_shapes": "150000000", "input_dtypes": "float"}
+    gpu = GPU | {"chip": Chip("NVIDIA A100-SXM4-40GB", 108)}
+    [finding] = findings(profile_of([ON_GPU, stream], **gpu)).values()
+    assert (finding.rule, finding.recoverable_ns) == ("memory-bound", MS // 4)
+    assert "estimated from its shapes" in finding.evidence[-1]
+    assert times(profile_of([ON_GPU, stream | cure], **gpu)) == {}
+
+
 def test_a_kernel_with_several_faults_is_counted_once_under_its_cause():
     faulty = VECTOR | {"name": "Cast", "block_dim": 1, "aiv_vec_ratio": 0.1}
     assert times(profile_of([*WORK, faulty])) == {"casts": MS}

@@ -2,7 +2,6 @@ from opscope_engine.analysis.communication import (
     collective_filter,
     collective_table,
     communication_summary,
-    exposed_by_op,
     single_collectives,
 )
 from opscope_engine.intervals import Span
@@ -33,8 +32,8 @@ def test_overlapping_ops_count_once_and_pipeline_ops_stand_apart():
     assert summary.collectives.wait_ns is None
 
 
-def test_exposed_intervals_match_the_totals():
-    exposed = {op: time.length_ns for op, time in exposed_by_op(overlapping()).items()}
+def test_each_op_has_its_own_exposed_time():
+    exposed = {op: time.exposed_ns for op, time in communication_summary(overlapping()).by_op.items()}
     assert exposed == {"all_reduce": 50, "all_gather": 20, "send": 100}
 
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from opscope_engine.analysis.gaps import find_gaps, idle_by_cause
+from opscope_engine.analysis.gaps import find_gaps
 from opscope_engine.analysis.host_activity import Cause
 from opscope_engine.analysis.idle import gap_table, host_calls, host_during, idle_summary, launch_delay
 from opscope_engine.intervals import Span
@@ -127,7 +127,6 @@ def test_with_no_host_every_gap_is_unknown_and_has_its_step():
 def test_totals_have_no_gaps():
     selection = staged_profile(op_totals=[{"op_type": "Add", "calls": 1, "total_ns": 5}]).select()
     assert isinstance(find_gaps(selection), Unavailable)
-    assert idle_by_cause(selection) == {}
 
 
 def test_frames_that_only_pass_time_on_give_way():
@@ -149,7 +148,7 @@ def test_causes_add_up_to_idle_in_any_step_or_range(seed):
     tasks = [task("k", at, chance.randrange(40), call_key=chance.randrange(200), step=at // 2000) for at in starts]
     whole = staged_profile(tasks, host_spans=spans).select()
     for selection in (whole, whole.in_step(1), whole.in_span(Span(777, 3333)), whole.in_span(Span(-50, 9000))):
-        by_cause = idle_by_cause(selection)
+        by_cause = {cause: find_gaps(selection).caused_by(cause).time for cause in Cause}
         assert sum(time.length_ns for time in by_cause.values()) == selection.time.idle_ns
         assert sum(gap["dur_ns"] for gap in gap_table(selection)) == idle_summary(selection).idle_ns
         assert sum(call.idle_ns for call in host_calls(selection, Cause.ALLOCATING)) == (

@@ -7,7 +7,7 @@ from opscope_engine.errors import ProfileError
 from opscope_engine.intervals import Span
 from opscope_engine.missing import Unavailable
 from opscope_engine.table import Unit
-from opscope_engine.timeline import finding, reading
+from opscope_engine.timeline import finding
 from opscope_engine.timeline.details import range_detail, span_detail
 from opscope_engine.timeline.device import device_lanes
 from opscope_engine.timeline.finding import Item, first_launched, launcher, locate, search
@@ -122,7 +122,7 @@ def test_the_lanes_of_a_device(lanes):
 
 
 def test_streams_are_the_same_when_read_in_batches(lanes, monkeypatch):
-    monkeypatch.setattr(reading, "BATCH_TASKS", 2)
+    monkeypatch.setattr("opscope_engine.analysis.filters.BATCH_TASKS", 2)
     streams = device_lanes(busy_profile().select()).streams
     assert names_by_lane(streams, 1) == names_by_lane(lanes.streams, 1)
     assert names_by_lane(streams, 1)[1:] == [["allReduce_1"], ["Index_1"]]

@@ -49,6 +49,14 @@ def test_a_range_keeps_its_window_and_the_launches_before_it(gpu, tmp_path):
     ]
 
 
+def test_a_step_keeps_its_split_with_the_work_of_others_in_its_window(tmp_path):
+    tasks = [task("a", 10, 25, "communication", step=1), task("b", 30, 2, step=2), task("c", 50, 5, step=3)]
+    step = staged_profile(tasks).select(step=2)
+    again = round_trip([step], tmp_path).select()
+    assert (again.time, again.time.exposed_communication_ns) == (step.time, 3)
+    assert again.in_step(2).rows("SELECT name FROM selected") == [("b",)]
+
+
 def test_counters_chip_and_odd_names_survive(tmp_path):
     tasks = [
         task('a "b",\n\x1f\\ 名', EPOCH_NS, 7, unit="AI_CORE", aic_mac_ratio=0.1 + 0.2, stream="2", device=4, step=1),

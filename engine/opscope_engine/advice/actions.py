@@ -164,6 +164,8 @@ _ACTIONS: dict[str, dict[str, str]] = {
         "masks, and compute constant index tensors once.",
     },
     "memory-bound": {
+        "pytorch": "Move fewer bytes: run these in bfloat16 with torch.autocast, or let torch.compile fuse them with "
+        "their neighbours, so that a tensor is read once.",
         "msprof": "Move fewer bytes: fuse the kernel with its neighbours, use a 16-bit dtype, or reuse tiles that are "
         "on the chip. Copy in large, 512-byte aligned pieces.",
         "any": "Move fewer bytes: use a 16-bit dtype, or fuse the kernel with its neighbours so that a tensor is read "

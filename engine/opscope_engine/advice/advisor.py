@@ -70,7 +70,9 @@ def _of_job(selection: Selection) -> JobAdvice:
 @remembered
 def _examine(selection: Selection) -> _Examined:
     case = Case(selection, _of_job(selection).findings)
-    answers = {rule: find(case) for rule, find in DEVICE_RULES.items()}
+    # Kernels first: in a report, another thread is still finding the gaps.
+    found_by = {rule: find(case) for rule, find in reversed(DEVICE_RULES.items())}
+    answers = {rule: found_by[rule] for rule in DEVICE_RULES}
     notes, judged_ns = [], case.window_ns
     if case.warm_up:
         notes.append(
@@ -96,6 +98,8 @@ def _examine(selection: Selection) -> _Examined:
     if straggler and why_late:
         findings.remove(why_late)
         findings += _beyond(why_late, straggler.recoverable_ns)
+    # Its shared work is large, and refers back to it, so that only the collector would free it.
+    case.answers.clear()
     return _Examined(findings, not_run, notes, why_late)
 
 

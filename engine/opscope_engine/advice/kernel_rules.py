@@ -12,6 +12,8 @@ from opscope_engine.analysis.operators import has_shapes
 from opscope_engine.counters.pipes import WEAK_RATIO, pipe_columns, pipe_ratio_sql
 from opscope_engine.missing import Unavailable
 from opscope_engine.op_classes import OpClass, op_class
+from opscope_engine.roofline.peaks import device_peaks
+from opscope_engine.roofline.work import task_work
 from opscope_engine.store.database import Row, identifier
 from opscope_engine.store.summary import UnitSplit
 from opscope_engine.tensors import parse_tensors
@@ -32,6 +34,8 @@ _ON_AICPU = "unit = 'AI_CPU' AND op_type != 'InitData'"
 _CONVERSION = re.compile("trans_?data|(?<!aten::)transpose|^permute$|reorder|n(chw|hwc)to|contiguous", re.IGNORECASE)
 _CAST = re.compile("^(?!triton_).*(cast|to_copy)", re.IGNORECASE)
 _WIDE_DTYPES = "(?i)int64|double|float64"
+_FIRST_INPUT_IS_WIDE = "regexp_matches(input_dtypes, '(?i)^(dt_)?(float(32)?(;|$)|double|int64)')"
+_NEAR_PEAK_BANDWIDTH = 0.5
 _SHORTEST_PADDED_AXIS = 256
 _PADDING_GAIN = 0.25
 _MOST_SHAPES = 2000
@@ -236,13 +240,40 @@ def _scalar_bound(_: Case, ratio: dict[str, str]) -> tuple[str, str]:
 
 
 @_with_pipes
-def _memory_bound(case: Case, ratio: dict[str, str]) -> tuple[str, str]:
+def _measured_memory_bound(case: Case, ratio: dict[str, str]) -> tuple[str, str]:
     """Moving data is all that an optimizer, a fill or a 16-bit element-wise kernel does, so those are in order."""
     arithmetic = f"greatest({ratio['mac']}, {ratio['vec']})"
-    wide = "coalesce(regexp_matches(input_dtypes, '(?i)^(dt_)?(float(32)?(;|$)|double|int64)'), true)"
+    wide = f"coalesce({_FIRST_INPUT_IS_WIDE}, true)"
     by_nature = _of_class(case, OpClass.OPTIMIZER, OpClass.FILL)
     where = f"bound_ratio >= {BUSY} AND {arithmetic} < {WEAK_RATIO} AND bound = 'mte' AND NOT {by_nature}"
     return f"{where} AND ({ratio['mac']} > 0 OR {wide})", f"least(bound_ratio / 2, bound_ratio - {arithmetic})"
+
+
+def _estimated_memory_bound(case: Case) -> Maybe:
+    """A GPU trace has no counters, so the roofline's estimate stands in for them."""
+    selection = case.selection
+    if not device_peaks(selection).memory_gb_s:
+        return None
+    if missing := _no_shapes(case):
+        return missing
+    wide = f"{_LONG} AND {_FIRST_INPUT_IS_WIDE} AND NOT {_of_class(case, OpClass.OPTIMIZER, OpClass.FILL)}"
+    kernel, near_peak = "hash(op_type, input_shapes, input_dtypes)", []
+    if selection.value(f"SELECT 1 FROM selected WHERE {wide} LIMIT 1"):
+        work = task_work(selection)
+        near_peak = selection.rows(f"""
+            SELECT {kernel} FROM {work.source} WHERE {wide} AND NOT compute_bound
+            GROUP BY 1 HAVING sum(memory_floor_ns) / sum(work_ns) >= {_NEAR_PEAK_BANDWIDTH} ORDER BY 1""")
+    return Test(
+        f"{_LONG} AND {one_of(kernel, (key for (key,) in near_peak))}",
+        str(_NEAR_PEAK_BANDWIDTH / 2),
+        lambda _: (
+            f"estimated from its shapes, it takes over {percent(_NEAR_PEAK_BANDWIDTH, 0)} of the memory bandwidth"
+        ),
+    )
+
+
+def _memory_bound(case: Case) -> Maybe:
+    return _measured_memory_bound(case) if case.on_ascend else _estimated_memory_bound(case)
 
 
 @_with_pipes

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from opscope_engine.advice.case import Case, longest
 from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Operators, short
-from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.analysis.filters import TaskFilter, task_batches
 from opscope_engine.intervals import Intervals, Ints
 from opscope_engine.missing import Unavailable
 from opscope_engine.store.database import Row, literal
@@ -46,11 +46,12 @@ class KernelRule:
 class Scan:
     """A column for each fact about the compute tasks, in order of start."""
 
-    task_id: Ints
+    task_offset: NDArray[np.int32]
+    """From the first id of the capture."""
     start_ns: Ints
     end_ns: Ints
-    type_hash: NDArray[np.uint64]
-    verdict: NDArray[np.float64]
+    type_hash: NDArray[np.uint32]
+    verdict: NDArray[np.float32]
     """The index of the task's rule, plus half of its saving; or UNCLAIMED."""
 
     @cached_property
@@ -73,7 +74,7 @@ class Scan:
         return np.flatnonzero(np.append(meets_next, False) | np.append(False, meets_earlier))
 
 
-def one_of(column: str, values: Iterable[str]) -> str:
+def one_of(column: str, values: Iterable[str | int]) -> str:
     texts = ", ".join(map(literal, values))
     return f"{column} IN ({texts})" if texts else "false"
 
@@ -83,13 +84,20 @@ def scan_tasks(case: Case, tests: Sequence[Test]) -> Scan:
     verdicts = " ".join(
         f"WHEN {test.where} THEN {index} + least(greatest({test.saving}, 0), 1) / 2" for index, test in enumerate(tests)
     )
-    columns = case.selection.arrays(f"""
-        SELECT task_id, start_ns, start_ns + dur_ns AS end_ns, hash(op_type) AS type_hash,
-            (CASE WHEN false THEN 0 {verdicts} ELSE {UNCLAIMED} END)::DOUBLE AS verdict
-        FROM selected WHERE kind = 'compute' AND dur_ns > 0""")
-    starts = columns["start_ns"]
-    order = np.argsort(starts, kind="stable") if (starts[1:] < starts[:-1]).any() else slice(None)
-    return Scan(**{name: column[order] for name, column in columns.items()})
+    selection = case.selection
+    query = f"""
+        SELECT (task_id - {selection.first_id})::INTEGER AS task_offset, start_ns, start_ns + dur_ns AS end_ns,
+            (hash(op_type) >> 32)::UINTEGER AS type_hash,
+            (CASE WHEN false THEN 0 {verdicts} ELSE {UNCLAIMED} END)::FLOAT AS verdict
+        FROM selected WHERE kind = 'compute' AND dur_ns > 0"""
+    batches = [selection.arrays(f"{query} AND {within}") for within in task_batches(selection)]
+    # One column at a time, so that no more than that is held twice.
+    columns = {name: np.concatenate([batch.pop(name) for batch in batches]) for name in list(batches[0])}
+    if (columns["start_ns"][1:] < columns["start_ns"][:-1]).any():
+        order = np.argsort(columns["start_ns"], kind="stable")
+        for name in columns:
+            columns[name] = columns[name][order]
+    return Scan(**columns)
 
 
 def tasks_meeting(tests: Sequence[Test], index: int) -> TaskFilter:
@@ -103,7 +111,7 @@ def diagnose(
     """`taken` is compute time that another finding counts."""
     chosen = np.flatnonzero(scan.rule == index)
     lengths = scan.end_ns[chosen] - scan.start_ns[chosen]
-    saved = lengths * (2 * (scan.verdict[chosen] - index))
+    saved = lengths * (2 * (scan.verdict[chosen].astype(float) - index))
     if not case.worth_listing(saved.sum()):
         return None
     exposed = case.within(scan.alone(chosen)) - taken
@@ -134,13 +142,13 @@ def leading_types(
     case: Case, scan: Scan, chosen: Ints, weights: NDArray[np.float64] | Ints
 ) -> list[tuple[Row, int, int]]:
     """The operator types with most weight, each as its longest task, its count and its summed time."""
-    lengths, task_ids = scan.end_ns[chosen] - scan.start_ns[chosen], scan.task_id[chosen]
+    lengths, offsets = scan.end_ns[chosen] - scan.start_ns[chosen], scan.task_offset[chosen]
     hashes = scan.type_hash[chosen]
     kind = np.searchsorted(np.unique(hashes), hashes)
     weight = np.bincount(kind, weights)
     leading = [k for k in np.argsort(-weight)[:MOST_NAMED] if weight[k] >= _LEAST_NAMED_SHARE * weight.max()]
     found = {
-        int(task_ids[own][np.argmax(lengths[own])]): (int(own.sum()), int(lengths[own].sum()))
+        case.selection.first_id + int(offsets[own][np.argmax(lengths[own])]): (int(own.sum()), int(lengths[own].sum()))
         for own in (kind == k for k in leading)
     }
     tasks = {task["task_id"]: task for task in case.selection.records(f"FROM tasks WHERE task_id IN {tuple(found)}")}

@@ -52,22 +52,23 @@ class Causes:
 
 def find_causes(selection: Selection, top_op_type: str | None) -> Causes:
     memory = memory_summary(selection)
+    # The gaps come last, as the report has another thread finding them.
     return Causes(
         selection,
-        step_table(selection),
-        idle_summary(selection),
-        gap_table(selection, most=TOP_ROWS),
-        launch_delay(selection),
-        communication_summary(selection),
-        top_op_type,
-        _longest_launch(selection, top_op_type),
-        memory,
-        memory if isinstance(memory, Unavailable) else live_at_peak(selection, memory),
+        steps=step_table(selection),
+        delay=launch_delay(selection),
+        top_op_type=top_op_type,
+        launch=_longest_launch(selection, top_op_type),
+        memory=memory,
+        live_at_peak=memory if isinstance(memory, Unavailable) else live_at_peak(selection, memory),
+        communication=communication_summary(selection),
+        idle=idle_summary(selection),
+        largest_gaps=gap_table(selection, most=TOP_ROWS),
     )
 
 
 def _longest_launch(selection: Selection, op_type: str | None) -> Launch | Unavailable:
-    linked = "SELECT arg_max(task_id, dur_ns) FROM selected WHERE op_type = $1 AND launch_ns IS NOT NULL"
+    linked = "SELECT arg_max(task_id, (dur_ns, -task_id)) FROM selected WHERE op_type = $1 AND launch_ns IS NOT NULL"
     task_id = selection.value(linked, [op_type]) if selection.has("launches") else None
     if task_id is None:
         return selection.lacks("host", "The top operator has no launch record.")

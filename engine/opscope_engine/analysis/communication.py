@@ -7,7 +7,6 @@ import numpy as np
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.operators import no_tasks
-from opscope_engine.intervals import Intervals
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Row, literal
@@ -72,19 +71,6 @@ def communication_summary(selection: Selection) -> CommunicationSummary | Unavai
 
     kinds, by_op = times_by("kind"), {str(op): time for op, time in times_by("op").items()}
     return CommunicationSummary(kinds.get("collective"), kinds.get("pipeline"), by_op, link_use(selection))
-
-
-def exposed_by_op(selection: Selection) -> dict[str, Intervals]:
-    """When each kind of op ran with no compute beside it. Empty with no communication tasks."""
-    ops = _ops(selection)
-    if isinstance(ops, Unavailable) or selection.window is None:
-        return {}
-    timed = selection.arrays(f"SELECT op, from_ns, to_ns FROM {ops.result.name}")
-    compute = selection.activity.compute
-    return {
-        op: Intervals.union(timed["from_ns"][timed["op"] == op], timed["to_ns"][timed["op"] == op]) - compute
-        for op in sorted(set(timed["op"]))
-    }
 
 
 def collective_table(selection: Selection, by: CollectiveGrouping = "size") -> Table | Unavailable:
@@ -202,7 +188,7 @@ def _totals_sql(ops: QueryTable, keys: str) -> str:
         SELECT {keys}, count(*) AS count, coalesce(sum(running_ns), sum(dur_ns))::BIGINT AS total_ns,
             sum(alone_ns)::BIGINT AS exposed_ns, sum(running_ns - alone_ns)::BIGINT AS hidden_ns,
             sum(wait_ns)::BIGINT AS wait_ns, sum(transit_ns)::BIGINT AS transit_ns, avg(dur_ns)::BIGINT AS mean_ns,
-            max(ranks) AS ranks, arg_max(task_id, exposed_ns) AS task_id
+            max(ranks) AS ranks, arg_max(task_id, (exposed_ns, -task_id)) AS task_id
         FROM (
             SELECT *, exposed_from_ns + exposed_ns AS exposed_to_ns,
                 to_ns - least(to_ns, greatest(from_ns, max(to_ns) OVER earlier)) AS running_ns,

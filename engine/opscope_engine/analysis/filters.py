@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from opscope_engine.store.database import identifier, literal
+
+if TYPE_CHECKING:
+    from opscope_engine.selection import Selection
+
+BATCH_TASKS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -22,3 +28,9 @@ class TaskFilter:
 
 
 ALL_TASKS = TaskFilter()
+
+
+def task_batches(selection: Selection) -> list[str]:
+    """Conditions that split the tasks into batches. DuckDB holds a whole result while numpy copies it."""
+    firsts = range(selection.first_id, selection.first_id + selection.summary.row_counts["tasks"], BATCH_TASKS)
+    return [f"task_id >= {first} AND task_id < {first + BATCH_TASKS}" for first in firsts]

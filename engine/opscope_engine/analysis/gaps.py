@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ class Gaps:
     def __getitem__(self, chosen: NDArray[np.bool_] | Ints | slice) -> Gaps:
         return Gaps(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
-    @cached_property
+    @property
     def lengths(self) -> Ints:
         return self.end_ns - self.start_ns
 
@@ -59,10 +59,12 @@ class Gaps:
     def longest(self, count: int) -> Gaps:
         if len(self) <= count:
             return self
-        return self[np.sort(np.argpartition(self.lengths, -count)[-count:])]
+        lengths = self.lengths
+        long = np.flatnonzero(lengths >= np.partition(lengths, -count)[-count])
+        return self[np.sort(long[np.argsort(-lengths[long], kind="stable")[:count]])]
 
     def clip(self, span: Span) -> Gaps:
-        inside = self[np.maximum(self.start_ns, span.start_ns) < np.minimum(self.end_ns, span.end_ns)]
+        inside = self[self.time.meeting(span)]
         starts, ends = np.maximum(inside.start_ns, span.start_ns), np.minimum(inside.end_ns, span.end_ns)
         return replace(inside, start_ns=starts, end_ns=ends, activity_ns=np.minimum(inside.activity_ns, ends - starts))
 
@@ -77,29 +79,20 @@ def find_gaps(selection: Selection) -> Gaps | Unavailable:
     return gaps if window == both else gaps.clip(window)
 
 
-def idle_by_cause(selection: Selection) -> dict[Cause, Intervals]:
-    """Every cause, with disjoint intervals that add up to the idle time. Empty with no tasks."""
-    gaps = find_gaps(selection)
-    return {} if isinstance(gaps, Unavailable) else {cause: gaps.caused_by(cause).time for cause in Cause}
-
-
 @remembered
 def _gaps_within(selection: Selection, window: Span) -> Gaps:
     idle = selection.activity.idle(window)
-    gaps = Gaps(
-        idle.starts,
-        idle.ends,
-        cause=np.full(len(idle), CAUSES.index(Cause.UNKNOWN), np.int8),
-        activity_ns=np.zeros(len(idle), np.int64),
-        span_id=np.full(len(idle), NONE),
-        queued=np.zeros(len(idle), np.bool_),
-    )
-    if selection.has("host_spans") and gaps:
-        # Each rule overrides those before it.
-        launch_ns = _blame_launches(selection, gaps)
-        _name_long_gaps(selection, gaps)
-        _blame_synchronising(selection, gaps, launch_ns)
-        _blame_activities(selection, gaps)
+    unexplained = (np.int8(CAUSES.index(Cause.UNKNOWN)), np.int64(0), np.int64(NONE), np.False_)
+    # Until a rule writes to them, the columns take no memory.
+    columns: list[NDArray[Any]] = [np.broadcast_to(value, len(idle)) for value in unexplained]
+    if not selection.has("host_spans") or not idle:
+        return Gaps(idle.starts, idle.ends, *columns)
+    gaps = Gaps(idle.starts, idle.ends, *(column.copy() for column in columns))
+    # Each rule overrides those before it.
+    launch_ns = _blame_launches(selection, gaps)
+    _name_long_gaps(selection, gaps)
+    _blame_synchronising(selection, gaps, launch_ns)
+    _blame_activities(selection, gaps)
     return gaps
 
 
@@ -130,7 +123,7 @@ def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
     long = np.flatnonzero((gaps.lengths >= _LONG_GAP_NS) & ~gaps.queued)
     named = selection.arrays(
         f"""
-        SELECT gap, arg_min(span_id, (dur_ns, -depth)) AS span_id
+        SELECT gap, arg_min(span_id, (dur_ns, -depth, span_id)) AS span_id
         FROM long JOIN (
             SELECT span_id, depth, dur_ns, start_ns, start_ns + dur_ns AS end_ns FROM host_spans
             WHERE dur_ns >= {_LONG_GAP_NS // 2} AND category != 'step' AND {on_driving_threads(selection)})

@@ -104,7 +104,7 @@ def _from_spans(selection: Selection, level: Level) -> Table:
             avg(dur_ns) FILTER (outer_call)::BIGINT AS mean_ns, max(dur_ns) AS max_ns,
             coalesce(sum(device_ns) FILTER (outer_call), 0)::BIGINT AS device_ns,
             coalesce(sum(self_device_ns), 0)::BIGINT AS self_device_ns,
-            coalesce(sum(tasks), 0)::BIGINT AS device_tasks, arg_max(span_id, dur_ns) AS longest_span_id
+            coalesce(sum(tasks), 0)::BIGINT AS device_tasks, arg_max(span_id, (dur_ns, -span_id)) AS longest_span_id
         FROM spans LEFT JOIN launched USING (span_id) LEFT JOIN (
             SELECT op_span_id AS span_id, sum(dur_ns) AS self_device_ns, count(*) AS tasks FROM tasks GROUP BY 1)
             USING (span_id)

@@ -93,7 +93,7 @@ def host_calls(selection: Selection, cause: Cause, most: int = 10) -> list[HostC
         return []
     own = gaps.caused_by(cause)
     rows = selection.rows(
-        f"""SELECT name, count(*), sum(idle_ns), sum(activity_ns), arg_max(span_id, idle_ns)
+        f"""SELECT name, count(*), sum(idle_ns), sum(activity_ns), arg_max(span_id, (idle_ns, -span_id))
         FROM own JOIN host_spans USING (span_id) GROUP BY name ORDER BY 3 DESC, name LIMIT {most:d}""",
         using={"own": {"span_id": own.span_id, "idle_ns": own.lengths, "activity_ns": own.activity_ns}},
     )
@@ -126,7 +126,7 @@ def gap_table(selection: Selection, cause: Cause | None = None, most: int | None
         Column("queued", "Queued", shown=False, meaning="whether the next task had been launched already"),
         Column("start_ns", "Start", Unit.ID, shown=False),
     )
-    found = {name: getattr(gaps, name) for name in ("start_ns", "end_ns", "cause", "activity_ns", "span_id", "queued")}
+    found = {name: np.ascontiguousarray(column) for name, column in vars(gaps).items()}
     return selection.table(
         columns,
         f"""

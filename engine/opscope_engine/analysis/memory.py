@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opscope_engine.analysis.call_tree import host_steps, host_window, in_host_window
-from opscope_engine.intervals import Ints, Span
+from opscope_engine.intervals import Ints, Span, cell_edges, highest_held
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Row, literal
@@ -48,13 +48,7 @@ class Series:
 
     def highest(self, span: Span, cells: int) -> list[int]:
         """In each of `cells` equal parts of the span, so that no peak is lost. -1 where nothing is known yet."""
-        edges = span.start_ns + np.linspace(0, span.length_ns, cells + 1).astype(np.int64)
-        highest = self.at(edges[:-1])
-        bounds = np.searchsorted(self.time_ns, edges)
-        sampled = np.flatnonzero(np.diff(bounds))
-        inside = np.maximum.reduceat(self.bytes[: bounds[-1]], bounds[sampled])
-        highest[sampled] = np.maximum(highest[sampled], inside)
-        return highest.tolist()  # type: ignore[no-any-return]
+        return list(highest_held(self.time_ns, self.bytes, cell_edges(span, cells), before=-1).tolist())
 
 
 @dataclass(frozen=True)

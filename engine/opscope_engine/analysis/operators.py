@@ -9,7 +9,7 @@ from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.counters.meanings import describe_counter
 from opscope_engine.counters.pipes import WEAK_RATIO
 from opscope_engine.missing import Unavailable
-from opscope_engine.roofline.work import RATES_SQL, rate_columns, task_work
+from opscope_engine.roofline.work import RATES_SQL, TaskWork, rate_columns, task_work
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Row, identifier
 from opscope_engine.table import Column, StoredResult, Table, Unit
@@ -97,10 +97,10 @@ def operator_parts(selection: Selection, by: Grouping, among: TaskFilter) -> Sto
     return selection.profile.table((), selection.resolve(query)).result
 
 
-def _extras_sql(keys: str, among: TaskFilter, counter_names: tuple[str, ...], work: StoredResult | None) -> str:
+def _extras_sql(keys: str, among: TaskFilter, counter_names: tuple[str, ...], work: TaskWork | None) -> str:
     figures = ["quantile_cont(dur_ns, [0.5, 0.95]) AS quantiles", *([RATES_SQL] if work else [])]
     figures += [f"{_aggregate(name)} AS {identifier(name)}" for name in counter_names]
-    source = f"selected LEFT JOIN {work.name} USING (task_id)" if work else "selected"
+    source = work.source if work else "selected"
     return f"SELECT {keys}, {', '.join(figures)} FROM {source} WHERE {among.sql} GROUP BY {keys}"
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from opscope_engine.analysis.overlap import Activity
-from opscope_engine.intervals import Span
+from opscope_engine.intervals import Span, cell_edges
 
 
 def pulse(activity: Activity, window: Span, cells: int) -> dict[str, list[float]]:
     """The busy fraction of each cell, for compute, communication (if there is any) and idle."""
-    edges = window.start_ns + np.linspace(0, window.length_ns, cells + 1).astype(np.int64)
+    edges = cell_edges(window, cells)
     lengths = np.diff(edges)
     covered = {
         "compute": np.diff(activity.compute.covered_before(edges)),

@@ -141,7 +141,8 @@ def _remarks(base: _Side | None, new: _Side | None, noise: bool) -> list[str]:
 
 def _operators(selection: Selection, by: Matching | Literal["collective"], per_step: bool) -> dict[str, _Side]:
     """Names are cleaned once for each variant (a name with its shapes), and never for each task."""
-    steps = timed_steps(selection) if per_step else []
+    # Totals cover the whole capture, whichever step is chosen.
+    steps = timed_steps(selection if selection.has("tasks") else selection.whole) if per_step else []
     source = _source(selection, by, per_step)
     variants = selection.records(f"""
         SELECT variant, {_KEYS[by]} AS key, op_type, launcher, bound, unit FROM (

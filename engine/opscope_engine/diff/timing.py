@@ -66,6 +66,9 @@ def timed_steps(selection: Selection) -> list[int]:
 
 
 def time_change(base: Selection, new: Selection) -> TimeChange:
+    for side in (base, new):
+        if side.step is not None and not side.time:
+            raise ProfileError(f"{side.profile.run.path}: step {side.step} has no tasks to compare.")
     if timed_steps(base) and timed_steps(new):
         steps = [_compared_step(side) for side in (base, new)]
         trimmed = all(step.has("tasks") for step in steps) and sum(step.step == _open_step(step) for step in steps) == 1

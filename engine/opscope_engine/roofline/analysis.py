@@ -58,8 +58,9 @@ def roofline(selection: Selection) -> Roofline | Unavailable:
         columns,
         f"""
         SELECT work_operator AS operator, input_shapes, input_dtypes, count(*) AS count,
-            sum(dur_ns)::BIGINT AS total_ns, arg_max(task_id, dur_ns) AS longest_task_id, {_POINT_SQL}
-        FROM selected JOIN {work.name} USING (task_id) GROUP BY operator, input_shapes, input_dtypes
+            sum(dur_ns)::BIGINT AS total_ns, arg_max(task_id, (dur_ns, -task_id)) AS longest_task_id,
+            {_POINT_SQL}
+        FROM {work.source} WHERE has_work GROUP BY operator, input_shapes, input_dtypes
         ORDER BY total_ns DESC, operator, input_shapes, input_dtypes""",
     )
     if not len(table):
@@ -67,8 +68,8 @@ def roofline(selection: Selection) -> Roofline | Unavailable:
             return Unavailable("No operator here has a formula that fits its recorded shapes.")
         return selection.lacks("shapes", "No input shapes were recorded, so FLOPs and bytes cannot be estimated.")
     covered_share = selection.value(f"""
-        SELECT sum(dur_ns) FILTER (work_ns IS NOT NULL) / nullif(sum(dur_ns), 0)
-        FROM selected LEFT JOIN {work.name} USING (task_id) WHERE kind = 'compute'""")
+        SELECT sum(dur_ns) FILTER (has_work) / nullif(sum(dur_ns), 0)
+        FROM {work.source} WHERE kind = 'compute'""")
     return Roofline(
         table, tuple(_main_points(table.page(0, _MAX_POINTS))), device_peaks(selection), covered_share or 0.0
     )
@@ -106,5 +107,5 @@ def rates_of(selection: Selection, among: TaskFilter = ALL_TASKS) -> Row | None:
         return None
     work = task_work(selection)
     rows = selection.records(f"""
-        SELECT {_POINT_SQL} FROM selected JOIN {work.name} USING (task_id) WHERE {among.sql} HAVING count(*) > 0""")
+        SELECT {_POINT_SQL} FROM {work.source} WHERE has_work AND ({among.sql}) HAVING count(*) > 0""")
     return rows[0] if rows else None

@@ -1,9 +1,10 @@
-"""Each task's FLOPs, bytes and peak, as a table that any grouping of tasks can join.
+"""Each task's FLOPs, bytes and peak, as columns that any grouping of tasks can sum.
 
 work = task_work(selection)
-f"SELECT op_type, {RATES_SQL} FROM selected LEFT JOIN {work.name} USING (task_id) GROUP BY op_type"
+f"SELECT op_type, {RATES_SQL} FROM {work.source} GROUP BY op_type"
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,9 @@ RATES_SQL = """
         WHEN true THEN 'compute' WHEN false THEN 'memory' END AS estimated_bound"""
 """The aggregates behind `rate_columns`. A rate is over the tasks that have an estimate, at their whole length."""
 
-_SIGNATURE = "operator, input_shapes, input_dtypes, input_formats, output_shapes, output_dtypes, output_formats"
+_TENSORS = "input_shapes, input_dtypes, input_formats, output_shapes, output_dtypes, output_formats"
+_SIGNATURE = f"work_operator, {_TENSORS}, next_input"
+_ON_CORES = "kind = 'compute' AND dur_ns > 0 AND unit IS DISTINCT FROM 'AI_CPU'"
 
 
 def rate_columns(selection: Selection) -> tuple[Column, ...]:
@@ -45,67 +48,81 @@ def rate_columns(selection: Selection) -> tuple[Column, ...]:
     )
 
 
-def task_work(selection: Selection) -> StoredResult:
-    """A row for each task of the device whose work is known. Keep the result for as long as a query uses it.
+@dataclass(frozen=True)
+class TaskWork:
+    source: str
+    """The selected tasks, with `has_work`, `work_flops`, `work_bytes` and `work_operator`, which chose the formula.
+    `compute_floor_ns` and `memory_floor_ns` are the least times that those amounts allow at the device's peaks."""
+    stored: tuple[StoredResult, ...]
+    """What `source` reads, kept here so that it lives as long as this does."""
 
-    Beside `task_id`, `work_flops` and `work_bytes`, it has the least time that each allows at the device's peaks,
-    `compute_floor_ns` and `memory_floor_ns`, and `work_operator`, the name that chose the formula.
-    """
-    return _task_work(selection.whole)
+
+def task_work(selection: Selection) -> TaskWork:
+    """Worked out as it is read, from an estimate for each operator and shape: a stored row a task would be large."""
+    estimates, launched = _stored_estimates(selection.whole), _launched_calls(selection.whole)
+    cube_fops, vector_fops = (_counted_sql(selection, unit) for unit in ("cube", "vector"))
+    by_shapes = """CASE WHEN work_flops IS NULL AND memory_floor_ns IS NOT NULL THEN false
+        ELSE compute_floor_ns > memory_floor_ns END"""
+    source = f"""(
+        SELECT *, work_flops IS NOT NULL OR work_bytes IS NOT NULL AS has_work,
+            {"NULL::BOOLEAN" if pipe_columns(selection.summary.counters) else by_shapes} AS compute_bound
+        FROM (
+            SELECT calls.*, nullif({cube_fops} + {vector_fops}, 0) * part AS fops, fops IS NOT NULL AS work_counted,
+                (upper_bound OR takes_shortcut) AND NOT work_counted AS work_upper_bound,
+                coalesce(fops, flops * part) AS work_flops, estimates.bytes * part AS work_bytes,
+                work_flops / 1e3 / if(if(work_counted, {cube_fops} > 0, on_matrix_unit), matrix_tflops, vector_tflops)
+                    AS compute_floor_ns,
+                work_bytes / {literal(device_peaks(selection).memory_gb_s)} AS memory_floor_ns
+            FROM ({_calls_sql(selection, launched)}) calls
+            LEFT JOIN {estimates.name} estimates ON signature = hash({_SIGNATURE})))"""
+    return TaskWork(source, (estimates, launched) if launched else (estimates,))
 
 
 @remembered
-def _task_work(selection: Selection) -> StoredResult:
-    peaks, calls = device_peaks(selection), _calls_sql(selection)
-    cube_fops, vector_fops = (_counted_sql(selection, unit) for unit in ("cube", "vector"))
-    compute_bound = """CASE WHEN work_flops IS NULL AND memory_floor_ns IS NOT NULL THEN false
-        ELSE compute_floor_ns > memory_floor_ns END"""
-    result = StoredResult(selection.profile.db)
-    query = f"""
-        WITH counted AS (
-            SELECT task_id, operator, dur_ns, part, takes_shortcut,
-                {cube_fops} AS cube, nullif(cube + {vector_fops}, 0) AS fops,
-                hash({_SIGNATURE}, next_input) AS signature
-            FROM ({calls})),
-        amounts AS (
-            SELECT task_id, operator AS work_operator, dur_ns AS work_ns, fops IS NOT NULL AS work_counted,
-                (upper_bound OR takes_shortcut) AND NOT work_counted AS work_upper_bound,
-                coalesce(fops, flops * part) AS work_flops, bytes * part AS work_bytes,
-                work_flops / 1e3 / if(if(work_counted, cube > 0, on_matrix_unit), matrix_tflops, vector_tflops)
-                    AS compute_floor_ns,
-                work_bytes / {literal(peaks.memory_gb_s)} AS memory_floor_ns
-            FROM counted JOIN estimates USING (signature))
-        SELECT *, {"NULL::BOOLEAN" if pipe_columns(selection.summary.counters) else compute_bound} AS compute_bound
-        FROM amounts WHERE work_flops IS NOT NULL OR work_bytes IS NOT NULL"""
+def _stored_estimates(selection: Selection) -> StoredResult:
+    launched = _launched_calls(selection)
+    calls = _calls_sql(selection, launched)
     signatures = selection.rows(
-        f"SELECT hash(*COLUMNS(*)), * FROM (SELECT DISTINCT {_SIGNATURE}, next_input FROM ({calls}))"
+        f"SELECT hash(*COLUMNS(*)), * FROM (SELECT DISTINCT {_SIGNATURE} FROM ({calls}) WHERE part IS NOT NULL)"
     )
-    using = {"estimates": _estimates(signatures, peaks, "NHWC" if selection.facts.runtime == "onert" else None)}
-    selection.profile.db.execute(f"CREATE TABLE {result.name} AS {selection.resolve(query)}", using=using)
-    return result
+    estimates = _estimates(signatures, device_peaks(selection), "NHWC" if selection.facts.runtime == "onert" else None)
+    return selection.profile.table((), "FROM estimates", using={"estimates": estimates}).result
 
 
-def _calls_sql(selection: Selection) -> str:
-    """Compute tasks with their operator, and the `part` of its work that each is credited with."""
-    tasks = "FROM tasks WHERE kind = 'compute' AND dur_ns > 0 AND unit IS DISTINCT FROM 'AI_CPU'"
+def _calls_sql(selection: Selection, launched: StoredResult | None) -> str:
+    """The selected tasks with their operator, whole duration, and the `part` of its work that each is credited with."""
+    if launched:
+        return f"FROM selected LEFT JOIN {launched.name} USING (task_id)"
+    clipped = "FROM selected JOIN (SELECT task_id, dur_ns AS work_ns FROM tasks) USING (task_id)"
+    return f"""
+        SELECT *, op_type AS work_operator, NULL::VARCHAR AS next_input, if({_ON_CORES}, 1, NULL) AS part,
+            false AS takes_shortcut
+        FROM ({clipped if selection.span else "SELECT *, dur_ns AS work_ns FROM selected"})"""
+
+
+@remembered
+def _launched_calls(selection: Selection) -> StoredResult | None:
+    """None on Ascend, where a task has its own shapes."""
     if selection.facts.accelerator == ASCEND:
-        return f"""
-            SELECT *, op_type AS operator, NULL::VARCHAR AS next_input, 1 AS part, false AS takes_shortcut {tasks}"""
+        return None
     # Elsewhere the shapes are those of the launching operator, whose kernels share its work by their durations.
     # Winograd and FFT convolutions reach the result with fewer operations than the formula counts.
     operator = "coalesce(spans.name, op_type)" if selection.facts.runtime in ("pytorch", "mindspore") else "op_type"
-    return f"""
-        WITH kernels AS (SELECT *, coalesce(op_span_id, -1 - task_id) AS call_id {tasks} AND input_shapes IS NOT NULL),
+    query = f"""
+        WITH kernels AS (
+            SELECT *, coalesce(op_span_id, -1 - task_id) AS call_id FROM tasks
+            WHERE {_ON_CORES} AND input_shapes IS NOT NULL),
         calls AS (
             SELECT call_id, sum(dur_ns) AS call_ns,
                 lead(nullif(split_part(any_value(input_shapes), ';', 1), '') IGNORE NULLS)
                     OVER (ORDER BY min(start_ns), call_id) AS following
             FROM kernels GROUP BY call_id)
-        SELECT kernels.*, {operator} AS operator, dur_ns / call_ns AS part,
+        SELECT task_id, {operator} AS work_operator, dur_ns AS work_ns, dur_ns / call_ns AS part,
             contains(lower(kernels.name), 'winograd') OR contains(kernels.name, 'fft') AS takes_shortcut,
-            CASE WHEN contains(lower(operator), 'conv') THEN following END AS next_input
+            CASE WHEN contains(lower(work_operator), 'conv') THEN following END AS next_input
         FROM kernels JOIN calls USING (call_id)
         LEFT JOIN (SELECT span_id, name FROM host_spans WHERE category = 'operator') spans ON span_id = op_span_id"""
+    return selection.profile.table((), selection.resolve(query)).result
 
 
 def _counted_sql(selection: Selection, unit: str) -> str:

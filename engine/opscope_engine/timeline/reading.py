@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from opscope_engine.analysis.filters import task_batches
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import Arrays, literal
 from opscope_engine.timeline.tracks import ROLES, Name, NamedTrack, Names
@@ -13,8 +14,6 @@ from opscope_engine.timeline.tracks import ROLES, Name, NamedTrack, Names
 Stored = Literal["task", "span"]
 
 TABLE_OF: dict[Stored, str] = {"task": "tasks", "span": "host_spans"}
-
-BATCH_TASKS = 1 << 20
 
 _LONGEST_NAME = 400
 _SHORT_NAME_OF: dict[Stored, str] = {
@@ -58,8 +57,7 @@ def read_tasks_by(selection: Selection, code_sql: str, counts: Sequence[int]) ->
     names, bounds = stored_names(selection, "task"), np.cumsum([0, *counts])
     tasks = read_track(selection, "task", names, "false")[0].mapped(lambda empty: np.empty(bounds[-1], empty.dtype))
     filled = bounds[:-1].copy()
-    for first in range(selection.first_id, selection.first_id + selection.summary.row_counts["tasks"], BATCH_TASKS):
-        within = f"task_id >= {first} AND task_id < {first + BATCH_TASKS}"
+    for within in task_batches(selection):
         batch, extras = read_track(selection, "task", names, within, code=code_sql)
         for code, part in batch.split(extras["code"]).items():
             for column, values in zip(tasks.columns, part.columns, strict=True):

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope_engine.intervals import Intervals, Ints, Span
+from opscope_engine.intervals import Intervals, Ints, Span, highest_held
 from opscope_engine.table import Unit
 
 Floats = NDArray[np.float64]
@@ -31,7 +31,7 @@ class Track:
 
     @staticmethod
     def of(intervals: Intervals) -> Track:
-        return _Stretches(intervals.starts, intervals.ends, intervals)
+        return Track(intervals.starts, intervals.ends)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -85,16 +85,6 @@ class Track:
         """Of the items that start in `span`."""
         first, stop = map(self.first_from, span)
         return first + int(np.argmax(self.ends[first:stop] - self.starts[first:stop])) if first < stop else None
-
-
-@dataclass(frozen=True, eq=False)
-class _Stretches(Track):
-    intervals: Intervals
-
-    @cached_property
-    def cover(self) -> Intervals:
-        """The set itself, whose running total the analyses have often built already."""
-        return self.intervals
 
 
 class Name(NamedTuple):
@@ -191,8 +181,5 @@ class Series(Track):
 
     def levels(self, edges: Ints) -> Floats:
         """The highest value in each cell, against the peak, so that zooming out hides no spike."""
-        first = np.searchsorted(self.starts, edges[:-1], side="right") - 1
-        last = np.searchsorted(self.starts, edges[1:]) - 1
-        highest = np.maximum.reduceat(self.values[: max(last[-1], 0) + 1], np.maximum(first, 0))
-        highest = np.maximum(highest, self.values[last])
-        return np.where((last >= 0) & (edges[:-1] < self.ends[-1]), highest / (self.peak or 1), 0)
+        highest = highest_held(self.starts, self.values, edges, before=0)
+        return np.where(edges[:-1] < self.ends[-1], highest / (self.peak or 1), 0)
