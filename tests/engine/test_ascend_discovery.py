@@ -11,6 +11,7 @@ from tests.support.ascend import (
     GROUP,
     communication,
     kernel_rows,
+    matrix,
     opened,
     rows_of,
     trace_text,
@@ -118,6 +119,12 @@ def test_a_job_is_at_least_as_large_as_its_groups(tmp_path):
     write(write_rank(tmp_path) / "kernel_details.csv", kernel_rows())
     write(tmp_path / "profiler_metadata.json", {"parallel_group_info": {"g": {"global_ranks": [2, 6]}}})
     assert opened(tmp_path).select().facts.world_size == 7
+
+
+def test_a_job_is_at_least_as_large_as_its_links(tmp_path):
+    write(tmp_path / "k.csv", kernel_rows())
+    write(tmp_path / "links.json", matrix())
+    assert opened(tmp_path).select().facts.world_size == 2
 
 
 def test_digests_and_copied_side_files_do_not_take_the_place_of_the_run(tmp_path):

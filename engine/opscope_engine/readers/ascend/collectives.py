@@ -12,6 +12,7 @@ _TIMINGS = """step INTEGER, name VARCHAR, group_name VARCHAR, start_ns BIGINT, d
     transit_ns BIGINT"""
 # `hcom_allReduce__586_0_1` ends with the last digits of its group's hash, and its place in the group's order.
 _GROUP_DIGITS = "nullif(regexp_extract(name, '^hcom_.*__(\\d+)_\\d+', 1), '')"
+_PLAUSIBLE = "greatest(src_member, dst_member) < 1e6"
 
 
 def add_collectives(out: Staging, described: str | None, timings: str | None, device: int | None) -> None:
@@ -90,3 +91,6 @@ def add_links(out: Staging, pairs: str, device: int | None) -> None:
             FROM ({pairs}) WHERE src_member >= 0 AND dst_member >= 0 GROUP BY ALL)
         WINDOW same_group AS (PARTITION BY group_name) ORDER BY step, group_name, op, src_member, dst_member, link""",
     )
+    # A link to a group's sixth member shows that the job has at least six ranks.
+    members = out.value(f"SELECT max(greatest(src_member, dst_member)::BIGINT + 1) FROM links WHERE {_PLAUSIBLE}")
+    out.facts.world_size = max(out.facts.world_size or 0, members or 0) or None
