@@ -14,9 +14,7 @@ from opscope_engine.selection import Selection
 from opscope_engine.store.database import identifier, literal
 from opscope_engine.store.schema import TABLES
 from opscope_engine.table import Table
-from opscope_engine.writers import no_formula_sql
-from opscope_engine.writers import write_csv as write_csv
-from opscope_engine.writers import write_json as write_json
+from opscope_engine.writers import no_formula_sql, write_csv, write_json
 
 
 class FileExists(ProfileError):

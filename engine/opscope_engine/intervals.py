@@ -62,10 +62,9 @@ class Intervals:
     def __and__(self, other: Intervals) -> Intervals:
         if len(self) > len(other):
             return other & self
-        first = np.searchsorted(other.ends, self.starts, side="right")
-        counts = np.searchsorted(other.starts, self.ends, side="left") - first
-        mine = np.repeat(np.arange(len(self)), counts)
-        theirs = np.arange(len(mine)) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+        mine, theirs = pairs(
+            np.searchsorted(other.ends, self.starts, "right"), np.searchsorted(other.starts, self.ends)
+        )
         return Intervals(
             np.maximum(self.starts[mine], other.starts[theirs]), np.minimum(self.ends[mine], other.ends[theirs])
         )
@@ -124,6 +123,13 @@ class Intervals:
     def _block_totals(self) -> Ints:
         firsts = np.arange(0, len(self), _BLOCK)
         return np.append(0, np.cumsum(np.add.reduceat(self.ends, firsts) - np.add.reduceat(self.starts, firsts)))
+
+
+def pairs(firsts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """Every `(i, j)` with `firsts[i] <= j < stops[i]`, in order, as two columns."""
+    counts = stops - firsts
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
 
 
 def highest_held(times: Ints, values: NDArray[Any], edges: Ints, before: int) -> NDArray[Any]:

@@ -44,8 +44,9 @@ def blame(case: Case) -> Blame | Unavailable:
     if isinstance(gaps, Unavailable):
         return gaps
     gaps = gaps[np.flatnonzero(gaps.lengths >= DISPATCH_NS)]
-    waits_for_data = 2 * _data_waits(case).covered_within(gaps.start_ns, gaps.end_ns) > gaps.lengths
-    gaps.cause[waits_for_data & _caused(gaps, Cause.UNKNOWN) & ~gaps.queued] = CAUSES.index(Cause.DATA_LOADING)
+    if data_waits := _data_waits(case):
+        waits_for_data = 2 * data_waits.covered_within(gaps.start_ns, gaps.end_ns) > gaps.lengths
+        gaps.cause[waits_for_data & _caused(gaps, Cause.UNKNOWN) & ~gaps.queued] = CAUSES.index(Cause.DATA_LOADING)
 
     step_starts = np.sort([step.window.start_ns for step in case.selection.device.steps if step.window])
     ends_step = np.searchsorted(step_starts, gaps.end_ns) < np.searchsorted(step_starts, gaps.end_ns, side="right")

@@ -9,6 +9,7 @@ from opscope_engine.advice.finding import MOST_NAMED
 from opscope_engine.advice.kernel_scan import KernelRule, Test, one_of
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.operators import has_shapes
+from opscope_engine.analysis.task import VECTOR_UNITS, cores_for
 from opscope_engine.counters.pipes import WEAK_RATIO, pipe_columns, pipe_ratio_sql
 from opscope_engine.missing import Unavailable
 from opscope_engine.op_classes import OpClass, op_class
@@ -151,18 +152,15 @@ def _with_cores(test: Callable[[Case, str], Maybe]) -> Callable[[Case], Maybe]:
             return None
         if not chip.cube_cores:
             return Unavailable("The number of cores was not recorded. Open the whole capture folder, if there is one.")
-        return test(case, f"if(unit IN {_VECTOR_UNITS}, {chip.vector_cores or chip.cube_cores}, {chip.cube_cores})")
+        return test(case, f"if(unit IN {VECTOR_UNITS}, {chip.vector_cores or chip.cube_cores}, {chip.cube_cores})")
 
     return with_cores
-
-
-_VECTOR_UNITS = ("AI_VECTOR_CORE", "MIX_AIV")
 
 
 def _blocks(case: Case) -> Callable[[Row], str]:
     def figures(task: Row) -> str:
         chip = case.selection.device.chip
-        cores = (task["unit"] in _VECTOR_UNITS and chip.vector_cores) or chip.cube_cores
+        cores = cores_for(chip, task["unit"]) or chip.cube_cores
         return (
             f"its block count is {task['block_dim']:,}, for {cores} {'cores' if case.on_ascend else 'multiprocessors'}"
         )
@@ -236,7 +234,7 @@ def _vector_held(_: Case, ratio: dict[str, str]) -> tuple[str, str]:
 def _scalar_bound(_: Case, ratio: dict[str, str]) -> tuple[str, str]:
     """The scalar unit also counts as busy while it waits for another pipe, so no other may be busy."""
     others = f"greatest({', '.join(sql for pipe, sql in ratio.items() if pipe != 'scalar')})"
-    return f"bound_ratio >= {BUSY} AND {others} < {WEAK_RATIO}", f"bound_ratio - {others}"
+    return f"bound = 'scalar' AND bound_ratio >= {BUSY} AND {others} < {WEAK_RATIO}", f"bound_ratio - {others}"
 
 
 @_with_pipes
@@ -245,7 +243,7 @@ def _measured_memory_bound(case: Case, ratio: dict[str, str]) -> tuple[str, str]
     arithmetic = f"greatest({ratio['mac']}, {ratio['vec']})"
     wide = f"coalesce({_FIRST_INPUT_IS_WIDE}, true)"
     by_nature = _of_class(case, OpClass.OPTIMIZER, OpClass.FILL)
-    where = f"bound_ratio >= {BUSY} AND {arithmetic} < {WEAK_RATIO} AND bound = 'mte' AND NOT {by_nature}"
+    where = f"bound = 'mte' AND bound_ratio >= {BUSY} AND {arithmetic} < {WEAK_RATIO} AND NOT {by_nature}"
     return f"{where} AND ({ratio['mac']} > 0 OR {wide})", f"least(bound_ratio / 2, bound_ratio - {arithmetic})"
 
 

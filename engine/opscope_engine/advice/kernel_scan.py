@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +62,9 @@ class Scan:
     def alone(self, chosen: Ints) -> Intervals:
         """When some of the tasks at these places ran, and no other compute task did."""
         own = Intervals.union(self.start_ns[chosen], self.end_ns[chosen])
-        others = np.setdiff1d(self._overlapping, chosen, assume_unique=True)
+        if not len(self._overlapping):
+            return own
+        others = self._overlapping[~np.isin(self._overlapping, chosen, kind="table")]
         return own - Intervals.union(self.start_ns[others], self.end_ns[others])
 
     @cached_property
@@ -92,12 +95,16 @@ def scan_tasks(case: Case, tests: Sequence[Test]) -> Scan:
         FROM selected WHERE kind = 'compute' AND dur_ns > 0"""
     batches = [selection.arrays(f"{query} AND {within}") for within in task_batches(selection)]
     # One column at a time, so that no more than that is held twice.
-    columns = {name: np.concatenate([batch.pop(name) for batch in batches]) for name in list(batches[0])}
+    columns = {name: _joined([batch.pop(name) for batch in batches]) for name in list(batches[0])}
     if (columns["start_ns"][1:] < columns["start_ns"][:-1]).any():
         order = np.argsort(columns["start_ns"], kind="stable")
         for name in columns:
             columns[name] = columns[name][order]
     return Scan(**columns)
+
+
+def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate(parts) if parts[1:] else parts[0]
 
 
 def tasks_meeting(tests: Sequence[Test], index: int) -> TaskFilter:
@@ -142,15 +149,16 @@ def leading_types(
     case: Case, scan: Scan, chosen: Ints, weights: NDArray[np.float64] | Ints
 ) -> list[tuple[Row, int, int]]:
     """The operator types with most weight, each as its longest task, its count and its summed time."""
-    lengths, offsets = scan.end_ns[chosen] - scan.start_ns[chosen], scan.task_offset[chosen]
     hashes = scan.type_hash[chosen]
-    kind = np.searchsorted(np.unique(hashes), hashes)
-    weight = np.bincount(kind, weights)
-    leading = [k for k in np.argsort(-weight)[:MOST_NAMED] if weight[k] >= _LEAST_NAMED_SHARE * weight.max()]
-    found = {
-        case.selection.first_id + int(offsets[own][np.argmax(lengths[own])]): (int(own.sum()), int(lengths[own].sum()))
-        for own in (kind == k for k in leading)
-    }
+    in_order = np.sort(hashes)
+    kind = np.searchsorted(in_order[np.append(True, in_order[1:] != in_order[:-1])], hashes)
+    weight, found = np.bincount(kind, weights), {}
+    for leading in np.argsort(-weight, kind="stable")[:MOST_NAMED]:
+        if weight[leading] >= _LEAST_NAMED_SHARE * weight.max():
+            own = chosen[kind == leading]
+            lengths = scan.end_ns[own] - scan.start_ns[own]
+            task_id = case.selection.first_id + int(scan.task_offset[own[np.argmax(lengths)]])
+            found[task_id] = len(own), int(lengths.sum())
     tasks = {task["task_id"]: task for task in case.selection.records(f"FROM tasks WHERE task_id IN {tuple(found)}")}
     return [(tasks[task_id], *totals) for task_id, totals in found.items()]
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from opscope_engine.analysis.host_activity import Cause, host_activity, linked_tasks, on_driving_threads
 from opscope_engine.analysis.operators import no_tasks
-from opscope_engine.intervals import Intervals, Ints, Span
+from opscope_engine.intervals import Intervals, Ints, Span, pairs
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.nesting import NONE
@@ -43,6 +43,9 @@ class Gaps:
         return len(self.start_ns)
 
     def __getitem__(self, chosen: NDArray[np.bool_] | Ints | slice) -> Gaps:
+        if isinstance(chosen, np.ndarray) and chosen.dtype == np.bool_:
+            # Found once, and not again for each column.
+            chosen = np.flatnonzero(chosen)
         return Gaps(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     @property
@@ -121,24 +124,18 @@ def _blame_launches(selection: Selection, gaps: Gaps) -> Ints:
 def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
     """Name the shortest host call that covers most of each."""
     long = np.flatnonzero((gaps.lengths >= _LONG_GAP_NS) & ~gaps.queued)
-    named = selection.arrays(
-        f"""
-        SELECT gap, arg_min(span_id, (dur_ns, -depth, span_id)) AS span_id
-        FROM long JOIN (
-            SELECT span_id, depth, dur_ns, start_ns, start_ns + dur_ns AS end_ns FROM host_spans
-            WHERE dur_ns >= {_LONG_GAP_NS // 2} AND category != 'step' AND {on_driving_threads(selection)})
-            ON start_ns < middle_ns AND middle_ns < end_ns
-        WHERE 2 * (least(end_ns, to_ns) - greatest(start_ns, from_ns)) >= to_ns - from_ns GROUP BY gap""",
-        using={
-            "long": {
-                "gap": long,
-                "from_ns": gaps.start_ns[long],
-                "middle_ns": gaps.start_ns[long] + gaps.lengths[long] // 2,
-                "to_ns": gaps.end_ns[long],
-            }
-        },
-    )
-    gaps.span_id[named["gap"]] = named["span_id"]
+    spans = selection.arrays(f"""
+        SELECT span_id, start_ns, start_ns + dur_ns AS end_ns FROM host_spans
+        WHERE dur_ns >= {_LONG_GAP_NS // 2} AND category != 'step' AND {on_driving_threads(selection)}
+        ORDER BY dur_ns, depth DESC, span_id""")
+    # Such a call holds the gap's middle.
+    middles = (gaps.start_ns + gaps.lengths // 2)[long]
+    call, place = pairs(np.searchsorted(middles, spans["start_ns"]), np.searchsorted(middles, spans["end_ns"], "right"))
+    start_ns, end_ns = gaps.start_ns[long[place]], gaps.end_ns[long[place]]
+    covered_ns = np.minimum(spans["end_ns"][call], end_ns) - np.maximum(spans["start_ns"][call], start_ns)
+    covering = np.flatnonzero(2 * covered_ns >= end_ns - start_ns)[::-1]
+    # The last one written wins, and that is the shortest.
+    gaps.span_id[long[place[covering]]] = spans["span_id"][call[covering]]
 
 
 def _blame_synchronising(selection: Selection, gaps: Gaps, launch_ns: Ints) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opscope_engine.intervals import Intervals, Ints
+from opscope_engine.intervals import Intervals, Ints, pairs
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Arrays, literal
 from opscope_engine.store.nesting import NONE
@@ -65,11 +65,8 @@ class Calls:
 
     def longest_within(self, starts: Ints, ends: Ints) -> Ints:
         """For each interval, which must overlap a call, the span that covers most of it."""
-        first = np.searchsorted(self.ends, starts, side="right")
-        counts = np.searchsorted(self.starts, ends) - first
-        offsets = np.cumsum(counts) - counts
-        interval = np.repeat(np.arange(len(starts)), counts)
-        call = np.arange(len(interval)) + (first - offsets)[interval]
+        interval, call = pairs(np.searchsorted(self.ends, starts, "right"), np.searchsorted(self.starts, ends))
+        offsets = np.searchsorted(interval, np.arange(len(starts)))
         overlap = np.minimum(self.ends[call], ends[interval]) - np.maximum(self.starts[call], starts[interval])
         longest: Ints = call[np.lexsort((-overlap, interval))[offsets]]
         return self.span_ids[longest]

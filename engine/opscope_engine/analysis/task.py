@@ -9,6 +9,8 @@ from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
 from opscope_engine.store.summary import Chip
 
+VECTOR_UNITS = ("AI_VECTOR_CORE", "MIX_AIV")
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -66,7 +68,7 @@ def task_detail(selection: Selection, task_id: int) -> TaskDetail:
 
 
 def cores_for(chip: Chip, unit: str | None) -> int | None:
-    if unit in ("AI_VECTOR_CORE", "MIX_AIV"):
+    if unit in VECTOR_UNITS:
         return chip.vector_cores or chip.cube_cores
     return chip.cube_cores if unit in ("AI_CORE", "MIX_AIC", "GPU") else None
 
