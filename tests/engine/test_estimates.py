@@ -137,6 +137,9 @@ def test_any_shapes_give_an_estimate_or_none():
         ("NUMBER_TYPE_FLOAT32", "float32", 4),
         ("c10::Float8_e4m3fn", "float8_e4m3fn", 1),
         ("INT4", "int4", 0.5),
+        ("Byte", "uint8", 1),
+        ("Char", "int8", 1),
+        ("Short", "int16", 2),
         ("DT_UNDEFINED", None, None),
     ],
 )

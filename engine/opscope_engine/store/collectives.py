@@ -28,7 +28,6 @@ def collective_op_sql(name_sql: str) -> str:
 
 def complete_collectives(out: Staging) -> None:
     """Give every communication task a row, and every row its `op` and `p2p`."""
-    out.ensure("collectives")
     if "tasks" in out.row_counts:
         out.add(
             "collectives",

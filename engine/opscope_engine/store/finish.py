@@ -1,6 +1,7 @@
 """Completes what a reader staged: derives the totals, writes the tables and sums the capture up."""
 
 from dataclasses import fields
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +10,10 @@ from opscope_engine.counters.pipes import BOUNDS, CORE_TIME_COUNTERS
 from opscope_engine.intervals import Span
 from opscope_engine.store.collectives import complete_collectives
 from opscope_engine.store.database import literal
-from opscope_engine.store.parquet import parquet_path, stored_columns, write_parquet
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import ASCEND, Chip, Device, Step, Summary, TimeSplit
 
+_TOTALS = ("op_totals", "step_totals")
 _SPLIT_NAMES = [field.name for field in fields(TimeSplit)]
 
 # Real core times run a little past the task's duration; a garbage counter is off by orders of magnitude.
@@ -21,23 +22,25 @@ _GARBAGE_FACTOR = 100
 
 def finish(out: Staging) -> Summary:
     out.store_host_spans()
-    complete_collectives(out)
-    out.ensure("op_totals")
-    out.ensure("step_totals")
-    devices = _devices_with_tasks(out) if out.row_counts.get("tasks") else []
-    devices += _devices_with_totals(out, [device.device for device in devices])
-    for table in out.staged - {"host_spans"}:
-        if out.value(f"SELECT count(*) FROM {table}"):
-            query = f"SELECT {stored_columns(table)} FROM {table}"
-            out.row_counts[table] = write_parquet(out, query, parquet_path(out.folder, table))
+    for table in ("collectives", *_TOTALS):
+        out.ensure(table)
+    with out.meanwhile(partial(_write_side_tables, out)):
+        devices = _devices_with_tasks(out) if out.row_counts.get("tasks") else []
+        devices += _devices_with_totals(out, [device.device for device in devices])
+        out.store(*_TOTALS)
     return Summary(
         out.facts,
         tuple(sorted(devices, key=lambda device: (device.device is None, device.device))),
         _recorded_span(out),
-        {table: count for table, count in out.row_counts.items() if count},
+        {table: count for table, count in sorted(out.row_counts.items()) if count},
         out.counters,
         tuple(out.notes),
     )
+
+
+def _write_side_tables(out: Staging) -> None:
+    complete_collectives(out)
+    out.store(*out.staged.difference(_TOTALS))
 
 
 def _chip(out: Staging, device: int | None) -> Chip:
@@ -46,29 +49,35 @@ def _chip(out: Staging, device: int | None) -> Chip:
 
 def _devices_with_tasks(out: Staging) -> list[Device]:
     """Totals are derived from tasks wherever there are tasks, in place of any that a file gave."""
-    ids = [device for (device,) in out.rows("SELECT DISTINCT device FROM tasks")]
-    for table in ("op_totals", "step_totals"):
-        out.execute(f"DELETE FROM {table} WHERE device IS NULL OR device IN ({', '.join(map(literal, ids))})")
-    out.add(
-        "op_totals",
-        """SELECT device, kind, op_type, name, unit, scope, count(*) AS calls, sum(dur_ns) AS total_ns,
-            avg(dur_ns) AS mean_ns, min(dur_ns) AS min_ns, max(dur_ns) AS max_ns
-        FROM tasks GROUP BY ALL ORDER BY total_ns DESC, name""",
-    )
     core_times = [f"{name} * 1000" for name in CORE_TIME_COUNTERS if name in out.counters]
     garbage = f"greatest({', '.join([*core_times, '0'])}) > {_GARBAGE_FACTOR} * greatest(dur_ns, 1000)"
-    [(out.row_counts["counters"], out.row_counts["launches"], distrusted)] = out.rows(
-        f"SELECT count_if(has_counters), count(launch_ns), count_if({garbage}) FROM tasks"
+    out.execute(f"""
+        CREATE TABLE task_sums AS
+        SELECT device, kind, op_type, name, unit, scope, bound, count(*) AS calls, sum(dur_ns) AS total_ns,
+            min(dur_ns) AS min_ns, max(dur_ns) AS max_ns, count_if(has_counters) AS counted,
+            count(launch_ns) AS launched, count_if({garbage}) AS distrusted
+        FROM tasks GROUP BY ALL""")
+    [(ids, out.row_counts["counters"], out.row_counts["launches"], distrusted)] = out.rows(
+        "SELECT list(DISTINCT device), sum(counted), sum(launched), sum(distrusted) FROM task_sums"
     )
     if distrusted:
         out.note(f"Tasks with garbage counters (a core time far above their duration): {distrusted:,}.")
+    for table in _TOTALS:
+        out.execute(f"DELETE FROM {table} WHERE device IS NULL OR device IN ({', '.join(map(literal, ids))})")
+    out.add(
+        "op_totals",
+        """SELECT device, kind, op_type, name, unit, scope, sum(calls) AS calls, sum(total_ns) AS total_ns,
+            sum(total_ns) / sum(calls) AS mean_ns, min(min_ns) AS min_ns, max(max_ns) AS max_ns
+        FROM task_sums GROUP BY ALL ORDER BY total_ns DESC, name""",
+    )
     return [_device_with_tasks(out, device) for device in ids]
 
 
 def _device_with_tasks(out: Staging, device: int | None) -> Device:
     here = f"device IS NOT DISTINCT FROM {literal(device)}"
-    counts = dict(out.rows(f"SELECT kind, sum(calls) FROM op_totals WHERE {here} GROUP BY kind"))
-    bound_ns = dict(out.rows(f"SELECT bound, sum(dur_ns) FROM tasks WHERE {here} AND kind = 'compute' GROUP BY 1"))
+    sums = f"FROM task_sums WHERE {here}"
+    counts = dict(out.rows(f"SELECT kind, sum(calls) {sums} GROUP BY kind"))
+    bound_ns = dict(out.rows(f"SELECT bound, sum(total_ns) {sums} AND kind = 'compute' GROUP BY bound"))
 
     # Only some forms of an Ascend run record copies, and every form must give the same window.
     bounding = "kind != 'copy'" if out.facts.accelerator == ASCEND and counts.keys() != {"copy"} else "true"
@@ -77,7 +86,9 @@ def _device_with_tasks(out: Staging, device: int | None) -> Device:
         GROUP BY step ORDER BY 2, 1""")
     window = out.facts.window or Span(extents[0][1], max(end for _, _, end in extents))
     stepped = [extent for extent in extents if extent[0] is not None]
-    ends = [start for _, start, _ in stepped[1:]] + [end for _, _, end in stepped[-1:]]
+    # An exported step's window ran on to the next step, which the export no longer holds.
+    last_ends = [window.end_ns if out.facts.window else end for _, _, end in stepped[-1:]]
+    ends = [start for _, start, _ in stepped[1:]] + last_ends
     windows = [Span(start, end) for (_, start, _), end in zip(stepped, ends, strict=True)]
 
     activity = read_activity(out, here)

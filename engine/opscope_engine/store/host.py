@@ -29,13 +29,25 @@ BATCH_SPANS = 1 << 18
 _NEVER = -(2**63) + 1
 
 
-def write_host_spans(db: Queries, spans: str, path: Path) -> int:
-    """Store a query's spans as `host_spans`, and leave the tables that `with_launches` needs.
+def sort_host_spans(db: Queries, spans: str) -> int:
+    """Put a query's spans in `sorted_spans`, and return how many. Its `rowid` column orders equal ones."""
+    given = db.columns(spans)
+    if texts := [name for name in _GIVEN if given.get(name) == "VARCHAR"]:
+        labels = Labels(db, spans, texts)
+        spans = labels.rows_with(f"FROM {labels.table}")
+        given = db.columns(spans)
+    ranks = " ".join(f"WHEN category = '{name}' THEN {rank}" for rank, name in enumerate(_OUTERMOST_FIRST))
+    count: int = db.value(f"""
+        CREATE TABLE sorted_spans AS SELECT * EXCLUDE (rowid)
+        FROM (SELECT {", ".join(cast_sql(name, given.get(name), kind) for name, kind in _GIVEN.items())} FROM ({spans}))
+        ORDER BY thread, start_ns, dur_ns DESC, CASE {ranks} END::TINYINT, rowid""")
+    return count
 
-    Its `rowid` column orders equal spans.
-    """
-    count = _sort(db, spans)
+
+def write_host_spans(db: Queries, count: int, path: Path) -> None:
+    """Store `sorted_spans` as `host_spans`, and leave the tables that `with_launches` needs."""
     db.execute("""
+        DROP TABLE host_spans;
         CREATE TABLE step_spans AS SELECT min(step) AS step, start_ns, max(start_ns + dur_ns) AS end_ns
         FROM sorted_spans WHERE step IS NOT NULL AND category = 'step' GROUP BY start_ns ORDER BY start_ns""")
     tree = _nest(db, count)
@@ -54,22 +66,6 @@ def write_host_spans(db: Queries, spans: str, path: Path) -> int:
     db.execute(f"""
         DROP TABLE sorted_spans;
         CREATE VIEW host_spans AS FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
-    return count
-
-
-def _sort(db: Queries, spans: str) -> int:
-    given = db.columns(spans)
-    if texts := [name for name in _GIVEN if given.get(name) == "VARCHAR"]:
-        labels = Labels(db, spans, texts)
-        spans = labels.rows_with(f"FROM {labels.table}")
-        given = db.columns(spans)
-    ranks = " ".join(f"WHEN category = '{name}' THEN {rank}" for rank, name in enumerate(_OUTERMOST_FIRST))
-    count: int = db.value(f"""
-        CREATE TABLE sorted_spans AS SELECT * EXCLUDE (rowid)
-        FROM (SELECT {", ".join(cast_sql(name, given.get(name), kind) for name, kind in _GIVEN.items())} FROM ({spans}))
-        ORDER BY thread, start_ns, dur_ns DESC, CASE {ranks} END::TINYINT, rowid""")
-    db.execute("DROP TABLE host_spans")
-    return count
 
 
 def _nest(db: Queries, count: int) -> Tree:

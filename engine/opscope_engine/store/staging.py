@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from threading import get_ident
 
@@ -12,9 +12,9 @@ from opscope_engine.counters.pipes import with_bounds
 from opscope_engine.jobs import current_job
 from opscope_engine.options import Options
 from opscope_engine.store.database import Arrays, Params, Session, connect, file_literal, identifier
-from opscope_engine.store.host import with_launches, write_host_spans
+from opscope_engine.store.host import sort_host_spans, with_launches, write_host_spans
 from opscope_engine.store.labels import cast_sql
-from opscope_engine.store.parquet import parquet_path, write_parquet
+from opscope_engine.store.parquet import parquet_path, stored_columns, write_parquet
 from opscope_engine.store.schema import TABLES
 from opscope_engine.store.summary import Chip, Facts
 
@@ -23,6 +23,8 @@ _LAUNCH_COLUMNS = ("call_span_id", "op_span_id", "launch_ns")
 _KEYS = dict.fromkeys(("key", "call_key", "op_key", *_LAUNCH_COLUMNS), "BIGINT")
 TASK_INPUT = {field.name: field.type for field in TABLES["tasks"].fields if field.name not in _DERIVED} | _KEYS
 """What `add_tasks` takes. Any other column is a counter."""
+
+Work = Callable[[], object]
 
 
 class Staging(Session):
@@ -51,7 +53,7 @@ class Staging(Session):
         return super()._cursor() if get_ident() == self._thread else self.connection.cursor()
 
     @contextmanager
-    def meanwhile(self, work: Callable[[], object]) -> Iterator[None]:
+    def meanwhile(self, work: Work) -> Iterator[None]:
         """Run `work` beside the block, on the cores that it leaves idle. Neither may read what the other writes."""
         if self.options.threads == 1:
             yield
@@ -139,14 +141,24 @@ class Staging(Session):
                 columns += ["key BIGINT", "forward_key BIGINT"]
             self.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
 
-    def store_host_spans(self, unstaged: str | None = None) -> bool:
+    def store(self, *tables: str) -> None:
+        """Close staged tables to further rows, and write them. `finish` does it for those that are left."""
+        for table in set(tables) - self.row_counts.keys():
+            if self.value(f"SELECT count(*) FROM {table}"):
+                query = f"SELECT {stored_columns(table)} FROM {table}"
+                self.row_counts[table] = write_parquet(self, query, parquet_path(self.folder, table))
+
+    def store_host_spans(self, unstaged: str | None = None, meanwhile: Work | None = None) -> bool:
         """Close `host_spans` to further rows, and say whether there is such a table.
 
         `unstaged` is a query of all the spans, for rows too many to stage. Its `rowid` column orders equal ones.
+        `meanwhile` runs while they are nested and written, which takes only one core.
         """
         if unstaged:
             self.ensure("host_spans")
         if "host_spans" in self.staged and "host_spans" not in self.row_counts:
-            spans = unstaged or "SELECT rowid, * FROM host_spans"
-            self.row_counts["host_spans"] = write_host_spans(self, spans, parquet_path(self.folder, "host_spans"))
+            count = sort_host_spans(self, unstaged or "SELECT rowid, * FROM host_spans")
+            with self.meanwhile(meanwhile) if meanwhile else nullcontext():
+                write_host_spans(self, count, parquet_path(self.folder, "host_spans"))
+            self.row_counts["host_spans"] = count
         return "host_spans" in self.staged

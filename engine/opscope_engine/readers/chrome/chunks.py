@@ -14,6 +14,7 @@ from opscope_engine.options import MIB
 from opscope_engine.readers.contract import ProfileFile
 
 CHUNK_BYTES = 16 * MIB
+"""Each chunk costs a query. The first ones are smaller, so that a short trace keeps every thread busy too."""
 MAX_EVENT_BYTES = 64 * MIB
 """Also the limit for the header on either side of the events."""
 MAX_GZIP_RATIO = 300
@@ -63,24 +64,24 @@ class Chunks:
             raise ProfileError(f"{self.file.path}: ends before its first trace event. Is it still being written?")
 
     def _blocks(self) -> Iterator[memoryview]:
-        room_bytes = max(self.file.size_bytes * MAX_GZIP_RATIO, MAX_EVENT_BYTES)
+        limit_bytes, read_bytes = max(self.file.size_bytes * MAX_GZIP_RATIO, MAX_EVENT_BYTES), 0
         buffer = memoryview(bytearray(min(CHUNK_BYTES, self.file.size_bytes * 32 + 1)))
         with self.file.open() as stream:
             while not self.damaged:
                 current_job().check()
-                filled = 0
+                block, filled = buffer[: max(read_bytes // 2, CHUNK_BYTES // 4)], 0
                 try:
                     # One long read would lose all that it had unpacked when the stream breaks off.
-                    while filled < len(buffer) and (size_bytes := stream.readinto1(buffer[filled : filled + MIB])):
+                    while filled < len(block) and (size_bytes := stream.readinto1(block[filled : filled + MIB])):
                         filled += size_bytes
                 except (EOFError, zlib.error, gzip.BadGzipFile):
                     self.damaged = True
                 if not filled:
                     return
-                if (room_bytes := room_bytes - filled) < 0:
+                if (read_bytes := read_bytes + filled) > limit_bytes:
                     limit = f"{MAX_GZIP_RATIO} times its size"
                     raise ProfileError(f"{self.file.path}: unpacks to more than {limit}. Unpack it yourself first.")
-                yield buffer[:filled]
+                yield block[:filled]
 
 
 def _last_cut(block: memoryview) -> re.Match[bytes] | None:

@@ -50,7 +50,7 @@ _ORIGIN_US = f"if(ts < {10**15}, 0, {19 * 10**14})"
 _MOVED_US = f"TRY_CAST(ts - {_ORIGIN_US}::DECIMAL(21,3) AS DECIMAL(18,3))"
 _START_NS = f"({_ORIGIN_US} + trunc({_MOVED_US})::BIGINT) * 1000 + ({_MOVED_US} % 1 * 1000)::BIGINT"
 _LANE = "coalesce(pid, '') AS pid, coalesce(tid, '') AS tid"
-_PARQUET = "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false"
+_PARQUET = "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 2048"
 
 
 @dataclass(frozen=True)
@@ -160,13 +160,21 @@ class _Parser:
     def _store(self, array: BinaryIO, path: Path) -> None:
         events = f"SELECT {self.columns} FROM {_read_json(array, self.args_type)}"
         self.db.execute(f"COPY (FROM ({events}) WHERE {self.keep}) TO {literal(path)} ({_PARQUET})")
-        # The keys of a counter's args cannot be listed beforehand, and few chunks hold any.
         if self.db.value(f"SELECT 1 FROM read_parquet({file_literal(path)}) WHERE ph = 'C' LIMIT 1"):
-            counters = f"""
-                SELECT {_LANE}, name, {_START_NS} AS start_ns,
-                    unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
-                FROM {_read_json(array, "MAP(VARCHAR, DOUBLE)")} WHERE ph = 'C'"""
-            self.db.execute(f"COPY ({counters}) TO {literal(path.with_suffix('.counters'))} ({_PARQUET})")
+            self._store_counters(array, path.with_suffix(".counters"))
+
+    def _store_counters(self, array: BinaryIO, path: Path) -> None:
+        """The keys of a counter's args cannot be listed beforehand, so the likely events are parsed again."""
+        likely = self.db.value(f"""
+            SELECT encode(coalesce(string_agg(json), '')) FROM read_json_objects({_json_source(array)})
+            WHERE contains(json, '"C"')""")
+        array = self._array_of([likely])
+        counters = f"""
+            SELECT {_LANE}, name, {_START_NS} AS start_ns,
+                unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
+            FROM {_read_json(array, "MAP(VARCHAR, DOUBLE)")} WHERE ph = 'C'"""
+        self.db.execute(f"COPY ({counters}) TO {literal(path)} ({_PARQUET})")
+        self.spare_files.append(array)
 
 
 def _memory_file() -> BinaryIO:
@@ -188,11 +196,16 @@ def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:
 
 
 def _read_json(array: BinaryIO, args_type: str) -> str:
-    size_bytes = array.seek(0, os.SEEK_END)
-    # Outside Linux, opening /dev/fd shares our position in the file.
-    array.seek(0)
     columns = ", ".join(f"{name}: {literal(kind)}" for name, kind in (_FIELDS | {"args": args_type}).items())
     # With an array, `ignore_errors` forgives a value of the wrong type and still raises for bad syntax.
     return f"""read_json(
-        '/dev/fd/{array.fileno()}', format = 'array', records = true, columns = {{{columns}}}, ignore_errors = true,
-        case_insensitive_keys = true, compression = 'uncompressed', maximum_object_size = {size_bytes + 1024})"""
+        {_json_source(array)}, records = true, columns = {{{columns}}}, ignore_errors = true,
+        case_insensitive_keys = true)"""
+
+
+def _json_source(array: BinaryIO) -> str:
+    size_bytes = array.seek(0, os.SEEK_END)
+    # Outside Linux, opening /dev/fd shares our position in the file.
+    array.seek(0)
+    return f"""'/dev/fd/{array.fileno()}', format = 'array', compression = 'uncompressed',
+        maximum_object_size = {size_bytes + 1024}"""

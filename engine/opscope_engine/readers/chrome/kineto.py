@@ -8,8 +8,8 @@ from opscope_engine.readers.chrome.kineto_device import COPIES, KERNELS, OPERATO
 from opscope_engine.readers.chrome.spans import (
     OWN_KEY,
     PROFILER_STEP,
-    add_host_spans,
     add_operator_tasks,
+    host_spans_sql,
     list_items_sql,
     shapes_sql,
 )
@@ -66,8 +66,7 @@ def read(out: Staging, header: Header, categories: set[str]) -> None:
         if on_device:
             kineto_device.create_device_events(out, on_device)
 
-    with out.meanwhile(read_what_needs_no_spans):
-        _add_host_spans(out, "fwdbwd" in categories)
+    out.store_host_spans(_host_spans_sql(out, "fwdbwd" in categories), meanwhile=read_what_needs_no_spans)
     with out.meanwhile(lambda: kineto_memory.add_allocations(out)):
         if on_device:
             kineto_device.add_tasks(out)
@@ -97,9 +96,9 @@ def _read_header(out: Staging, header: Header, on_device: bool) -> None:
         )
 
 
-def _add_host_spans(out: Staging, has_flows: bool) -> None:
+def _host_spans_sql(out: Staging, has_flows: bool) -> str:
     _create_forwards(out, has_flows)
-    add_host_spans(
+    return host_spans_sql(
         out,
         f"""{_CATEGORY} AS category, {PROFILER_STEP} AS step,
         if({_IS_CALL}, if(ends_with(cat, '_driver'), 'driver', 'runtime'), NULL) AS level,

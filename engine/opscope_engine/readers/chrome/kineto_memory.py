@@ -64,3 +64,4 @@ def add_allocations(out: Staging) -> None:
         using={"makers": operators_at(out, f"SELECT event_id AS moment_id, thread, alloc_ns AS time_ns FROM {made}")},
     )
     out.execute("DROP TABLE blocks")
+    out.store("memory", "allocations")

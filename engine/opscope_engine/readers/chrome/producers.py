@@ -1,7 +1,7 @@
 """ONNX Runtime, JAX, TensorFlow 1, and traces from anywhere else."""
 
 from opscope_engine.readers.chrome.events import Arg
-from opscope_engine.readers.chrome.spans import OWN_KEY, PROFILER_STEP, add_host_spans, add_operator_tasks
+from opscope_engine.readers.chrome.spans import OWN_KEY, PROFILER_STEP, add_operator_tasks, host_spans_sql
 from opscope_engine.store.staging import Staging
 
 ARGS = {
@@ -31,7 +31,8 @@ def read(out: Staging, categories: set[str]) -> None:
     else:
         step = f"coalesce({PROFILER_STEP}, step_num)"
         category = f"CASE WHEN {step} IS NOT NULL THEN 'step' WHEN ph = 'b' THEN 'range' ELSE 'operator' END"
-        add_host_spans(out, f"{category} AS category, {step} AS step", ["step_num"])
+        spans = host_spans_sql(out, f"{category} AS category, {step} AS step", ["step_num"])
+        out.store_host_spans(spans)
         add_operator_tasks(out)
 
 
@@ -44,7 +45,7 @@ def _read_onnxruntime(out: Staging, has_kernels: bool) -> None:
     out.facts.runtime = "onnxruntime"
     is_node = "cat = 'Node' AND ends_with(name, '_kernel_time')"
     shapes = _tensor_columns("node_inputs", "input")
-    add_host_spans(
+    spans = host_spans_sql(
         out,
         f"""CASE WHEN run IS NOT NULL THEN 'step' WHEN is_node THEN 'operator' ELSE 'other' END AS category,
         run AS step, {shapes}""",
@@ -56,6 +57,7 @@ def _read_onnxruntime(out: Staging, has_kernels: bool) -> None:
                 SELECT event_id, row_number() OVER (ORDER BY start_ns, event_id) - 1 AS run
                 FROM events WHERE name = 'model_run') USING (event_id))""",
     )
+    out.store_host_spans(spans)
     if has_kernels:
         out.facts.accelerator = "GPU"
         out.add_tasks(f"""
@@ -93,7 +95,8 @@ def _read_tensorflow(out: Staging) -> None:
         SELECT * REPLACE (split_part(coalesce(node, name, ''), ':', 1) AS name), name AS op_type,
             nullif(regexp_extract(node, '^([^:]*)/', 1), '') AS scope
         FROM events WHERE cat = 'Op')"""
-    add_host_spans(out, "'operator' AS category, scope", ["scope"], where=f"NOT {on_device}", source=nodes)
+    spans = host_spans_sql(out, "'operator' AS category, scope", ["scope"], where=f"NOT {on_device}", source=nodes)
+    out.store_host_spans(spans)
     if _any_lane(out, on_device):
         out.facts.accelerator = "GPU"
         out.add_tasks(rf"""
@@ -110,7 +113,7 @@ def _read_xla(out: Staging) -> None:
     out.facts.runtime = "jax"
     out.facts.accelerator = "GPU" if _any_lane(out, _XLA_STREAM) else "TPU" if _any_lane(out, _XLA_OPS) else "CPU"
     is_operator = _XLA_OPS if out.facts.accelerator == "TPU" else f"hlo_op IS NOT NULL AND NOT {_XLA_DEVICE}"
-    add_host_spans(
+    spans = host_spans_sql(
         out,
         f"""CASE WHEN {is_operator} THEN 'operator' WHEN step_num IS NOT NULL THEN 'step'
             WHEN is_call THEN 'runtime' WHEN starts_with(name, '$') THEN 'python'
@@ -121,6 +124,7 @@ def _read_xla(out: Staging) -> None:
         where=f"NOT {_XLA_DEVICE} OR {is_operator}",
         source="(SELECT *, correlation_id IS NOT NULL AS is_call FROM events)",
     )
+    out.store_host_spans(spans)
     details = rf"""{_DEVICE_ID} AS device, hlo_module AS scope,
         regexp_replace(coalesce(hlo_op, name), '(\.\d+|\.clone)+$', '') AS op_type"""
     if out.facts.accelerator == "GPU":

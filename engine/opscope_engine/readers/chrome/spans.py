@@ -21,15 +21,15 @@ def name_threads(out: Staging) -> None:
         FROM (SELECT * REPLACE (coalesce(nullif(trim(thread), ''), trim('thread ' || tid)) AS thread) FROM lanes)""")
 
 
-def add_host_spans(
+def host_spans_sql(
     out: Staging,
     columns: str,
     args: Sequence[str],
     keys: str = f"{OWN_KEY} AS key",
     where: str = "true",
     source: str = "events",
-) -> None:
-    """Store the host's spans. `columns` gives at least their `category`.
+) -> str:
+    """A query of the host's spans, for `store_host_spans`. `columns` gives at least their `category`.
 
     `columns` and `where` are worked out once for all like spans, so they may use only `ph`, `cat`, `name`, `args`
     and the columns of `lanes`. `keys` may use `columns` and the other args.
@@ -39,7 +39,7 @@ def add_host_spans(
         SELECT label, if(ph = 'b', concat_ws(' ', thread, cat, 'async'), thread) AS thread,
             coalesce(name, '') AS name, {columns}
         FROM {labels.table} JOIN threads USING (pid, tid) WHERE {where}""")
-    out.store_host_spans(f"SELECT event_id AS rowid, {keys}, * FROM ({spans})")
+    return f"SELECT event_id AS rowid, {keys}, * FROM ({spans})"
 
 
 def add_operator_tasks(out: Staging, details: str = "SELECT NULL::BIGINT AS key", unit: str = "CPU") -> None:
