@@ -23,10 +23,10 @@ class Driver:
     async def settle(self):
         """Wait until no work is running and nothing more happens."""
         quiet_rounds = 0
-        while quiet_rounds < 3:
+        while quiet_rounds < 3 and self.app.return_code is None:
             await self.pilot.pause(0)
             quiet_rounds += 1
-            while any(not worker.is_finished for worker in self.app.workers) and self.app.is_running:
+            while any(not worker.is_finished for worker in self.app.workers) and self.app.return_code is None:
                 quiet_rounds = 0
                 await asyncio.sleep(0.003)
         return self.text

@@ -163,7 +163,7 @@ async def test_loading_can_be_cancelled(job, monkeypatch):
     async with driving(job, settle=False) as app:
         await app.pilot.pause()
         assert "Opening" in app.text and "esc cancel" in app.text
-        await app.pilot.press("escape")
+        await app.press("escape")
     assert stopped.wait(60) and app.app.return_code == 0
 
 

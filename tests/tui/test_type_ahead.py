@@ -54,7 +54,7 @@ async def test_a_digit_leaves_a_page_that_is_slow_to_build_and_esc_drops_the_key
             app.send("43")
             await shown("cube-bound")
             app.send("4jq")
-            while not app.app._type_ahead._out_of_patience:
+            while not app.app.type_ahead._out_of_patience:
                 await app.pilot.pause(0.01)
             app.send("\x1b2")
             await shown("[Operators]")

@@ -18,7 +18,7 @@ from textual.scrollbar import ScrollBar
 
 from opscope_themes import STYLESHEET, read_themes
 from opscope_tui.help import help_page
-from opscope_tui.link import Frames, read_escape_as_a_key
+from opscope_tui.link import Frames, adapt_driver
 from opscope_tui.present.text import printable
 from opscope_tui.request import Request
 from opscope_tui.settings import config_folder
@@ -57,8 +57,8 @@ class OpscopeApp(App[str]):
         self.workspace = Workspace(request)
         self.animation_level = "none"
         self._frames = Frames(self._send_frame)
-        self._type_ahead = TypeAhead(self, super().on_event, self._frames)
-        read_escape_as_a_key()
+        self.type_ahead = TypeAhead(self, super().on_event, self._frames)
+        adapt_driver()
         ScrollBar.renderer = PlainScrollBar
         self._ascii_filters = [AsciiFilter()] * request.ascii_only
         self._themes, self._problems = read_themes(config_folder() / "themes")
@@ -90,7 +90,7 @@ class OpscopeApp(App[str]):
     async def on_event(self, event: events.Event) -> None:
         interrupt = isinstance(event, events.Key) and event.key == "ctrl+c"
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded and not interrupt:
-            self._type_ahead.add(event)
+            self.type_ahead.add(event)
             return
         if isinstance(event, events.Resize):
             self._frames.forget()
@@ -104,12 +104,16 @@ class OpscopeApp(App[str]):
         if self.screen_stack:
             super()._display(self.screen, cast("RenderableType", frames))
 
+    def delay_update(self, delay: float = 0.05) -> None:
+        """The palette would put off layout, and a key that follows would meet a page with no size."""
+
     def action_redraw(self) -> None:
         self._frames.forget()
         self.screen.refresh()
 
     def on_mount(self) -> None:
         self.set_keymap(self.request.settings.keys)
+        self.type_ahead.follow()
         for problem in self._problems:
             self.notify(problem, severity="warning", timeout=10)
         if not self.is_headless:

@@ -40,6 +40,6 @@ def ask_and_export(host: Widget, shown: Widget | None, selection: Selection, nam
     def start(answer: str | None, replace: bool = False) -> None:
         if answer:
             path = Path(answer)
-            in_background(host, f"export {path}", partial(attempt, path, replace), partial(finished, path), aside=True)
+            in_background(host, f"export {path}", partial(attempt, path, replace), partial(finished, path))
 
     host.app.push_screen(prompt, start)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 
 from rich.console import Console
@@ -11,6 +12,7 @@ from rich.segment import Segment
 from textual._compositor import CompositorUpdate
 from textual._xterm_parser import XTermParser
 from textual.drivers import linux_driver
+from textual.drivers._writer_thread import WriterThread
 from textual.events import Key
 from textual.message import Message
 from textual.screen import Screen
@@ -32,8 +34,21 @@ class KeyParser(XTermParser):
                 yield from super().feed(piece)
 
 
-def read_escape_as_a_key() -> None:
-    vars(linux_driver)["XTermParser"] = KeyParser
+class _Writer(WriterThread):
+    """Outlives a dropped connection. Were it to die, the app would wait for ever for room in its queue."""
+
+    def run(self) -> None:
+        for text in iter(self._queue.get, None):
+            with suppress(OSError):
+                self._file.write(text)
+                if self._queue.empty():
+                    self._file.flush()
+        with suppress(OSError):
+            self._file.flush()
+
+
+def adapt_driver() -> None:
+    vars(linux_driver).update(XTermParser=KeyParser, WriterThread=_Writer)
 
 
 class Frames(CompositorUpdate):

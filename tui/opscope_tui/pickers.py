@@ -12,7 +12,7 @@ from opscope_engine.table import Column, Unit, list_table
 from opscope_tui.page import Page
 from opscope_tui.present.grid import Drawn
 from opscope_tui.present.split import split_bar, split_legend
-from opscope_tui.present.text import line
+from opscope_tui.present.text import line, wrapped
 
 
 def rank_page(current: Selection) -> Page:
@@ -49,7 +49,7 @@ def _with_splits(title: str, columns: list[Column], rows: list[Row], cursor: int
     return Page(title, lambda _: [split_legend()], table, {"split": bar}, cursor)
 
 
-def run_page(runs: Sequence[Run]) -> Page:
+def run_page(runs: Sequence[Run], problem: str = "") -> Page:
     top = Path(os.path.commonpath([run.path.absolute().parent for run in runs]))
     rows = [
         {
@@ -67,4 +67,8 @@ def run_page(runs: Sequence[Run]) -> Page:
         Column("ranks", "Ranks", Unit.COUNT),
         Column("when", "When"),
     ]
-    return Page(f"Choose a run in {top}", table=list_table(columns, rows))
+    return Page(
+        f"Choose a run in {top.name or top}",
+        lambda room: wrapped((problem, "bad"), room.width, most=6) if problem else [],
+        list_table(columns, rows),
+    )

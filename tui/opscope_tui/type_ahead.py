@@ -20,7 +20,7 @@ from opscope_tui.link import Frames
 from opscope_tui.widgets.work import ASIDE, awaited_work
 
 _PATIENCE_S = 0.3
-_POLL_S = 0.01
+_POLL_S = 0.004
 _RECHECK_S = 0.03
 _LEAVING_ACTIONS = ("tab", "help", "quit")
 _RESTARTING_ACTIONS = ("next_view", "sort", "match")
@@ -33,39 +33,53 @@ class TypeAhead:
         self._last_action = ""
         self._last_focus: object = None
         self._waiting_since_s: float | None = None
-        self._delivering = False
+        self._following = False
 
     def add(self, event: Key | Paste) -> None:
         if _is_escape(event) and self._out_of_patience:
             self._held.clear()
         self._held.append(event)
-        if not self._delivering:
-            self._delivering = True
-            self._frames.hold()
-            self._app.run_worker(self._deliver_held, ASIDE)  # type: ignore[arg-type]
+        self.follow()
 
-    async def _deliver_held(self) -> None:
+    def follow(self) -> None:
+        """Deliver the keys that are held, and show what comes of them once it has settled."""
+        if not self._following:
+            self._following = True
+            self._app.run_worker(self._follow, ASIDE)  # type: ignore[arg-type]
+
+    async def _follow(self) -> None:
         while True:
             await self._come_to_rest()
             busy = awaited_work(self._app)
-            if self._held and (not busy or self._may_overtake(self._held[0])):
+            if self._held and (not busy or self._may_overtake()):
                 event = self._held.popleft()
                 self._last_action, self._waiting_since_s = self._action_of(event), None
+                self._frames.hold()
                 await self._deliver(event)
-            elif self._held or (busy and not self._out_of_patience and not isinstance(self._app.focused, Input)):
-                self._waiting_since_s = self._waiting_since_s or monotonic()
-                await asyncio.sleep(_POLL_S)
+            elif busy:
+                await self._wait_for_work()
             else:
                 break
-        self._delivering = False
+        self._following = False
         self._frames.release()
+
+    async def _wait_for_work(self) -> None:
+        if isinstance(self._app.focused, Input):
+            self._frames.release()
+        self._waiting_since_s = monotonic()
+        while awaited_work(self._app) and not (self._held and self._may_overtake()):
+            await asyncio.sleep(_POLL_S)
+        self._frames.hold()
+        if not awaited_work(self._app):
+            self._waiting_since_s = None
 
     @property
     def _out_of_patience(self) -> bool:
         return self._waiting_since_s is not None and monotonic() - self._waiting_since_s > _PATIENCE_S
 
-    def _may_overtake(self, event: Key | Paste) -> bool:
+    def _may_overtake(self) -> bool:
         """Text, a held key that starts the work anew, and a key that walks away from slow work."""
+        event = self._held[0]
         if isinstance(self._app.focused, Input) and (isinstance(event, Paste) or event.is_printable):
             return True
         action = self._action_of(event)

@@ -127,8 +127,7 @@ class Workspace(Screen[None]):
         if len(self._runs) < 2:
             self.app.exit(message, return_code=2)
             return
-        self.notify(message, severity="error", timeout=15)
-        self.action_pick_run()
+        self.action_pick_run(message)
 
     def action_cancel_loading(self) -> None:
         cancel_work(self, "load")
@@ -163,6 +162,10 @@ class Workspace(Screen[None]):
     @on(TabBar.Clicked)
     async def _tab_clicked(self, event: TabBar.Clicked) -> None:
         await self.action_tab(event.index)
+
+    @property
+    def hints(self) -> dict[str, str]:
+        return {} if self._trail else {"back": "clear range"}
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         selection = self.selection
@@ -208,14 +211,14 @@ class Workspace(Screen[None]):
 
         self.app.push_screen(Picker(page), chosen)
 
-    def action_pick_run(self) -> None:
+    def action_pick_run(self, problem: str = "") -> None:
         def chosen(row: dict[str, Run] | None) -> None:
             if row:
                 self._load(partial(open_chosen, self.request, row["choice"]))
             elif self.opened is None:
                 self.app.exit()
 
-        self.app.push_screen(Picker(run_page(self._runs)), chosen)
+        self.app.push_screen(Picker(run_page(self._runs, problem)), chosen)
 
     def action_export(self) -> None:
         assert self.selection

@@ -1,5 +1,4 @@
 import math
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -13,10 +12,11 @@ class _Percent(click.ParamType[float]):
     name = "percent"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        with suppress(ValueError):
-            if math.isfinite(percent := float(str(value).removesuffix("%"))):
-                return percent
-        self.fail(f"{value} is not a percentage.", param, ctx)
+        text: Any = str(value).removesuffix("%")
+        percent = click.FLOAT.convert(text, param, ctx)
+        if not math.isfinite(percent):
+            self.fail(f"{value} is not a percentage.", param, ctx)
+        return percent
 
 
 @click.command()

@@ -108,7 +108,7 @@ def print_table(table: Table, form: str, ascii_only: bool, most: int | None = No
 
         print_lines(table_lines(table, output_width(), most, cells), ascii_only)
         return
-    from opscope_engine.export import write_csv, write_json
+    from opscope_engine.writers import write_csv, write_json
 
     write = write_csv if form == "csv" else write_json
     with _until_the_pipe_closes():

@@ -1,5 +1,6 @@
 """Fractions as glyphs. Nothing above zero is drawn as empty, and nothing below one as full."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from rich.text import Text
@@ -8,6 +9,7 @@ from opscope_tui.present.text import line
 
 _RISING = " ▁▂▃▄▅▆▇█"
 _WIDENING = " ▏▎▍▌▋▊▉"
+_BAR = re.compile(r"[\u2580-\u259f]+·*")
 
 
 def shade(fraction: float) -> str:
@@ -36,3 +38,9 @@ def stacked_bar(parts: Sequence[tuple[float, str, str]], width: int) -> Text:
         segments.append((glyph * cells, role))
         drawn += cells
     return line(*segments, " " * (width - drawn))
+
+
+def selected(row: Text) -> Text:
+    """In reverse video, but for its bars: reversed, a full one would look empty."""
+    pieces = row.divide(edge for match in _BAR.finditer(row.plain) for edge in match.span())
+    return line(*(piece if _BAR.match(piece.plain) else (piece.plain, "selected") for piece in pieces))

@@ -8,7 +8,7 @@ from opscope_engine.table import Column, Table, Unit, list_table
 from opscope_engine.units import duration, formatted, percent, size
 from opscope_tui.present.document import Block, Heading, Item, Paragraph, Rows
 from opscope_tui.present.split import selection_title
-from opscope_tui.present.text import joined, line
+from opscope_tui.present.text import line
 
 _SUBJECTS = {
     "typical step": "The typical step",
@@ -46,6 +46,12 @@ def change_sentence(time: TimeChange) -> Text:
     )
 
 
+def basis_notes(time: TimeChange) -> list[str]:
+    """Why something other than two whole steps is compared."""
+    trimmed = ["One of the steps ends its capture, so both are measured to their last task."] * time.trimmed
+    return [_WHY_NOT_STEPS[time.basis]] if time.basis in _WHY_NOT_STEPS else trimmed
+
+
 def memory_sentence(peak: Change) -> str:
     change = f" ({formatted(peak.fraction, Unit.SHARE_CHANGE)})" if peak.difference else ", unchanged"
     return f"Peak memory: {size(peak.base)} → {size(peak.new)}{change}."
@@ -57,9 +63,9 @@ def gate_sentence(time: TimeChange, limit_percent: float) -> str:
     return f"{verdict}: {_SUBJECTS[time.basis].lower()} changed by {change}, and the limit is {limit_percent:+g}%."
 
 
-def side_lines(comparison: Comparison) -> list[Text]:
+def side_lines(comparison: Comparison, width: int = 1000) -> list[Text]:
     sides = (("base", comparison.base), ("new", comparison.new))
-    return [joined([(f"{name}:", "muted"), selection_title(side)], " ") for name, side in sides]
+    return [line((f"{name}: ", "muted"), selection_title(side, width - len(name) - 2)) for name, side in sides]
 
 
 def diff_blocks(comparison: Comparison, most: int, limit_percent: float | None) -> list[Block]:
@@ -68,8 +74,7 @@ def diff_blocks(comparison: Comparison, most: int, limit_percent: float | None) 
     blocks: list[Block] = [Paragraph(change_sentence(time))]
     if limit_percent is not None:
         blocks.append(Paragraph(gate_sentence(time, limit_percent)))
-    if time.basis in _WHY_NOT_STEPS:
-        blocks.append(Paragraph(_WHY_NOT_STEPS[time.basis]))
+    blocks += map(Paragraph, basis_notes(time))
     blocks += map(Item, side_lines(comparison))
     if time.parts_ns:
         blocks += [Heading(f"Time{per}"), Rows(_parts_table(time))]

@@ -62,8 +62,8 @@ def document_lines(blocks: Iterable[Block], width: int) -> list[Text]:
             case Paragraph(text):
                 lines += wrapped(text, width)
             case Item(text, details):
-                lines += wrapped(text, width, label="- ")
-                lines += [row for detail in details for row in wrapped(detail, width, label="    ")]
+                lines += [line()] * bool(details) + wrapped(text, width, label="- ")
+                lines += [row for detail in details for row in wrapped(detail, width, label="  ")]
             case Figure(draw):
                 lines += draw(Room(width))
             case Rows(table, most, cells):

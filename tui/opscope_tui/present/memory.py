@@ -9,6 +9,7 @@ from opscope_tui.present.plot import Cell, plot_rows
 from opscope_tui.present.text import Room, joined, line
 
 _AXIS_WIDTH = 11
+_LEGEND = "█ allocated  ░ reserved  ▲ peak"
 _COMPONENT_NAMES = {"allocator": "the framework's allocator", "host": "host memory"}
 
 
@@ -44,7 +45,8 @@ def memory_plot(curve: MemoryCurve, peak: MemorySummary, room: Room) -> list[Tex
     axis = line((f"{'0':>{_AXIS_WIDTH - 1}} └" + "─" * peak_cell, "muted"), ("▲", "accent"))
     axis.append("─" * (cells - peak_cell - 1), "muted")
     first, last = (duration(ns - peak.peak_ns + peak.peak_offset_ns) for ns in curve.span)
-    legend = "█ allocated  ░ reserved  ▲ peak".center(max(0, cells - len(first) - len(last)))
+    between = max(0, cells - len(first) - len(last))
+    legend = (_LEGEND if len(_LEGEND) + 2 <= between else "").center(between)
     return [*lines, axis, line(" " * (_AXIS_WIDTH + 1), (first + legend + last, "muted"))]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from opscope_engine.cluster.findings import cluster_findings
+from opscope_engine.cluster.findings import cluster_findings, late_start_note
 from opscope_engine.cluster.links import LinkMatrix
 from opscope_engine.cluster.ranks import Heat, ranks_table
 from opscope_engine.cluster.roster import NOTABLE_SHARE, absent_ranks, roster
@@ -19,7 +19,7 @@ from opscope_engine.units import UNKNOWN, counted, duration, percent
 from opscope_tui.present.document import Block, Heading, Paragraph, Rows
 from opscope_tui.present.grid import Cells, Drawn
 from opscope_tui.present.split import split_bar
-from opscope_tui.present.text import fit, line
+from opscope_tui.present.text import fit, joined, line
 
 HEAT_NAMES = {
     "compute_ns": "Compute",
@@ -79,7 +79,7 @@ def no_straggler(profile: Profile, step: int | None) -> Text:
         finding = f"all of these wait for a rank that is missing, for {percent(verdict.held_up_share)} of the time."
     if verdict.uncompared:
         finding += f" Not compared, for want of a peer with the same work: {roster(profile).named(verdict.uncompared)}."
-    return line(("No straggler: ", "good"), finding)
+    return joined([line(("No straggler: ", "good"), finding), late_start_note(profile, step)], " ")
 
 
 def ranks_blocks(profile: Profile, step: int | None = None) -> list[Block]:

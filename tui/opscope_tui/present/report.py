@@ -1,4 +1,4 @@
-"""The triage page, in the order in which its questions get asked."""
+"""The triage page, from the whole job down to single operators and their causes."""
 
 from opscope_engine.analysis.cores import core_counters
 from opscope_engine.report import Report
@@ -19,16 +19,16 @@ def report_blocks(report: Report) -> list[Block]:
         Heading(selection_title(report.focus).plain, level=1),
         Paragraph(summary.sentence),
         Figure(lambda room: summary.figure(room) + summary.facts(room.width)),
-        *advice_blocks(report.advice),
     ]
+    if len(report.selections) > 1:
+        blocks += ranks_blocks(report.focus.profile, report.focus.step)
+    blocks += advice_blocks(report.advice)
     if isinstance(report.operators, Table):
         blocks += [Heading("Top operators"), Rows(report.operators, cells=BOUND_CELLS)]
     blocks += cost_blocks(report.focus)
     if report.focus.has("core_counters") and isinstance(counters := core_counters(report.focus), Table):
         blocks += [Heading("Counters across cores or blocks"), Rows(counters)]
     blocks += cause_blocks(report.causes)
-    if len(report.selections) > 1:
-        blocks += ranks_blocks(report.focus.profile, report.focus.step)
     if report.notes:
         blocks += [Heading("Notes"), *map(Item, report.notes)]
     return blocks

@@ -55,6 +55,8 @@ def task_lines(detail: TaskDetail, width: int, name_lines: int = 2) -> list[Text
 def pipe_lines(detail: TaskDetail, width: int) -> list[Text]:
     lines = []
     for pipe, ratio in detail.pipes.items():
+        if not ratio:
+            continue
         verdict = " ◀ busiest" if detail.weak else " ◀ limit"
         drawn = (bar(ratio, max(4, min(40, width - LABEL_WIDTH - 18))), BOUND_OF_PIPE[pipe])
         mark = (verdict * (pipe == detail.task["bound_pipe"]), "title")

@@ -29,7 +29,10 @@ _ASCII_TWINS = str.maketrans(
     "▚▁▂▃▄▅▆▇█▏▎▍▌▋▊▉▐▕▔▀░▒▓─━═│┃┊┆╎┌┐└┘├┤┬┴┼╭╮╰╯╱╲·•●○◆◇■□▲▼△▽▶◀▸▾›‹→←↑↓↔…µ×÷−–—±≈≥≤✓✗",
     "%._:-=+*#|||####||--.:#-==||:::+++++++++++++/\\.*@o*o#o^v^v><>v><><^v-~ux/---+~><+x",
 )
+# Best first: between facts, between words but not before a figure's unit, and at the joints of a path or a call.
+_BREAKS = [re.compile(pattern) for pattern in (r"(?<= ·) ", r" (?!([nµm]?s|[KMGT]?i?B)\b)", r"(?<=[(/=;])")]
 _LONGEST_PLAIN_NAME = 100
+_READABLE_WIDTH = 130
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
@@ -91,12 +94,18 @@ def wrapped(text: Part, width: int, *, label: Part = "", most: int = 40) -> list
     lines: list[Text] = []
     while rest.cell_len > room and len(lines) < most - 1:
         fits = len(chop_cells(rest.plain[: 4 * room], room)[0])
-        space = rest.plain.rfind(" ", room // 3, fits + 1)
-        end = space if space > 0 else 1 + max(rest.plain.rfind(mark, room // 3, fits) for mark in "(/=;") or fits
+        end = _line_end(rest.plain, fits)
         lines.append(rest[:end])
-        rest = rest[end + (space > 0) :]
+        rest = rest[end + (rest.plain[end] == " ") :]
     lines.append(clipped(rest, room))
     return [line(lead if number == 0 else " " * lead.cell_len, text) for number, text in enumerate(lines)]
+
+
+def _line_end(text: str, fits: int) -> int:
+    for pattern in _BREAKS:
+        if ends := [found.start() for found in pattern.finditer(text, fits // 2, fits + 8) if found.start() <= fits]:
+            return ends[-1]
+    return fits
 
 
 def labelled(label: str, text: Part, width: int, most: int = 6) -> list[Text]:
@@ -104,7 +113,7 @@ def labelled(label: str, text: Part, width: int, most: int = 6) -> list[Text]:
 
 
 def paragraphs(texts: Iterable[Part], width: int) -> list[Text]:
-    return [row for text in texts for row in wrapped(text, width)]
+    return [row for text in texts for row in wrapped(text, min(width, _READABLE_WIDTH))]
 
 
 def joined(parts: Iterable[Part | None], separator: Part = (" · ", "muted")) -> Text:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from rich.text import Text
@@ -14,7 +15,7 @@ from opscope_engine.store.database import Row
 from opscope_engine.table import Column, Unit, list_table
 from opscope_tui.page import Content, Page, Spot, Target
 from opscope_tui.present.advice import explanation, headline, not_run_line, not_run_title, outline, smaller_title
-from opscope_tui.present.text import Draw, Part, Room, line, wrapped
+from opscope_tui.present.text import Draw, Part, Room, paragraphs
 from opscope_tui.tabs.communication import collectives_page
 from opscope_tui.tabs.gaps import gaps_page
 from opscope_tui.tabs.ops import operators_page
@@ -34,7 +35,7 @@ class _Entry(NamedTuple):
     """A row of the list, with what it shows and opens."""
 
     row: Row
-    paragraphs: Sequence[Part]
+    texts: Sequence[Part]
     found: Diagnosis | None = None
     selection: Selection | None = None
     folded: Page | None = None
@@ -43,7 +44,7 @@ class _Entry(NamedTuple):
 def advice_view(selection: Selection) -> Content:
     advice = advise([selection])
     entries = [entry for finding in advice.main for entry in _entries(finding)] + _folded(advice)
-    head = _paragraphs([(advice.verdict, "title" if advice.main else "good"), *((n, "muted") for n in advice.notes)])
+    head = _prose([(advice.verdict, "title" if advice.main else "good"), *((n, "muted") for n in advice.notes)])
     return _list_page("", entries, head) if entries else Page("", head)
 
 
@@ -53,8 +54,8 @@ def _entries(finding: Finding) -> list[_Entry]:
     row = {column.key: facts[column.key] for column in _COLUMNS}
     if not finding.recoverable_ns:
         row |= {"recoverable_ns": None, "share": None}
-    paragraphs = outline(finding) if finding.parts else [headline(finding), *explanation(finding)]
-    entries = [_Entry(row, paragraphs, finding, finding.selection)]
+    texts = [headline(finding), *(outline if finding.parts else explanation)(finding)]
+    entries = [_Entry(row, texts, finding, finding.selection)]
     for part, own in zip(finding.parts, facts["parts"], strict=True):
         share = finding.share * part.recoverable_ns / finding.recoverable_ns
         own |= {"title": f"  {part.title}", "share": share}
@@ -63,8 +64,8 @@ def _entries(finding: Finding) -> list[_Entry]:
 
 
 def _folded(advice: Advice) -> list[_Entry]:
-    def fold(title: str, paragraphs: Sequence[Part], page: Page) -> _Entry:
-        return _Entry({column.key: None for column in _COLUMNS} | {"title": title}, paragraphs, folded=page)
+    def fold(title: str, texts: Sequence[Part], page: Page) -> _Entry:
+        return _Entry({column.key: None for column in _COLUMNS} | {"title": title}, texts, folded=page)
 
     folds = []
     if smaller := advice.smaller:
@@ -73,7 +74,7 @@ def _folded(advice: Advice) -> list[_Entry]:
     if advice.not_run:
         reasons = list(map(not_run_line, advice.not_run))
         settings = "\n".join(dict.fromkeys(group.why.setting for group in advice.not_run if group.why.setting))
-        page = Page("not run", _paragraphs(reasons, spaced=True), copy=settings or None)
+        page = Page("not run", _prose([text for reason in reasons for text in (reason, "")]), copy=settings or None)
         folds.append(fold(not_run_title(advice.not_run), reasons, page))
     return folds
 
@@ -83,7 +84,7 @@ def _list_page(title: str, entries: Sequence[_Entry], head: Draw | None = None) 
         title,
         head,
         list_table(_COLUMNS, (entry.row | {"entry": index} for index, entry in enumerate(entries))),
-        detail=lambda row: _paragraphs(entries[row["entry"]].paragraphs),
+        detail=lambda row: partial(_detail_lines, entries[row["entry"]]),
         detail_role="fills",
         open=lambda row: _open(entries[row["entry"]]),
         locate=lambda row: _locate(entries[row["entry"]]),
@@ -113,8 +114,11 @@ def _locate(entry: _Entry) -> Spot | None:
     return Spot(span=entry.found.worst) if entry.found and entry.found.worst else None
 
 
-def _paragraphs(paragraphs: Sequence[Part], *, spaced: bool = False) -> Draw:
-    def draw(room: Room) -> list[Text]:
-        return [text for paragraph in paragraphs for text in (*wrapped(paragraph, room.width), *[line()] * spaced)]
+def _detail_lines(entry: _Entry, room: Room) -> list[Text]:
+    """The headline, which the row has too, makes way for the action."""
+    lines = paragraphs(entry.texts, room.width)
+    return paragraphs(entry.texts[1:], room.width) if entry.found and len(lines) > room.height else lines
 
-    return draw
+
+def _prose(texts: Sequence[Part]) -> Draw:
+    return lambda room: paragraphs(texts, room.width)

@@ -19,9 +19,9 @@ from opscope_tui.present.overview import capture_facts, overview
 from opscope_tui.present.text import LABEL_WIDTH, Room, labelled, line, side_by_side, wrapped
 from opscope_tui.tabs.ops import longest_launch, open_operator, operator_detail
 
-_TALL_ROWS = 32
+_ROWS_FOR_LANES, _TALL_ROWS = 19, 32
 _WIDE_COLUMNS = 170
-_BARS_WIDTH, _GUTTER = 72, 4
+_BARS_WIDTH, _GUTTER = 72, 8
 
 
 def summary_page(selection: Selection) -> Content:
@@ -40,7 +40,8 @@ def summary_page(selection: Selection) -> Content:
             parts = [figure, summary.lanes(room.width), facts]
         else:
             findings = _fix_first(advice, room.width, 5 if tall else 2)
-            parts = [summary.bars(room.width), summary.lanes(room.width), facts, findings]
+            lanes = summary.lanes(room.width) if room.height >= _ROWS_FOR_LANES else []
+            parts = [summary.bars(room.width), lanes, facts, findings]
         return [text for part in (wrapped(summary.sentence, room.width), *parts) if part for text in part + gap]
 
     page = Page("", partial(head, None), fuller_head=lambda: partial(head, _advice(selection)))

@@ -12,7 +12,7 @@ from opscope_engine.store.database import Row
 from opscope_engine.table import Column, list_table
 from opscope_tui.page import Page
 from opscope_tui.present.grid import Drawn
-from opscope_tui.present.text import line, wrapped
+from opscope_tui.present.text import Room, line, nothing, wrapped
 from opscope_tui.widgets.chrome import KeyBar
 from opscope_tui.widgets.lines import Lines
 from opscope_tui.widgets.page_view import PageView
@@ -21,7 +21,8 @@ from opscope_tui.widgets.text_box import TextBox
 
 T = TypeVar("T")
 
-_ROWS_AROUND_CHOICES = 7
+_WIDEST = 120
+_ROWS_AROUND_CHOICES = 6
 
 
 class Dialog(ModalScreen[T | None]):
@@ -42,6 +43,10 @@ class _ChoiceView(PageView):
             return False
         return (action == "open" and self.grid is not None) or super().check_action(action, parameters)
 
+    @property
+    def hints(self) -> dict[str, str]:
+        return super().hints | {"sort(1)": ""}
+
     def action_open(self) -> None:
         self.post_message(VirtualTable.Chosen())
 
@@ -57,7 +62,9 @@ class Picker(Dialog[Row]):
         title = Lines(lambda _: [line((self.view.page.title, "title"))])
         frame = Container(title, self.view, KeyBar(), id="frame")
         if self.view.grid is not None:
-            frame.styles.height = len(self.view.grid.table) + _ROWS_AROUND_CHOICES
+            head = self.view.page.head or nothing
+            head_rows = len(head(Room(min(self.app.size.width, _WIDEST) - 4)))
+            frame.styles.height = len(self.view.grid.table) + head_rows + _ROWS_AROUND_CHOICES
         yield frame
 
     @on(VirtualTable.Chosen)

@@ -10,7 +10,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from opscope_tui.present.text import Draw, Room, clipped, nothing
+from opscope_tui.present.text import Draw, Room, clipped, line, nothing
 
 
 def to_strip(widget: Widget, text: Text, width: int) -> Strip:
@@ -56,7 +56,10 @@ class Lines(Widget):
 
     def render_line(self, y: int) -> Strip:
         lines = self._lines(self.size.width)
-        return to_strip(self, lines[y] if y < len(lines) else Text(), self.size.width)
+        text = lines[y] if y < len(lines) else Text()
+        if y == self.size.height - 1 and len(lines) > self.size.height:
+            text = line(text, (" …", "muted"))
+        return to_strip(self, text, self.size.width)
 
 
 class Document(ScrollView, can_focus=True):

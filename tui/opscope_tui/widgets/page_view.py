@@ -116,8 +116,9 @@ class PageView(Widget):
             "regroup": page.regroup,
             "locate": page.locate,
             "copy": True,
+            "filter": self.grid is not None and not self._filter.has_focus,
+            "clear_filter": self._filter.value,
         }
-        needs["clear_filter"] = self._filter.value
         return bool(needs.get(action, self.grid is not None))
 
     @on(VirtualTable.Moved)

@@ -148,19 +148,18 @@ class TabPane(Widget, can_focus=True):
         self._crumbs.show(self._crumb_lines)
 
     def _crumb_lines(self, room: Room) -> list[Text]:
-        """On the left, the views or the way here. On the right, what the page holds and the cursor's row."""
-        titles, aside = [title for title, _ in self._stack] or ["Working…"], ""
+        """The views or the way here, and on the right the cursor's row."""
+        titles = [title for title, _ in self._stack] or ["Working…"]
         if len(titles) > 1:
             earlier = [self.view.name, *titles[1:-1]][-2:]
             crumbs = [(fit(title, min(_CRUMB_WIDTH, room.width // 4)).rstrip(), "muted") for title in earlier]
             path = joined([*crumbs, (titles[-1], "title")], " › ")
         elif len(self.views) > 1:
             names = [line((f"[{v.name}]", "accent") if v == self.view else (v.name, "muted")) for v in self.views]
-            path, aside = joined(names, "  "), titles[0]
+            path = joined([joined(names, "  "), titles[0] and (titles[0], "title")], ("  ·  ", "muted"))
         elif titles[0]:
             path = line((titles[0], "title"))
         else:
             return []
         position = self.top.position if isinstance(self.top, PageView) else ""
-        right = joined([aside and (aside, "title"), position and (position, "muted")])
-        return [line(clipped(path, room.width - right.cell_len - 1, pad=True), " ", right)]
+        return [line(clipped(path, room.width - len(position) - 1, pad=True), " ", (position, "muted"))]

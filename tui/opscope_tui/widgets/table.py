@@ -15,6 +15,7 @@ from textual.strip import Strip
 
 from opscope_engine.store.database import Row
 from opscope_engine.table import Column, Table
+from opscope_tui.present.bars import selected
 from opscope_tui.present.grid import SAMPLE_ROWS, Cells, Grid, lay_out, shown_columns
 from opscope_tui.present.text import line
 from opscope_tui.widgets.lines import to_strip
@@ -126,7 +127,7 @@ class VirtualTable(ScrollView, can_focus=True, inherit_bindings=False):
         elif index >= len(self.table):
             text = line(("No rows match." if self.table.search else "No rows.", "muted")) if index == 0 else Text()
         elif index == self.cursor:
-            text = line((self._grid.row(self._row(index)).plain, "selected"))
+            text = selected(self._grid.row(self._row(index)))
         else:
             text = self._grid.row(self._row(index))
         return to_strip(self, text, width)

@@ -1,0 +1,65 @@
+"""The triage of docs/triage.md on real profiles: each answer within three keys of the first screen, at 80x24."""
+
+import json
+
+import pytest
+
+from tests.corpus.test_reports import CASES, WITHOUT_WORK
+from tests.support.corpus import CORPUS
+from tests.support.driving import driving, opscope
+
+QWEN = CORPUS / "ascend/pt-qwen3-4rank"
+ALEXNET = CORPUS / "ascend/pt-2rank-text-level1"
+LENETS = [CORPUS / f"mindspore/cpu-2.0.0-graph-lenet-{batch}" for batch in ("b32", "b128")]
+
+ANSWERS = {
+    "complete": ([QWEN], "v", ["ranks         0-3", "pipe counters", "Not captured", "host calls"]),
+    "step": ([QWEN], "5", ["typical: step 13, 810.0 ms"]),
+    "split": ([QWEN], "", ["rank 0 of 4", "Step 810.0 ms", "231.3 ms", "420.2 ms", "158.6 ms"]),
+    "operators": ([QWEN], "2", ["FlashAttentionScoreGrad      28  63.13 ms"]),
+    "gaps": ([ALEXNET], "5v", ["1.319 ms  launching too slowly  aten::conv2d"]),
+    "collectives": ([ALEXNET], "5vv", ["exposed 102.0 ms (96%)", "all_reduce", "75.56 ms"]),
+    "straggler": ([CORPUS / "chrome/kineto-torch213-cpu-gloo-2ranks"], "7", ["rank 1 makes the others wait"]),
+    "limit": ([QWEN], "2j", ["MTE fixpipe 71%", "Pipes"]),
+    "launch": ([ALEXNET], "2jj", ["Launched by   aten::convolution_backward", "alexnet.py"]),
+    "memory": ([QWEN], "8", ["Peak 10.04 GiB", "aten::matmul"]),
+    "change": (LENETS, "", ["225.4% slower", "MaxPoolGrad", "each ×3.73"]),
+}
+
+
+@pytest.mark.parametrize("question", ANSWERS)
+async def test_the_answer_is_on_the_screen(question):
+    paths, keys, answers = ANSWERS[question]
+    async with driving(*paths) as app:
+        screen = await app.type(keys)
+    assert len(keys) <= 3 and [answer for answer in answers if answer not in screen] == [], screen
+
+
+@pytest.mark.parametrize(("row", "bound"), [(0, "MTE"), (1, "scalar"), (2, "cube"), (3, "vector")])
+async def test_a_kernel_of_each_bound_is_reached_by_keys(row, bound):
+    async with driving(QWEN) as app:
+        screen = await app.type("3" + "j" * row + "\r\r\r\r")
+    assert "› task" in screen and f"· {bound} " in screen and "◀ limit" in screen, screen
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case not in WITHOUT_WORK])
+async def test_every_profile_with_work_opens(case):
+    async with driving(CORPUS / case) as app:
+        if "Choose a run" in app.text:
+            await app.press("enter")
+        if "no kernel or operator" in app.text:
+            await app.press("j", "enter")
+        assert "2 Ops" in app.text and app.top is not None and "failed." not in app.text, app.text
+
+
+def test_an_option_that_changed_nothing_shows_under_one_percent():
+    base, new = sorted((CORPUS / "ascend/csv-910b3-before-after").rglob("*.csv"))
+    outcome = opscope("diff", base, new, "--fail-above", 1, "--format", "json")
+    time = json.loads(outcome.out)["time"]
+    assert outcome.status == 0 and 0 < abs(time["new_ns"] / time["base_ns"] - 1) < 0.01
+
+
+def test_a_larger_batch_shows_what_grew():
+    outcome = opscope("diff", *LENETS, "--fail-above", 10)
+    operators = outcome.out.partition("Operators by type")[2].splitlines()
+    assert outcome.status == 1 and operators[2].startswith("MaxPoolGrad") and "+273.3%" in operators[2]
