@@ -100,8 +100,9 @@ class TaskQuery:
         """Use `values` where a column is unknown, and before it for the `better` ones."""
         columns = {name: f"own.{name}" for name in self.columns}
         for name, value in values.items():
-            choices = [columns[name], value] if name in columns else [value]
-            columns[name] = f"coalesce({', '.join(reversed(choices) if name in better else choices)})"
+            first, second = (value, columns.get(name)) if name in better else (columns.get(name), value)
+            # Unlike `coalesce`, this computes the second only for the rows that need it.
+            columns[name] = f"CASE WHEN {first} IS NULL THEN {second} ELSE {first} END" if name in columns else value
         self.sql = (
             f"SELECT {', '.join(f'{sql} AS {name}' for name, sql in columns.items())} FROM ({self.sql}) own {join}"
         )
