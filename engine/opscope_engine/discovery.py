@@ -120,7 +120,7 @@ def _why_not(files: list[ProfileFile], root: Path) -> str:
         found = f"a file that starts with {start!r}." if start else "an empty file."
     elif packed := [file.path for file in files if file.path.name.lower().endswith(_PACKED_SUFFIXES)]:
         found = f"only other files, such as {packed[0].name}. {_UNPACK}"
-    elif kinds := Counter(file.path.suffix or "no suffix" for file in files).most_common(4):
+    elif kinds := Counter(file.path.suffix or "with no suffix" for file in files).most_common(4):
         found = f"only other files: {', '.join(f'{count} {suffix}' for suffix, count in kinds)}."
     else:
         found = "no file that could be one."
