@@ -55,8 +55,8 @@ def _shown_sql(selection: Selection) -> str:
 
 def _describe(devices: Sequence[Selection]) -> dict[str, Any]:
     # A capture has room for one stated window. Devices whose windows differ get theirs from their tasks again.
-    windows = {selection.window for selection in devices if selection.window}
-    facts = replace(devices[0].facts, window=windows.pop() if len(windows) == 1 else None)
+    windows = {selection.window for selection in devices if selection != selection.whole}
+    facts = replace(devices[0].facts, window=windows.pop() if len(windows) == 1 else devices[0].facts.window)
     return {
         "facts": asdict(facts),
         "chips": [{"device": selection.device.device, **asdict(selection.device.chip)} for selection in devices],

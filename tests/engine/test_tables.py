@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from opscope_engine.analysis.console import run_query
 from opscope_engine.errors import ProfileError
 from opscope_engine.export import FileExists, export_table, export_tasks
 from opscope_engine.table import Column, Unit, list_table
@@ -59,6 +60,14 @@ def test_sql_joins_across_ranks_by_id_alone():
 )
 def test_queries_of_every_kind_run(profile, query):
     assert len(profile.sql(query)) > 0
+
+
+def test_sql_is_narrowed_to_the_chosen_ranks_devices_and_step(profile):
+    tasks = [task("a", 10 * step, 5, device=device, step=step) for device in (0, 1) for step in (1, 2)]
+    job = staged_job(*(capture(tasks, facts={"rank": rank}) for rank in (0, 1)))
+    rows = run_query(job, "SELECT rank, device, step FROM tasks", job.select_all(rank=1, device=0, step=2))
+    assert list(rows) == [{"rank": 1, "device": 0, "step": 2}]
+    assert len(run_query(profile, "FROM tasks", profile.selections)) == len(SIZES)
 
 
 def test_a_column_of_the_users_may_be_called_rowid(profile):

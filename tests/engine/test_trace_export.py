@@ -54,6 +54,7 @@ def test_a_step_keeps_its_split_with_the_work_of_others_in_its_window(tmp_path):
     step = staged_profile(tasks).select(step=2)
     again = round_trip([step], tmp_path).select()
     assert (again.time, again.time.exposed_communication_ns) == (step.time, 3)
+    assert again.in_step(2).time == step.time
     assert again.in_step(2).rows("SELECT name FROM selected") == [("b",)]
 
 

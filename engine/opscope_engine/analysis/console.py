@@ -1,7 +1,7 @@
 """The user's own SQL, over the tables of every rank."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -88,11 +88,13 @@ def _limit(table: str, only: Sequence[Selection] | None) -> str:
     if only is None:
         return "true"
     names = TABLES[table].names
-    devices = {(selection.device.rank, selection.device.device) for selection in only}
+    ranks_by_device = defaultdict(list)
+    for selection in only:
+        ranks_by_device[selection.device.device].append(selection.device.rank)
     tests = [
-        f"rank IS NOT DISTINCT FROM {literal(rank)}"
+        f"coalesce(rank IN ({', '.join(map(literal, ranks))}), rank IS NULL AND {None in ranks})"
         + f" AND (device IS NULL OR device = {literal(device)})" * ("device" in names)
-        for rank, device in devices
+        for device, ranks in ranks_by_device.items()
     ]
     stepped = only[0].step is not None and "step" in names and table != "host_spans"
     return f"({' OR '.join(tests)})" + f" AND step = {only[0].step}" * stepped

@@ -42,15 +42,15 @@ def delays_among(peers: Ints, grids: Floats, leads_ns: Ints | None) -> Iterator[
     Where they begin with the capture's first step, `leads_ns` is how long each member recorded before its first task.
     """
     own = grids[:, peers]
-    shared = ~np.isnan(own).any(axis=(0, 1))
-    if not shared.any():
+    shared = np.flatnonzero(~np.isnan(own).any(axis=(0, 1)))
+    if not len(shared):
         return
     wait, exposed, compute, window = own[:, :, shared].astype(np.int64)
     # The upper median, so that of two ranks the yardstick is the one that waits.
     typical = int(np.argsort(wait.sum(axis=1), kind="stable")[len(peers) // 2])
     waited_less = wait[typical] - wait
     late_start = np.zeros(len(peers), np.int64)
-    if leads_ns is not None and shared[0]:
+    if leads_ns is not None and shared[0] == 0:
         # Profilers do not start together. But a host that was recorded, and kept its device waiting, is slow.
         slow_host = (leads_ns[peers] - leads_ns[peers[typical]]).clip(0)
         late_start = np.minimum(window[typical, 0] - window[:, 0] - slow_host, waited_less[:, 0]).clip(0)
@@ -68,6 +68,6 @@ def delays_among(peers: Ints, grids: Floats, leads_ns: Ints | None) -> Iterator[
             late_start_ns=int(late_start[place]),
             extra_compute_ns=int((compute[place] - compute[typical]).sum()),
             peer_window_ns=int(window[typical].sum()),
-            steps=int(shared.sum()),
+            steps=len(shared),
             late_steps=int(late_steps[place]),
         )
