@@ -56,6 +56,7 @@ def test_a_step_keeps_its_split_with_the_work_of_others_in_its_window(tmp_path):
     assert (again.time, again.time.exposed_communication_ns) == (step.time, 3)
     assert again.in_step(2).time == step.time
     assert again.in_step(2).rows("SELECT name FROM selected") == [("b",)]
+    assert again.in_step(2).window == step.window
 
 
 def test_counters_chip_and_odd_names_survive(tmp_path):

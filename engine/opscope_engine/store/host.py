@@ -32,8 +32,8 @@ _NEVER = -(2**63) + 1
 def sort_host_spans(db: Queries, spans: str) -> int:
     """Put a query's spans in `sorted_spans`, and return how many. Its `rowid` column orders equal ones."""
     given = db.columns(spans)
-    if texts := [name for name in _GIVEN if given.get(name) == "VARCHAR"]:
-        labels = Labels(db, spans, texts)
+    texts = [name for name in _GIVEN if given.get(name) == "VARCHAR"]
+    if texts and (labels := Labels(db, spans, texts)).are_few:
         spans = labels.rows_with(f"FROM {labels.table}")
         given = db.columns(spans)
     ranks = " ".join(f"WHEN category = '{name}' THEN {rank}" for rank, name in enumerate(_OUTERMOST_FIRST))

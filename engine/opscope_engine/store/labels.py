@@ -23,14 +23,15 @@ class Labels:
         self.table = f"labels_{next(_serial)}"
         """Has `label` and the columns of `by`."""
         distinct = f"SELECT hash({columns}) AS label, * FROM (SELECT DISTINCT {columns} FROM ({rows}))"
-        self._count = db.value(f"CREATE TABLE {self.table} AS {distinct}")
+        self.are_few = db.value(f"CREATE TABLE {self.table} AS {distinct}") <= MAX_ENUM_LABELS
+        """Otherwise text stays text."""
 
-    def rows_with(self, columns: str, using: Mapping[str, Arrays] | None = None) -> str:
-        """A query of the rows, with `columns` in place of `by`. That is a query of `table`, and keeps its `label`."""
+    def rows_with(self, query: str, using: Mapping[str, Arrays] | None = None) -> str:
+        """A query of the rows, with the columns of `query` in place of `by`. That reads `table`, and keeps `label`."""
         described, words = f"{self.table}_described", f"{self.table}_word"
-        self._db.execute(f"CREATE TABLE {described} AS {columns}", using=using)
+        self._db.execute(f"CREATE TABLE {described} AS {query}", using=using)
         texts = [name for name, kind in self._db.columns(described).items() if kind == "VARCHAR"]
-        if self._count <= MAX_ENUM_LABELS:
+        if self.are_few:
             self._db.execute(f"""
                 CREATE TYPE {words} AS ENUM (
                     SELECT DISTINCT coalesce(unnest([{", ".join(texts)}]), '') FROM {described} ORDER BY 1);
