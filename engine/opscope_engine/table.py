@@ -87,13 +87,12 @@ class Table(ABC):
         len(self)
         return self
 
-    @property
-    def _words(self) -> list[str]:
-        return self.search.lower().split()
-
-    @property
-    def _text_keys(self) -> list[str]:
-        return [column.key for column in self.columns if column.unit in (Unit.TEXT, Unit.ID)]
+    @cached_property
+    def _searched(self) -> dict[str, list[str]]:
+        """Each word of the search, with the columns that could hold it. Writing numbers out as text is slow."""
+        texts = [column.key for column in self.columns if column.unit is Unit.TEXT]
+        labels = [column.key for column in self.columns if column.unit is Unit.ID]
+        return {word: texts + labels * (not word.strip("-0123456789")) for word in self.search.lower().split()}
 
 
 _BATCH_ROWS = 20_000
@@ -107,7 +106,7 @@ class ListTable(Table):
 
     @cached_property
     def _arranged(self) -> Sequence[Row]:
-        rows = [row for row in self.rows if self._matches(row)] if self._words else self.rows
+        rows = [row for row in self.rows if self._matches(row)] if self._searched else self.rows
         if not self.ordering:
             return rows
         key = self.ordering.key
@@ -116,8 +115,10 @@ class ListTable(Table):
         return known + [row for row in rows if row[key] is None]
 
     def _matches(self, row: Row) -> bool:
-        text = " ".join(str(row[key]) for key in self._text_keys if row[key] is not None).lower()
-        return all(word in text for word in self._words)
+        return all(
+            any(row[key] is not None and word in str(row[key]).lower() for key in keys)
+            for word, keys in self._searched.items()
+        )
 
     def __len__(self) -> int:
         return len(self._arranged)
@@ -158,8 +159,10 @@ class QueryTable(Table):
 
     def select_sql(self, values: str) -> str:
         """A query of the rows that match, in their order."""
-        texts = [f"lower({identifier(key)}::VARCHAR)" for key in self._text_keys] or ["''"]
-        matches = [" OR ".join(f"contains({text}, {literal(word)})" for text in texts) for word in self._words]
+        matches = [
+            " OR ".join(f"contains(lower({identifier(key)}::VARCHAR), {literal(word)})" for key in keys) or "false"
+            for word, keys in self._searched.items()
+        ]
         query = f"SELECT {values} FROM {self.result.name} stored WHERE ({') AND ('.join(matches) or 'true'})"
         if not self.ordering:
             return query
@@ -168,7 +171,7 @@ class QueryTable(Table):
 
     @cached_property
     def _row_ids(self) -> Ints | None:
-        if not self.ordering and not self._words:
+        if not self.ordering and not self._searched:
             return None
         [ids] = self.result.db.arrays(self.select_sql(self.row_id)).values()
         return ids

@@ -41,6 +41,11 @@ def test_a_filter_is_plain_words_in_any_case(table):
     assert len(table.filtered("9")) == 0
 
 
+def test_a_number_is_found_in_labels(profile):
+    table = profile.sql("SELECT name, start_ns + 70 AS label FROM tasks")
+    assert names(table.filtered("71 copy")) == ["small COPY"]
+
+
 def test_sql_joins_across_ranks_by_id_alone():
     ranks = [capture([task("a", 0, 5, mac_ratio=0.1 * (rank + 1))], facts={"rank": rank}) for rank in (0, 1)]
     rows = staged_job(*ranks).sql("SELECT t.rank, mac_ratio FROM tasks t JOIN counters USING (task_id) ORDER BY 1;")
