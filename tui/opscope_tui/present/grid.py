@@ -55,10 +55,10 @@ class Grid:
             text.append(" " * GAP if text else "")
             if drawn := self.cells.get(column.key):
                 text.append_text(clipped(drawn.draw(row, width), width, pad=True))
-            elif column is self.columns[0] and column.unit is Unit.TEXT:
+            elif column.unit is Unit.TEXT:
                 text.append(fit_name(formatted(row[column.key], column.unit), width))
             else:
-                text.append(fit(formatted(row[column.key], column.unit), width, right=self._right(column)))
+                text.append(fit(formatted(row[column.key], column.unit), width, right=True))
         return text
 
     def cuts_numbers(self, rows: Sequence[Row]) -> bool:

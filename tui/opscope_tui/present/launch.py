@@ -71,7 +71,7 @@ def _in_brief(launch: Launch) -> Text:
     site = launch.site
     origin = site.forward or site
     backward = f"backward of {origin.operator}" if site.forward else None
-    python = origin.python_line and _python(origin)
+    python = origin.python_line and (origin.python_line.rpartition("/")[2], "python")
     return joined([_launcher(launch), backward, python, _chain(origin.modules[-1:], "module")])
 
 

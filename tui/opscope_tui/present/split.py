@@ -22,7 +22,7 @@ _PARTS = (
 
 
 def selection_title(selection: Selection, width: int = 1000) -> Text:
-    """`qwen3 · Ascend · rank 0 of 4 · step 13 · 2,463 tasks`. A long name gives way to the rest."""
+    """`qwen3 · Ascend · rank 0 of 4 · step 13 · 2,463 tasks`. The count gives way first, then the name."""
     profile, device = selection.profile, selection.device
     ranks = world_size(profile)
     where = [f"rank {device.rank} of {ranks:,}"] if device.rank is not None and ranks != 1 else []
@@ -36,7 +36,8 @@ def selection_title(selection: Selection, width: int = 1000) -> Text:
         when = f"step {device.steps[0].step}" if len(device.steps) == 1 else counted(len(device.steps), "step")
     tasks = counted(device.tasks, "task") if device.tasks else "totals only"
     parts = [selection.facts.accelerator, *where, when if device.steps or selection.span else None]
-    rest = joined([*parts, tasks if selection == selection.whole else None])
+    room_for_tasks = joined([profile.name, *parts, tasks]).cell_len <= width
+    rest = joined([*parts, tasks if selection == selection.whole and (room_for_tasks or not device.tasks) else None])
     name = fit_name(profile.name, max(_LEAST_NAME_WIDTH, width - rest.cell_len - len(" · "))).rstrip()
     return joined([(name, "title"), rest])
 

@@ -31,7 +31,8 @@ _ASCII_TWINS = str.maketrans(
 )
 # Best first: between facts, between words but not before a figure's unit, and at the joints of a path or a call.
 _BREAKS = [re.compile(pattern) for pattern in (r"(?<= ·) ", r" (?!([nµm]?s|[KMGT]?i?B)\b)", r"(?<=[(/=;])")]
-_LONGEST_PLAIN_NAME = 100
+_PLAIN_NAME = re.compile(r"[A-Za-z_][!-~]{0,100}( [!-~]{1,50})?")
+_LEAST_SPLIT_WIDTH = 12
 _READABLE_WIDTH = 130
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
@@ -75,8 +76,8 @@ def fit(text: str, width: int, *, right: bool = False) -> str:
 
 
 def fit_name(name: str, width: int) -> str:
-    """Names often differ only in their ends, so the middle gives way. A long signature ends in noise, though."""
-    if width < len(name) <= _LONGEST_PLAIN_NAME and name.isascii() and width > 8:
+    """Names often differ only in their ends, so the middle gives way. Sentences, shapes and signatures lose the end."""
+    if _LEAST_SPLIT_WIDTH <= width < len(name) and _PLAIN_NAME.fullmatch(name):
         name = f"{name[: width // 2]}…{name[-((width - 1) // 2) :]}"
     return fit(name, width)
 
