@@ -9,7 +9,6 @@ from opscope_tui.present.causes import cause_blocks
 from opscope_tui.present.costs import cost_blocks
 from opscope_tui.present.document import Block, Figure, Heading, Item, Paragraph, Rows
 from opscope_tui.present.overview import overview
-from opscope_tui.present.ranks import ranks_blocks
 from opscope_tui.present.split import selection_title
 
 
@@ -21,6 +20,8 @@ def report_blocks(report: Report) -> list[Block]:
         Figure(lambda room: summary.figure(room) + summary.facts(room.width)),
     ]
     if len(report.selections) > 1:
+        from opscope_tui.present.ranks import ranks_blocks
+
         blocks += ranks_blocks(report.focus.profile, report.focus.step)
     blocks += advice_blocks(report.advice)
     if isinstance(report.operators, Table):

@@ -11,7 +11,7 @@ from opscope_engine.selection import Selection
 from opscope_engine.store.database import Row
 from opscope_tui.page import Content, Page
 from opscope_tui.present.diff import basis_notes, change_sentence, memory_sentence, side_lines
-from opscope_tui.present.text import Draw, Room, line, paragraphs
+from opscope_tui.present.text import Draw, Part, Room, line, paragraphs
 
 
 def operators_diff_view(base: Selection, new: Selection, by: Matching | None = None) -> Page:
@@ -41,7 +41,7 @@ def collectives_diff_view(base: Selection, new: Selection) -> Content:
 def _head(comparison: Comparison) -> Draw:
     def draw(room: Room) -> list[Text]:
         memory = [memory_sentence(peak)] if (peak := comparison.peak_memory_bytes) else []
-        sentences = [change_sentence(comparison.time), *basis_notes(comparison.time), *memory]
+        sentences: list[Part] = [change_sentence(comparison.time), *basis_notes(comparison.time), *memory]
         return [*paragraphs(sentences, room.width), *side_lines(comparison, room.width), line()]
 
     return draw
