@@ -14,6 +14,7 @@ import duckdb
 from opscope_engine.analysis.overlap import Activity, read_activity
 from opscope_engine.errors import ProfileError
 from opscope_engine.intervals import Span
+from opscope_engine.memo import Source
 from opscope_engine.missing import Need, Unavailable, capture_setting
 from opscope_engine.store.database import Arrays, Params, Queries, literal
 from opscope_engine.store.parquet import IDS_PER_CAPTURE, table_sql, task_details_sql
@@ -163,7 +164,9 @@ def remembered(analysis: Callable[Concatenate[Selection, P], T]) -> Callable[Con
     @wraps(analysis)
     def recall(selection: Selection, /, *args: P.args, **kwargs: P.kwargs) -> T:
         key: Hashable = (analysis, selection, args, tuple(kwargs.items()))
-        return selection.profile.memo.recall(key, lambda: analysis(selection, *args, **kwargs))
+        rows = selection.device.tasks + selection.summary.row_counts.get("host_spans", 0)
+        source = Source((selection.place, selection.device_index), rows)
+        return selection.profile.memo.recall(key, lambda: analysis(selection, *args, **kwargs), source)
 
     return recall
 

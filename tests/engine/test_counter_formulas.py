@@ -163,8 +163,14 @@ def test_ub_bandwidths(generation, events, expected):
 @pytest.mark.parametrize("main_memory", [(0x400, 0x401), (0x422, 0x423)])
 def test_v6_adds_the_vector_units_share_to_both_directions_of_ub(main_memory):
     assert rates("v6", "Memory", *main_memory, 0x56F, 0x571, 0x570, 0x572, 0x707, 0x709) == {
-        "main_mem_read_bw": 0.0625, "main_mem_write_bw": 0.125, "l1_read_bw": 28, "l1_write_bw": 16,
-        "ub_read_bw": 4, "ub_read_bw_vector": 1, "ub_write_bw": 6.5, "ub_write_bw_vector": 1.5,
+        "main_mem_read_bw": 0.0625,
+        "main_mem_write_bw": 0.125,
+        "l1_read_bw": 28,
+        "l1_write_bw": 16,
+        "ub_read_bw": 4,
+        "ub_read_bw_vector": 1,
+        "ub_write_bw": 6.5,
+        "ub_write_bw_vector": 1.5,
     }
     assert rates("v6", "Memory", 0x570) == {"ub_write_bw": 1}
 
@@ -179,8 +185,10 @@ def test_l0_bandwidths_on_v6():
 def test_v5_divides_each_direction_by_its_own_busy_time(store_cycles, write_rate):
     counts = {0x201: SECOND // 4, 0x202: store_cycles, 0x204: 16 * MI, 0x205: 32 * MI}
     assert metrics("v5", "Memory", counts, cycles=SECOND) == {
-        "mte2_ratio": 0.25, "mte3_ratio": store_cycles / SECOND,
-        "main_mem_read_bw_gb_s": 4, "main_mem_write_bw_gb_s": write_rate,
+        "mte2_ratio": 0.25,
+        "mte3_ratio": store_cycles / SECOND,
+        "main_mem_read_bw_gb_s": 4,
+        "main_mem_write_bw_gb_s": write_rate,
     }
 
 
@@ -197,8 +205,12 @@ def test_conflicts_and_l2_counts(generation):
     found = metrics(generation, "ResourceConflictRatio", hundreds(0x64, 0x65, 0x66))
     assert found == without_vector_on_v1_1(generation, expected)
     assert metrics(generation, "L2Cache", hundreds(*range(0x500, 0x50B, 2))) == {
-        "write_cache_hit": 100, "write_cache_miss_allocate": 200, "r0_read_cache_hit": 300,
-        "r0_read_cache_miss_allocate": 400, "r1_read_cache_hit": 500, "r1_read_cache_miss_allocate": 600,
+        "write_cache_hit": 100,
+        "write_cache_miss_allocate": 200,
+        "r0_read_cache_hit": 300,
+        "r0_read_cache_miss_allocate": 400,
+        "r1_read_cache_hit": 500,
+        "r1_read_cache_miss_allocate": 600,
     }
 
 
@@ -206,8 +218,12 @@ def test_conflicts_and_l2_counts_on_v6():
     counts = {0x540: 100, 0x556: 50, 0x502: 400, 0x528: 100}
     assert metrics("v6", "ResourceConflictRatio", counts) == {"vec_bank_cflt_ratio": 0.15, "vec_resc_cflt_ratio": 0.25}
     assert metrics("v6", "L2Cache", hundreds(0x424, 0x425, 0x426, 0x42A, 0x42B, 0x42C)) == {
-        "read_local_l2_hit": 100, "read_local_l2_miss": 200, "read_local_l2_victim": 300,
-        "write_local_l2_hit": 400, "write_local_l2_miss": 500, "write_local_l2_victim": 600,
+        "read_local_l2_hit": 100,
+        "read_local_l2_miss": 200,
+        "read_local_l2_victim": 300,
+        "write_local_l2_hit": 400,
+        "write_local_l2_miss": 500,
+        "write_local_l2_victim": 600,
     }
 
 
@@ -222,9 +238,21 @@ def test_branches_and_stalls_on_v5():
 @pytest.mark.parametrize("generation", EARLY)
 def test_custom_events_are_plain_counts_with_the_ratios_that_they_allow(generation):
     assert metrics(generation, "Custom:0x6b", hundreds(*range(0x6B, 0x70), 0x3A, 0x3B)) == {
-        "r6b": 100, "r6c": 200, "r6d": 300, "r6e": 400, "r6f": 500, "r3a": 600, "r3b": 700,
-        "mte1_iq_full_ratio": 0.1, "mte2_iq_full_ratio": 0.2, "mte3_iq_full_ratio": 0.3, "cube_iq_full_ratio": 0.4,
-        "vec_iq_full_ratio": 0.5, "iq_full_ratio": 1.5, "scalar_ld_ratio": 0.6, "scalar_st_ratio": 0.7,
+        "r6b": 100,
+        "r6c": 200,
+        "r6d": 300,
+        "r6e": 400,
+        "r6f": 500,
+        "r3a": 600,
+        "r3b": 700,
+        "mte1_iq_full_ratio": 0.1,
+        "mte2_iq_full_ratio": 0.2,
+        "mte3_iq_full_ratio": 0.3,
+        "cube_iq_full_ratio": 0.4,
+        "vec_iq_full_ratio": 0.5,
+        "iq_full_ratio": 1.5,
+        "scalar_ld_ratio": 0.6,
+        "scalar_st_ratio": 0.7,
     }
     waits = metrics(generation, "Custom", hundreds(*range(0x57, 0x5D)))
     waiting = ("scalar", "cube", "vector", "mte1", "mte2", "mte3")

@@ -137,5 +137,5 @@ def test_a_worker_is_not_taken_for_the_scheduler(captures, options):
 
 def test_without_dask_the_message_says_what_to_install(address, captures, options, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(ProfileError, match=r"opscope\[dask\]"):
+    with pytest.raises(ProfileError, match="pip install distributed"):
         index_remotely(captures, options, address)
