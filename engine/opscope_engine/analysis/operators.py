@@ -71,7 +71,7 @@ def operators(
                 (sum(part_ns) / sum(tasks))::BIGINT AS mean_ns, max(max_ns) AS max_ns, min(min_ns) AS min_ns,
                 sum(wait_ns)::BIGINT AS wait_ns, max(workspace_bytes) AS workspace_bytes,
                 nullif(sum(in_steps), 0) / nullif({0 if selection.span else steps}, 0) AS per_step,
-                arg_max(longest_task_id, max_ns) AS longest_task_id,
+                arg_max(longest_task_id, (max_ns, -longest_task_id)) AS longest_task_id,
                 unnest(arg_max(struct_pack(kind, unit, bound, bound_pipe, bound_ratio),
                     (class_ns, part_ns, bound_pipe, unit, kind)))
             FROM (SELECT *, sum(part_ns) OVER (PARTITION BY {keys}, bound) AS class_ns FROM {parts.name})
@@ -88,10 +88,12 @@ def operators(
 @remembered
 def operator_parts(selection: Selection, by: Grouping, among: TaskFilter) -> StoredResult:
     """Sums for each operator, unit and limiting pipe: the one pass over the tasks that all totals come from."""
+    # Of equally long tasks the first is taken, whatever the threads do. One wide number costs half of what a pair does.
     query = f"""
         SELECT {_keys_sql(by)}, kind, unit, bound, bound_pipe, count(*) AS tasks, count(step) AS in_steps,
             sum(dur_ns) AS part_ns, sum(if(bound_ratio < {WEAK_RATIO}, dur_ns, 0)) AS weak_ns, sum(wait_ns) AS wait_ns,
-            max(dur_ns) AS max_ns, min(dur_ns) AS min_ns, arg_max(task_id, dur_ns) AS longest_task_id,
+            max(dur_ns) AS max_ns, min(dur_ns) AS min_ns,
+            arg_max(task_id, dur_ns::HUGEINT * {2**62} - task_id) AS longest_task_id,
             max(workspace_bytes) AS workspace_bytes, weighted_avg(bound_ratio, greatest(dur_ns, 1)) AS bound_ratio
         FROM selected WHERE {among.sql} GROUP BY ALL"""
     return selection.profile.table((), selection.resolve(query)).result
