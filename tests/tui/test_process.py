@@ -1,5 +1,6 @@
 """The real program, as a process: signals, terminals, pipes and a machine that lets it down."""
 
+import gzip
 import json
 import os
 import re
@@ -189,3 +190,31 @@ sys.exit(max(run([*command, "--demo"]) for command in commands))"""
 def test_shell_completion(words, offered):
     asked = {"_OPSCOPE_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(len(words.split()) - 1)}
     assert offered in start(env=os.environ | asked).communicate()[0].splitlines()
+
+
+def write_huge_event(path):
+    path.write_text('[{"ph":"X","ts":1,"dur":1,"name":"' + "x" * (100 << 20) + '"}]')
+
+
+def write_bomb(path):
+    """8 GiB of sound events, as one gzip member many times over."""
+    event = b'{"ph":"X","ts":1,"dur":1,"name":"a"},'.ljust(4096)
+    path.write_bytes(gzip.compress(b'{"traceEvents":[') + gzip.compress(event * 4096) * 512)
+
+
+def write_endless_nesting(path):
+    path.write_text('[{"ph":"X","ts":1,"dur":1,"name":"a","args":{"x":' + "[" * 5_000_000)
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"), [(write_huge_event, "64 MiB"), (write_bomb, "npack"), (write_endless_nesting, "too deeply")]
+)
+def test_input_past_a_limit_is_refused_within_a_cap_on_memory_and_time(tmp_path, write, cause):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    write(tmp_path / "trace.json")
+    process = start("report", tmp_path / "trace.json", "--threads", "2", preexec_fn=cap)
+    _, err = process.communicate()
+    assert process.returncode == 2 and "trace.json" in err and cause in err, err
