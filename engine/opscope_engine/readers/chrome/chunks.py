@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -64,7 +65,7 @@ class Chunks:
             raise ProfileError(f"{self.file.path}: ends before its first trace event. Is it still being written?")
 
     def _blocks(self) -> Iterator[memoryview]:
-        limit_bytes, read_bytes = max(self.file.size_bytes * MAX_GZIP_RATIO, MAX_EVENT_BYTES), 0
+        read_bytes = 0
         buffer = memoryview(bytearray(min(CHUNK_BYTES, self.file.size_bytes * 32 + 1)))
         with self.file.open() as stream:
             while not self.damaged:
@@ -78,7 +79,9 @@ class Chunks:
                     self.damaged = True
                 if not filled:
                     return
-                if (read_bytes := read_bytes + filled) > limit_bytes:
+                # Against what was read so far, so that a large file is refused as soon as a small one.
+                packed_bytes = os.lseek(stream.fileno(), 0, os.SEEK_CUR)
+                if (read_bytes := read_bytes + filled) > max(packed_bytes * MAX_GZIP_RATIO, MAX_EVENT_BYTES):
                     limit = f"{MAX_GZIP_RATIO} times its size"
                     raise ProfileError(f"{self.file.path}: unpacks to more than {limit}. Unpack it yourself first.")
                 yield block[:filled]
