@@ -80,7 +80,11 @@ class TimelineView(Widget):
             in_background(
                 self, "fill", partial(groups_that_fit, list(stack.levels), stack.spare_rows), self._fill, aside=True
             )
+            self.got_size()
         self.moved()
+
+    def got_size(self) -> None:
+        """Called once, when the number of cells is first known."""
 
     def _fill(self, groups: list[LaneGroup]) -> None:
         stack = self.navigator.stack

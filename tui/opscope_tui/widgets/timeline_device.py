@@ -50,8 +50,15 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
         marked = self.navigator.marked
         return self._selection.in_span(marked) if marked else None
 
+    def got_size(self) -> None:
+        if self._spot:
+            self.show_spot(self._spot)
+
     def show_spot(self, spot: Spot) -> None:
         self._spot = spot
+        # The zoom depends on the width, which a tab that `o` has just opened does not have yet.
+        if not self._laid_out:
+            return
         self.navigator.set_mark(None)
         if spot.task_id is not None:
             task = Item("task", spot.task_id)
