@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 Ints = NDArray[np.int64]
 
 _BLOCK = 32
+_GATHER_COST = 4
+"""Of a number picked by its index, against one read in order."""
 
 
 class Span(NamedTuple):
@@ -112,8 +114,10 @@ class Intervals:
 
     def _length_of_first(self, counts: Ints) -> Ints:
         """For a few counts, from the totals of whole blocks: a total kept for each interval would add half again."""
-        if counts.size * _BLOCK > len(self):
-            return np.append(0, np.cumsum(self.lengths))[counts]
+        if counts.size * _BLOCK * _GATHER_COST > len(self):
+            running = np.zeros(len(self) + 1, np.int64)
+            np.cumsum(np.subtract(self.ends, self.starts, out=running[1:]), out=running[1:])
+            return running[counts]
         rest = (counts - counts % _BLOCK)[..., None] + np.arange(_BLOCK)
         lengths = self.ends.take(rest, mode="clip") - self.starts.take(rest, mode="clip")
         totals: Ints = self._block_totals[counts // _BLOCK] + lengths.sum(axis=-1, where=rest < counts[..., None])

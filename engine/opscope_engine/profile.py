@@ -13,7 +13,8 @@ from opscope_engine.memo import Memo
 from opscope_engine.options import Options
 from opscope_engine.runs import Run
 from opscope_engine.selection import Selection, listed
-from opscope_engine.store.database import Arrays, Database, Params, connect
+from opscope_engine.store.database import Arrays, Database, Params
+from opscope_engine.store.instances import connect
 from opscope_engine.store.parquet import IDS_PER_CAPTURE, Entry, table_sql
 from opscope_engine.store.summary import Device
 from opscope_engine.table import Column, QueryTable, StoredResult, Table

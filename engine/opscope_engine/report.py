@@ -11,7 +11,6 @@ from opscope_engine.advice.finding import Advice
 from opscope_engine.analysis.bounds import bound_classes
 from opscope_engine.analysis.causes import Causes, find_causes
 from opscope_engine.analysis.completeness import other_runs_note, run_notes
-from opscope_engine.analysis.gaps import find_gaps
 from opscope_engine.analysis.operators import operators
 from opscope_engine.jobs import current_job
 from opscope_engine.missing import Unavailable
@@ -54,8 +53,7 @@ class Report:
 def build_report(selections: Sequence[Selection]) -> Report:
     focus = next((selection for selection in selections if selection.device.tasks), selections[0])
     # Each spends most of its time in DuckDB and numpy, and none keeps the cores busy by itself.
-    with ThreadPoolExecutor(2) as pool:
-        pool.submit(current_job().run, partial(find_gaps, focus))
+    with ThreadPoolExecutor(1) as pool:
         advice = pool.submit(current_job().run, partial(advise, selections))
         table = operators(focus, extras=False)
         top_rows = [] if isinstance(table, Unavailable) else table.page(0, TOP_ROWS)

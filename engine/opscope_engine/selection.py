@@ -5,19 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import wraps
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 import duckdb
 
-from opscope_engine.analysis.overlap import Activity, read_activity
+from opscope_engine.analysis.overlap import Activity
 from opscope_engine.errors import ProfileError
-from opscope_engine.intervals import Span
+from opscope_engine.intervals import Intervals, Span
 from opscope_engine.memo import Source
 from opscope_engine.missing import Need, Unavailable, capture_setting
+from opscope_engine.store.activity import load_activity
 from opscope_engine.store.database import Arrays, Params, Queries, literal
-from opscope_engine.store.parquet import IDS_PER_CAPTURE, table_sql, task_details_sql
+from opscope_engine.store.parquet import IDS_PER_CAPTURE, table_sql, task_details_sql, task_sums_sql
 from opscope_engine.store.schema import TABLES
 from opscope_engine.store.summary import Device, Facts, Summary, TimeSplit, UnitSplit
 from opscope_engine.table import Column, Table
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_TABLE_NAME = re.compile(rf"\b(?:FROM|JOIN)\s+({'|'.join(TABLES)}|selected)\b", re.IGNORECASE)
+_OF_TASKS = {"tasks": task_details_sql, "selected": task_details_sql, "task_sums": task_sums_sql}
+_TABLE_NAME = re.compile(rf"\b(?:FROM|JOIN)\s+({'|'.join(TABLES | _OF_TASKS)})\b", re.IGNORECASE)
 _LEADING_WITH = re.compile(r"\s*WITH\s", re.IGNORECASE)
 
 
@@ -142,8 +144,8 @@ class Selection(Queries):
 
     def _source(self, table: str) -> str:
         entry = self.profile.entries[self.place]
-        of_tasks = table in ("tasks", "selected")
-        source = task_details_sql(self.place, entry) if of_tasks else table_sql(table, {self.place: entry})
+        of_tasks = table in _OF_TASKS
+        source = _OF_TASKS[table](self.place, entry) if of_tasks else table_sql(table, {self.place: entry})
         if len(entry.summary.devices) > 1 and (of_tasks or "device" in TABLES[table].names):
             shared = "" if of_tasks else " OR device IS NULL"
             source = f"FROM ({source}) WHERE device IS NOT DISTINCT FROM {literal(self.device.device)}{shared}"
@@ -173,7 +175,9 @@ def remembered(analysis: Callable[Concatenate[Selection, P], T]) -> Callable[Con
 
 @remembered
 def _activity(selection: Selection) -> Activity:
-    return read_activity(selection)
+    if not selection.has("tasks"):
+        return Activity(*(Intervals.union() for _ in fields(Activity)))
+    return load_activity(selection.profile.entries[selection.place].folder, selection.device.device)
 
 
 def listed(numbers: Iterable[int]) -> str:

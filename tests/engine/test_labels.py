@@ -29,8 +29,8 @@ def test_rows_get_the_text_of_their_label_however_many_there_are(tmp_path, monke
 @pytest.mark.parametrize("threads", [1, 2])
 def test_work_done_meanwhile_is_there_afterwards_and_its_error_is_raised(tmp_path, threads):
     out = Staging(tmp_path, Options(threads=threads))
-    with out.meanwhile(lambda: out.execute("CREATE TABLE beside AS SELECT 1 AS n")):
+    with out.meanwhile(lambda beside: beside.execute("CREATE TABLE beside AS SELECT 1 AS n")):
         out.execute("CREATE TABLE inside AS SELECT 2 AS n")
     assert out.rows("FROM beside, inside") == [(1, 2)]
-    with pytest.raises(ZeroDivisionError), out.meanwhile(lambda: 1 / 0):
+    with pytest.raises(ZeroDivisionError), out.meanwhile(lambda _: 1 / 0):
         pass

@@ -1,13 +1,16 @@
 """Runs the rules on some devices, and makes one ranked list of what they find."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 from opscope_engine.advice.blame import outside_work_ns
-from opscope_engine.advice.case import USUAL_SHARE, Case
+from opscope_engine.advice.case import USUAL_SHARE, Answer, Case, Rule
 from opscope_engine.advice.finding import SMALLER_SHARE, Advice, Diagnosis, Finding, JobAdvice, JobFinding, NotRun
-from opscope_engine.advice.rules import DEVICE_RULES, JOB_RULES, STRAGGLER_CAUSES
+from opscope_engine.advice.rules import COMPUTE_RULES, JOB_RULES, STRAGGLER_CAUSES, WAITING_RULES
+from opscope_engine.jobs import current_job
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, listed, remembered
 from opscope_engine.units import counted, duration, percent
@@ -70,9 +73,10 @@ def _of_job(selection: Selection) -> JobAdvice:
 @remembered
 def _examine(selection: Selection) -> _Examined:
     case = Case(selection, _of_job(selection).findings)
-    # Kernels first: in a report, another thread is still finding the gaps.
-    found_by = {rule: find(case) for rule, find in reversed(DEVICE_RULES.items())}
-    answers = {rule: found_by[rule] for rule in DEVICE_RULES}
+    # The pass over the kernels is DuckDB's work, and leaves the interpreter to the other rules.
+    with ThreadPoolExecutor(1) as pool:
+        of_compute = pool.submit(current_job().run, partial(_answers, case, COMPUTE_RULES))
+        answers = _answers(case, WAITING_RULES) | of_compute.result()
     notes, judged_ns = [], case.window_ns
     if case.warm_up:
         notes.append(
@@ -101,6 +105,10 @@ def _examine(selection: Selection) -> _Examined:
     # Its shared work is large, and refers back to it, so that only the collector would free it.
     case.answers.clear()
     return _Examined(findings, not_run, notes, why_late)
+
+
+def _answers(case: Case, rules: Mapping[str, Rule]) -> dict[str, Answer]:
+    return {rule: find(case) for rule, find in rules.items()}
 
 
 def _why_late(straggler: JobFinding, findings: Sequence[Finding]) -> Finding | None:

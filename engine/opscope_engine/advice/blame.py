@@ -1,6 +1,6 @@
 """Shares out a device's gaps among the rules, each gap to one, so that no two findings count the same idle time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,10 +46,13 @@ def blame(case: Case) -> Blame | Unavailable:
     gaps = gaps[np.flatnonzero(gaps.lengths >= DISPATCH_NS)]
     if data_waits := _data_waits(case):
         waits_for_data = 2 * data_waits.covered_within(gaps.start_ns, gaps.end_ns) > gaps.lengths
-        gaps.cause[waits_for_data & _caused(gaps, Cause.UNKNOWN) & ~gaps.queued] = CAUSES.index(Cause.DATA_LOADING)
+        loading = waits_for_data & _caused(gaps, Cause.UNKNOWN) & ~gaps.queued
+        gaps = replace(gaps, cause=np.where(loading, np.int8(CAUSES.index(Cause.DATA_LOADING)), gaps.cause))
 
     step_starts = np.sort([step.window.start_ns for step in case.selection.device.steps if step.window])
-    ends_step = np.searchsorted(step_starts, gaps.end_ns) < np.searchsorted(step_starts, gaps.end_ns, side="right")
+    before_step = np.searchsorted(gaps.end_ns, step_starts)
+    ends_step = np.zeros(len(gaps), np.bool_)
+    ends_step[before_step[before_step < np.searchsorted(gaps.end_ns, step_starts, side="right")]] = True
     unknown = _caused(gaps, Cause.UNKNOWN) & ~gaps.queued
     pause = unknown & (gaps.lengths > np.where(ends_step, _SHORTEST_PAUSE_NS, LONGEST_LAUNCH_NS))
     late = _caused(gaps, Cause.LAUNCHING) | (unknown & ~pause)

@@ -20,9 +20,9 @@ from opscope_engine.advice.kernel_scan import (
     scan_tasks,
 )
 from opscope_engine.advice.kernel_totals import diagnose_totals
-from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.gaps import LONGEST_LAUNCH_NS
-from opscope_engine.analysis.operators import no_tasks
+from opscope_engine.analysis.operators import no_tasks, operator_parts
 from opscope_engine.intervals import Intervals, Span
 from opscope_engine.missing import Unavailable
 from opscope_engine.units import counted, duration, number, size
@@ -90,12 +90,12 @@ def tiny_kernels(case: Case) -> Answer:
     between_ns = between.length_ns - (between & case.selection.activity.busy).length_ns
     if not case.worth_listing(kernels_ns + between_ns):
         return None
-    types = leading_types(case, scan, spared, scan.end_ns[spared] - scan.start_ns[spared])
+    types = leading_types(scan, spared, scan.end_ns[spared] - scan.start_ns[spared])
     first, count = tiny[firsts[np.argmax(sizes)]], sizes.max()
     run = Span(int(scan.start_ns[first]), int(scan.end_ns[first + count - 1]))
     runs = sizes[sizes >= LEAST_RUN]
     return Diagnosis(
-        title=f"Runs of tiny kernels could fuse: {heading(task['op_type'] for task, _, _ in types)}",
+        title=f"Runs of tiny kernels could fuse: {heading(leader.op_type for leader in types)}",
         recoverable_ns=kernels_ns + between_ns,
         evidence=(
             f"{runs.sum():,} kernels under {TINY_NS // 1000} µs come in {counted(len(runs), 'run')}, "
@@ -115,7 +115,7 @@ def frequency_drop(case: Case) -> Answer:
         return None
     if case.window is None:
         return no_tasks(selection)
-    if not rated_mhz or not len(_clock(case)["mhz"]):
+    if not rated_mhz or not selection.has("samples") or not len(_clock(case)["mhz"]):
         return selection.lacks("host", "The core clock was not sampled.")
     lost, slow, lowest_mhz = _lost_to_clock(case)
     if not lost:
@@ -159,9 +159,10 @@ def workspace(case: Case) -> Answer:
     if case.window is None or not case.on_ascend:
         return None
     large = TaskFilter(f"workspace_bytes >= {LARGE_WORKSPACE_BYTES}")
-    largest = case.selection.rows(
-        f"SELECT op_type, max(workspace_bytes) FROM selected WHERE {large.sql} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 3"
-    )
+    parts = operator_parts(case.selection, "type", ALL_TASKS)
+    largest = case.selection.rows(f"""
+        SELECT op_type, max(workspace_bytes) FROM {parts.name} WHERE {large.sql}
+        GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 3""")
     if not largest:
         return None
     return Diagnosis(

@@ -81,7 +81,7 @@ def host_bound(case: Case) -> Answer:
 
 def _compile_calls(case: Case) -> int:
     """With its kernel cached, such a call is too short to be blamed for a gap of its own."""
-    if case.selection.facts.runtime != "torch_npu" or case.window is None:
+    if case.selection.facts.runtime != "torch_npu" or case.window is None or not case.selection.has("host_spans"):
         return 0
     return int(
         case.selection.value(f"""

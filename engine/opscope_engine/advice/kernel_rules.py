@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 
 from opscope_engine.advice.case import Case, once_per_case
 from opscope_engine.advice.finding import MOST_NAMED
 from opscope_engine.advice.kernel_scan import KernelRule, Test, one_of
-from opscope_engine.analysis.filters import TaskFilter
-from opscope_engine.analysis.operators import has_shapes
+from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
+from opscope_engine.analysis.operators import has_shapes, operator_parts
 from opscope_engine.analysis.task import VECTOR_UNITS, cores_for
 from opscope_engine.counters.pipes import WEAK_RATIO, pipe_columns, pipe_ratio_sql
 from opscope_engine.missing import Unavailable
@@ -73,7 +74,7 @@ def _aicpu_dtype(case: Case) -> Maybe:
     if not case.on_ascend:
         return None
     wide = f"regexp_matches(concat(input_dtypes, output_dtypes), '{_WIDE_DTYPES}')"
-    return _no_shapes(case) or Test(f"{_ON_AICPU} AND {_LONG} AND {wide}", figures=_dtypes)
+    return _no_shapes(case) or Test(f"{_ON_AICPU} AND {_LONG}", wide, figures=_dtypes)
 
 
 def _dtypes(task: Row) -> str:
@@ -130,13 +131,15 @@ def _unaligned_matmul(case: Case) -> Maybe:
         matrices = (shape for shape, _, _ in parse_tensors(shapes, None) if shape and len(shape) in (2, 3))
         return [shape[-1] for shape in matrices if shape[-1] > _SHORTEST_PADDED_AXIS and shape[-1] % multiple]
 
+    parts = operator_parts(case.selection, "shape", ALL_TASKS)
     shapes = case.selection.rows(f"""
-        SELECT input_shapes FROM selected WHERE {_LONG} AND {matmuls} AND input_shapes IS NOT NULL
-        GROUP BY input_shapes ORDER BY sum(dur_ns) DESC, input_shapes LIMIT {_MOST_SHAPES}""")
+        SELECT input_shapes FROM {parts.name} WHERE max_ns >= {LONG_NS} AND {matmuls} AND input_shapes IS NOT NULL
+        GROUP BY input_shapes ORDER BY sum(part_ns) DESC, input_shapes LIMIT {_MOST_SHAPES}""")
     odd = one_of("input_shapes", (text for (text,) in shapes if odd_axes(text)))
     cube_idle = f"1 - coalesce({pipe_ratio_sql(case.counters)['mac']}, 0) / {BUSY}"
     return Test(
-        f"{odd} AND {_LONG} AND {matmuls} AND {cube_idle} >= {_PADDING_GAIN / 2}",
+        f"{odd} AND {_LONG} AND {matmuls}",
+        f"{cube_idle} >= {_PADDING_GAIN / 2}",
         f"least({cube_idle}, {_PADDING_GAIN})",
         lambda task: f"its inner axis of {odd_axes(task['input_shapes'])[0]:,} is not a multiple of {multiple}",
     )
@@ -174,13 +177,14 @@ def _unused_cores(case: Case, cores: str) -> Maybe:
     spread = f"unit NOT IN ('AI_CPU', 'DSA_SQE') AND NOT {_of_class(case, OpClass.COMMUNICATION)}"
     unused = f"1 - block_dim / {cores}"
     where = f"{_LONG} AND block_dim > 0 AND {unused} >= {WASTED_CORES if case.on_ascend else 0.5} AND {spread}"
-    return Test(where, unused, _blocks(case))
+    return Test(where, saving=unused, figures=_blocks(case))
 
 
 @_with_cores
 def _odd_tiling(case: Case, cores: str) -> Maybe:
     wasted = f"1 - block_dim / (ceil(block_dim / {cores}) * {cores})"
-    return Test(f"{_LONG} AND block_dim > {cores} AND {wasted} >= {WASTED_CORES}", wasted, _blocks(case))
+    where = f"{_LONG} AND block_dim > {cores} AND {wasted} >= {WASTED_CORES}"
+    return Test(where, saving=wasted, figures=_blocks(case))
 
 
 def _on_ascend(test: Callable[[Case], Maybe]) -> Callable[[Case], Maybe]:
@@ -195,15 +199,16 @@ def _bank_conflicts(case: Case) -> Maybe:
         return Unavailable(missing.reason, setting)
     ratio = f"greatest({', '.join(map(identifier, names))})"
     return Test(
-        f"{_LONG} AND {ratio} > {CONFLICT_RATIO}",
+        _LONG,
+        f"{ratio} > {CONFLICT_RATIO}",
         ratio,
         lambda task: f"conflicts stall the vector unit for {percent(max(task[name] or 0 for name in names), 0)} of it",
         totals_can_tell=True,
     )
 
 
-def _with_pipes(test: Callable[[Case, dict[str, str]], tuple[str, str]]) -> Callable[[Case], Maybe]:
-    """Gives a test the SQL for each pipe's ratio, and makes a test of long kernels from its condition and saving."""
+def _with_pipes(test: Callable[[Case, dict[str, str]], Test]) -> Callable[[Case], Maybe]:
+    """Gives a test the SQL for each pipe's ratio, and makes it one of long kernels."""
 
     def with_pipes(case: Case) -> Maybe:
         if not case.on_ascend:
@@ -215,36 +220,37 @@ def _with_pipes(test: Callable[[Case, dict[str, str]], tuple[str, str]]) -> Call
             ratios = sorted(((max(task[name] or 0 for name in names), pipe) for pipe, names in columns.items()))
             return ", ".join(f"{pipe} {percent(ratio, 0)}" for ratio, pipe in ratios[:-4:-1] if ratio) + " busy"
 
-        where, saving = test(case, {pipe: f"coalesce({sql}, 0)" for pipe, sql in pipe_ratio_sql(case.counters).items()})
-        return Test(f"{_LONG} AND {where}", saving, busiest, totals_can_tell=True)
+        found = test(case, {pipe: f"coalesce({sql}, 0)" for pipe, sql in pipe_ratio_sql(case.counters).items()})
+        return replace(found, kernel=f"{_LONG} AND {found.kernel}", figures=busiest, totals_can_tell=True)
 
     return with_pipes
 
 
 @_with_pipes
-def _vector_held(_: Case, ratio: dict[str, str]) -> tuple[str, str]:
+def _vector_held(_: Case, ratio: dict[str, str]) -> Test:
     others = f"greatest({ratio['mac']}, {ratio['mte2']})"
-    return (
-        f"{ratio['vec']} >= {BUSY} AND {ratio['mac']} > 0 AND {ratio['mac']} < {WEAK_RATIO}",
-        f"bound_ratio - {others}",
-    )
+    held = f"{ratio['vec']} >= {BUSY} AND {ratio['mac']} > 0 AND {ratio['mac']} < {WEAK_RATIO}"
+    return Test(f"bound_ratio >= {BUSY}", held, f"bound_ratio - {others}")
 
 
 @_with_pipes
-def _scalar_bound(_: Case, ratio: dict[str, str]) -> tuple[str, str]:
+def _scalar_bound(_: Case, ratio: dict[str, str]) -> Test:
     """The scalar unit also counts as busy while it waits for another pipe, so no other may be busy."""
     others = f"greatest({', '.join(sql for pipe, sql in ratio.items() if pipe != 'scalar')})"
-    return f"bound = 'scalar' AND bound_ratio >= {BUSY} AND {others} < {WEAK_RATIO}", f"bound_ratio - {others}"
+    return Test(f"bound = 'scalar' AND bound_ratio >= {BUSY}", f"{others} < {WEAK_RATIO}", f"bound_ratio - {others}")
 
 
 @_with_pipes
-def _measured_memory_bound(case: Case, ratio: dict[str, str]) -> tuple[str, str]:
+def _measured_memory_bound(case: Case, ratio: dict[str, str]) -> Test:
     """Moving data is all that an optimizer, a fill or a 16-bit element-wise kernel does, so those are in order."""
     arithmetic = f"greatest({ratio['mac']}, {ratio['vec']})"
     wide = f"coalesce({_FIRST_INPUT_IS_WIDE}, true)"
     by_nature = _of_class(case, OpClass.OPTIMIZER, OpClass.FILL)
-    where = f"bound = 'mte' AND bound_ratio >= {BUSY} AND {arithmetic} < {WEAK_RATIO} AND NOT {by_nature}"
-    return f"{where} AND ({ratio['mac']} > 0 OR {wide})", f"least(bound_ratio / 2, bound_ratio - {arithmetic})"
+    return Test(
+        f"bound = 'mte' AND bound_ratio >= {BUSY} AND NOT {by_nature}",
+        f"{arithmetic} < {WEAK_RATIO} AND ({ratio['mac']} > 0 OR {wide})",
+        f"least(bound_ratio / 2, bound_ratio - {arithmetic})",
+    )
 
 
 def _estimated_memory_bound(case: Case) -> Maybe:
@@ -262,7 +268,8 @@ def _estimated_memory_bound(case: Case) -> Maybe:
             SELECT {kernel} FROM {work.source} WHERE {wide} AND NOT compute_bound
             GROUP BY 1 HAVING sum(memory_floor_ns) / sum(work_ns) >= {_NEAR_PEAK_BANDWIDTH} ORDER BY 1""")
     return Test(
-        f"{_LONG} AND {one_of(kernel, (key for (key,) in near_peak))}",
+        _LONG,
+        one_of(kernel, (key for (key,) in near_peak)),
         str(_NEAR_PEAK_BANDWIDTH / 2),
         lambda _: (
             f"estimated from its shapes, it takes over {percent(_NEAR_PEAK_BANDWIDTH, 0)} of the memory bandwidth"
@@ -275,8 +282,8 @@ def _memory_bound(case: Case) -> Maybe:
 
 
 @_with_pipes
-def _no_busy_pipe(_: Case, __: dict[str, str]) -> tuple[str, str]:
-    return f"bound_ratio < {WEAK_RATIO}", f"1 - bound_ratio / {BUSY}"
+def _no_busy_pipe(_: Case, __: dict[str, str]) -> Test:
+    return Test("bound IS NOT NULL", f"bound_ratio < {WEAK_RATIO}", f"1 - bound_ratio / {BUSY}")
 
 
 KERNEL_RULES = (

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,19 +20,26 @@ UNCLAIMED = -1
 
 _LEAST_NAMED_SHARE = 0.05
 _HEADING_CHARACTERS = 36
+_TYPE_HASH = "(hash(op_type) >> 32)::UINTEGER"
 
 
 @dataclass(frozen=True)
 class Test:
-    """SQL over a task's columns."""
+    """SQL over a task's columns. A task meets it if `kernel` and `task` both hold."""
 
-    where: str
+    kernel: str
+    """On the keys of `task_sums`, and lower limits for `dur_ns` and `bound_ratio`: the sums can rule that out."""
+    task: str = "true"
     saving: str = "1"
     """The share of its duration that the task could lose."""
     figures: Callable[[Row], str] | None = None
     """What in one task shows the fault."""
     totals_can_tell: bool = False
     """Whether it reads no more than a type, a duration and counters."""
+
+    @property
+    def where(self) -> str:
+        return f"({self.kernel}) AND ({self.task})"
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,8 @@ class Scan:
     type_hash: NDArray[np.uint32]
     verdict: NDArray[np.float32]
     """The index of the task's rule, plus half of its saving; or UNCLAIMED."""
+    op_types: dict[int, str]
+    """By hash, in rising order."""
 
     @cached_property
     def rule(self) -> NDArray[np.int8]:
@@ -77,20 +86,36 @@ class Scan:
         return np.flatnonzero(np.append(meets_next, False) | np.append(False, meets_earlier))
 
 
+class Leader(NamedTuple):
+    """The chosen tasks of one operator type."""
+
+    op_type: str
+    tasks: int
+    total_ns: int
+    longest_offset: int
+
+
 def one_of(column: str, values: Iterable[str | int]) -> str:
     texts = ", ".join(map(literal, values))
     return f"{column} IN ({texts})" if texts else "false"
 
 
 def scan_tasks(case: Case, tests: Sequence[Test]) -> Scan:
+    selection = case.selection
+    op_types = selection.rows(f"SELECT DISTINCT {_TYPE_HASH}, op_type FROM task_sums ORDER BY ALL")
+    # Each column that a test reads is decoded for every task, so a test that none can meet is left out.
+    [possible] = selection.rows(f"""
+        SELECT {"".join(f"bool_or({test.kernel}), " for test in tests)} NULL
+        FROM (SELECT *, max_ns AS dur_ns, max_ratio AS bound_ratio FROM task_sums WHERE kind = 'compute')""")
     # One number holds both answers, so each condition is worked out once.
     verdicts = " ".join(
-        f"WHEN {test.where} THEN {index} + least(greatest({test.saving}, 0), 1) / 2" for index, test in enumerate(tests)
+        f"WHEN {test.where} THEN {index} + least(greatest({test.saving}, 0), 1) / 2"
+        for index, test in enumerate(tests)
+        if possible[index]
     )
-    selection = case.selection
     query = f"""
         SELECT (task_id - {selection.first_id})::INTEGER AS task_offset, start_ns, start_ns + dur_ns AS end_ns,
-            (hash(op_type) >> 32)::UINTEGER AS type_hash,
+            {_TYPE_HASH} AS type_hash,
             (CASE WHEN false THEN 0 {verdicts} ELSE {UNCLAIMED} END)::FLOAT AS verdict
         FROM selected WHERE kind = 'compute' AND dur_ns > 0"""
     batches = [selection.arrays(f"{query} AND {within}") for within in task_batches(selection)]
@@ -100,7 +125,7 @@ def scan_tasks(case: Case, tests: Sequence[Test]) -> Scan:
         order = np.argsort(columns["start_ns"], kind="stable")
         for name in columns:
             columns[name] = columns[name][order]
-    return Scan(**columns)
+    return Scan(**columns, op_types=dict(op_types))
 
 
 def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
@@ -126,17 +151,19 @@ def diagnose(
     if not case.worth_listing(recoverable_ns):
         return None
 
-    types = leading_types(case, scan, chosen, saved)
-    among, figures, example = tasks_meeting(tests, index), tests[index].figures, types[0][0]
+    types = leading_types(scan, chosen, saved)
+    among, figures = tasks_meeting(tests, index), tests[index].figures
     hidden_ns = int(lengths.sum()) - exposed.length_ns
     hidden = f", of which {duration(hidden_ns)} is hidden or counted elsewhere" * case.worth_listing(hidden_ns)
     evidence = [f"{duration(lengths.sum())} in {counted(len(lengths), 'task')}{hidden}: {described(types)}."]
     if figures:
+        task_id = case.selection.first_id + types[0].longest_offset
+        [example] = case.selection.records(f"FROM tasks WHERE task_id = {task_id}")
         shapes = f" on {short(example['input_shapes'])}" if (example["input_shapes"] or "").strip(";") else ""
         took = f"The longest {short(example['op_type'])} takes {duration(example['dur_ns'])}{shapes}"
         evidence.append(f"{took}: {figures(example)}.")
     return Diagnosis(
-        title=f"{rule.title}: {heading(task['op_type'] for task, _, _ in types)}",
+        title=f"{rule.title}: {heading(leader.op_type for leader in types)}",
         recoverable_ns=recoverable_ns,
         evidence=(*evidence, *rule.remarks(case, among)),
         action=case.action(rule.id),
@@ -145,22 +172,16 @@ def diagnose(
     )
 
 
-def leading_types(
-    case: Case, scan: Scan, chosen: Ints, weights: NDArray[np.float64] | Ints
-) -> list[tuple[Row, int, int]]:
-    """The operator types with most weight, each as its longest task, its count and its summed time."""
-    hashes = scan.type_hash[chosen]
-    in_order = np.sort(hashes)
-    kind = np.searchsorted(in_order[np.append(True, in_order[1:] != in_order[:-1])], hashes)
-    weight, found = np.bincount(kind, weights), {}
+def leading_types(scan: Scan, chosen: Ints, weights: NDArray[np.float64] | Ints) -> list[Leader]:
+    """The operator types with most weight."""
+    kind = np.searchsorted(np.array(list(scan.op_types), np.uint32), scan.type_hash[chosen])
+    weight, names, leaders = np.bincount(kind, weights), list(scan.op_types.values()), []
     for leading in np.argsort(-weight, kind="stable")[:MOST_NAMED]:
-        if weight[leading] >= _LEAST_NAMED_SHARE * weight.max():
-            own = chosen[kind == leading]
+        if weight[leading] >= _LEAST_NAMED_SHARE * weight.max() and len(own := chosen[kind == leading]):
             lengths = scan.end_ns[own] - scan.start_ns[own]
-            task_id = case.selection.first_id + int(scan.task_offset[own[np.argmax(lengths)]])
-            found[task_id] = len(own), int(lengths.sum())
-    tasks = {task["task_id"]: task for task in case.selection.records(f"FROM tasks WHERE task_id IN {tuple(found)}")}
-    return [(tasks[task_id], *totals) for task_id, totals in found.items()]
+            longest_offset = int(scan.task_offset[own[np.argmax(lengths)]])
+            leaders.append(Leader(names[leading], len(own), int(lengths.sum()), longest_offset))
+    return leaders
 
 
 def heading(op_types: Iterable[str]) -> str:
@@ -169,5 +190,5 @@ def heading(op_types: Iterable[str]) -> str:
     return f"{first}, {others[0]}" if others and len(first + others[0]) <= _HEADING_CHARACTERS else first
 
 
-def described(types: Sequence[tuple[Row, int, int]]) -> str:
-    return ", ".join(f"{short(task['op_type'])} {duration(ns)} (×{count:,})" for task, count, ns in types)
+def described(types: Sequence[Leader]) -> str:
+    return ", ".join(f"{short(leader.op_type)} {duration(leader.total_ns)} (×{leader.tasks:,})" for leader in types)

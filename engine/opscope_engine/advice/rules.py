@@ -6,7 +6,7 @@ from opscope_engine.advice.finding import Behind
 from opscope_engine.advice.host import ActivityRule
 from opscope_engine.analysis.host_activity import Cause
 
-DEVICE_RULES: dict[str, Rule] = {
+WAITING_RULES: dict[str, Rule] = {
     "exposed-communication": communication.exposed_communication,
     "small-transfers": communication.small_transfers,
     "misaligned-transfers": communication.misaligned_transfers,
@@ -20,11 +20,16 @@ DEVICE_RULES: dict[str, Rule] = {
     "pauses": host.pauses,
     "late-starts": host.late_starts,
     "environment": host.environment,
+}
+"""About the time in which a device does not compute."""
+
+COMPUTE_RULES: dict[str, Rule] = {
     **compute.OF_KERNELS,
     "tiny-kernels": compute.tiny_kernels,
     "frequency-drop": compute.frequency_drop,
     "workspace": compute.workspace,
 }
+"""These run on a thread of their own, so they share no `once_per_case` work with the others."""
 
 JOB_RULES: dict[str, Behind] = {"straggler": "straggler", "stage-imbalance": "ranks", "slow-link": "links"}
 """Those of `cluster.findings`, each with the view that shows it."""

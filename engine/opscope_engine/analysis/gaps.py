@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,12 @@ class Gaps:
         if isinstance(chosen, np.ndarray) and chosen.dtype == np.bool_:
             # Found once, and not again for each column.
             chosen = np.flatnonzero(chosen)
-        return Gaps(*(getattr(self, field.name)[chosen] for field in fields(self)))
+        starts = self.start_ns[chosen]
+        # A column of one value over and over stays that, and takes no memory.
+        others = (getattr(self, field.name) for field in fields(self)[1:])
+        return Gaps(starts, *(column[chosen] if column.strides[0] else column[: len(starts)] for column in others))
 
-    @property
+    @cached_property
     def lengths(self) -> Ints:
         return self.end_ns - self.start_ns
 

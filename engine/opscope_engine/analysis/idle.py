@@ -1,6 +1,6 @@
 """Idle time as tables: by cause, by host call, and gap by gap."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 
 import numpy as np
 
@@ -58,6 +58,8 @@ def idle_summary(selection: Selection) -> IdleSummary | Unavailable:
         return gaps
     lengths = gaps.lengths
     idle_ns = int(lengths.sum())
+    if idle_ns and not selection.has("host_spans"):
+        return IdleSummary(idle_ns, (CauseTotal(Cause.UNKNOWN, len(gaps), idle_ns, 1.0, int(lengths.max())),), 0)
     totals = [
         CauseTotal(cause, len(own), int(own.sum()), int(own.sum()) / idle_ns, int(own.max()))
         for index, cause in enumerate(CAUSES)
@@ -126,7 +128,7 @@ def gap_table(selection: Selection, cause: Cause | None = None, most: int | None
         Column("queued", "Queued", shown=False, meaning="whether the next task had been launched already"),
         Column("start_ns", "Start", Unit.ID, shown=False),
     )
-    found = {name: np.ascontiguousarray(column) for name, column in vars(gaps).items()}
+    found = {field.name: np.ascontiguousarray(getattr(gaps, field.name)) for field in fields(gaps)}
     return selection.table(
         columns,
         f"""

@@ -12,6 +12,7 @@ from opscope_engine.missing import Unavailable
 from opscope_engine.roofline.work import RATES_SQL, TaskWork, rate_columns, task_work
 from opscope_engine.selection import Selection, remembered
 from opscope_engine.store.database import Row, identifier
+from opscope_engine.store.sums import regrouped_sql, sums_sql
 from opscope_engine.table import Column, StoredResult, Table, Unit
 
 Grouping = Literal["type", "name", "shape"]
@@ -87,16 +88,11 @@ def operators(
 
 @remembered
 def operator_parts(selection: Selection, by: Grouping, among: TaskFilter) -> StoredResult:
-    """Sums for each operator, unit and limiting pipe: the one pass over the tasks that all totals come from."""
-    # Of equally long tasks the first is taken, whatever the threads do. One wide number costs half of what a pair does.
-    query = f"""
-        SELECT {_keys_sql(by)}, kind, unit, bound, bound_pipe, count(*) AS tasks, count(step) AS in_steps,
-            sum(dur_ns) AS part_ns, sum(if(bound_ratio < {WEAK_RATIO}, dur_ns, 0)) AS weak_ns, sum(wait_ns) AS wait_ns,
-            max(dur_ns) AS max_ns, min(dur_ns) AS min_ns,
-            arg_max(task_id, dur_ns::HUGEINT * {2**62} - task_id) AS longest_task_id,
-            max(workspace_bytes) AS workspace_bytes, weighted_avg(bound_ratio, greatest(dur_ns, 1)) AS bound_ratio
-        FROM selected WHERE {among.sql} GROUP BY ALL"""
-    return selection.profile.table((), selection.resolve(query)).result
+    """Sums for each operator, unit and limiting pipe."""
+    keys = _keys_sql(by)
+    stored = selection == selection.whole and among == ALL_TASKS
+    sums = "task_sums" if stored else f"({sums_sql(keys, f'selected WHERE {among.sql}')})"
+    return selection.profile.table((), selection.resolve(regrouped_sql(keys, sums))).result
 
 
 def _extras_sql(keys: str, among: TaskFilter, counter_names: tuple[str, ...], work: TaskWork | None) -> str:
@@ -173,7 +169,8 @@ def no_tasks(selection: Selection) -> Unavailable:
 
 @remembered
 def has_shapes(selection: Selection) -> bool:
-    return bool(selection.value("SELECT 1 FROM selected WHERE input_shapes IS NOT NULL LIMIT 1"))
+    """Whether any task of the device has."""
+    return selection.has("tasks") and bool(selection.value("SELECT count(input_shapes) FROM task_sums"))
 
 
 @remembered

@@ -22,6 +22,7 @@ class Activity:
     copy: Intervals
     core: Intervals
     aicpu: Intervals
+    busy: Intervals
 
     @cached_property
     def exposed_communication(self) -> Intervals:
@@ -30,10 +31,6 @@ class Activity:
     @cached_property
     def exposed_copy(self) -> Intervals:
         return self.copy - self.communication - self.compute
-
-    @cached_property
-    def busy(self) -> Intervals:
-        return self.compute | self.communication | self.copy
 
     def idle(self, window: Span) -> Intervals:
         return self.busy.gaps(window)
@@ -61,7 +58,7 @@ class Activity:
 _CORE, _AICPU, _OTHER_COMPUTE, _COMMUNICATION, _COPY = range(5)
 
 
-def read_activity(db: Queries, where: str = "true") -> Activity:
+def read_activity(db: Queries, where: str) -> Activity:
     tasks = db.arrays(f"""
         SELECT start_ns, start_ns + dur_ns AS end_ns, CASE
             WHEN kind = 'communication' THEN {_COMMUNICATION} WHEN kind = 'copy' THEN {_COPY}
@@ -72,4 +69,5 @@ def read_activity(db: Queries, where: str = "true") -> Activity:
         Intervals.union(tasks["start_ns"][chosen], tasks["end_ns"][chosen])
         for chosen in (tasks["lane"] == lane for lane in range(5))
     )
-    return Activity(core | (aicpu | other), communication, copy, core, aicpu)
+    compute = core | (aicpu | other)
+    return Activity(compute, communication, copy, core, aicpu, busy=compute | (communication | copy))

@@ -26,9 +26,15 @@ def collective_op_sql(name_sql: str) -> str:
     return f"CASE {cases} END"
 
 
+def communication_tasks(out: Staging) -> int:
+    if "tasks" not in out.row_counts:
+        return 0
+    return int(out.value("SELECT coalesce(sum(tasks), 0) FROM task_sums WHERE kind = 'communication'"))
+
+
 def complete_collectives(out: Staging) -> None:
     """Give every communication task a row, and every row its `op` and `p2p`."""
-    if "tasks" in out.row_counts:
+    if communication_tasks(out) > out.value("SELECT count(DISTINCT task_id) FROM collectives"):
         out.add(
             "collectives",
             """SELECT device, task_id, step, name, op_type AS op, start_ns, dur_ns, bytes

@@ -1,4 +1,4 @@
-"""The one way into DuckDB: capped, offline and cancellable."""
+"""The one way to query DuckDB, which a job can cancel."""
 
 import glob
 from abc import ABC, abstractmethod
@@ -33,23 +33,6 @@ def identifier(name: str) -> str:
 def file_literal(path: Path) -> str:
     """A path for DuckDB's `read_*` functions, which would take `*`, `?` and `[` as a pattern."""
     return literal(glob.escape(str(path)))
-
-
-def connect(threads: int, memory_limit_bytes: int, spill_dir: Path) -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(
-        config={
-            "threads": threads,
-            "memory_limit": f"{memory_limit_bytes}B",
-            # The default is the working folder, which may be the profile.
-            "temp_directory": str(spill_dir),
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            # DuckDB takes a streamed table for a tiny one, and would join it in quadratic time.
-            "asof_loop_join_threshold": 0,
-        }
-    )
-    connection.execute("SET enable_progress_bar = false")
-    return connection
 
 
 class Queries(ABC):

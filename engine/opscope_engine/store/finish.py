@@ -1,30 +1,28 @@
 """Completes what a reader staged: derives the totals, writes the tables and sums the capture up."""
 
 from dataclasses import fields
-from functools import partial
 
 import numpy as np
 
 from opscope_engine.analysis.overlap import read_activity
-from opscope_engine.counters.pipes import BOUNDS, CORE_TIME_COUNTERS
+from opscope_engine.counters.pipes import BOUNDS
 from opscope_engine.intervals import Span
+from opscope_engine.store.activity import save_activity
 from opscope_engine.store.collectives import complete_collectives
 from opscope_engine.store.database import literal
+from opscope_engine.store.parquet import parquet_path, write_parquet
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import ASCEND, Chip, Device, Step, Summary, TimeSplit
 
 _TOTALS = ("op_totals", "step_totals")
 _SPLIT_NAMES = [field.name for field in fields(TimeSplit)]
 
-# Real core times run a little past the task's duration; a garbage counter is off by orders of magnitude.
-_GARBAGE_FACTOR = 100
-
 
 def finish(out: Staging) -> Summary:
     out.store_host_spans()
     for table in ("collectives", *_TOTALS):
         out.ensure(table)
-    with out.meanwhile(partial(_write_side_tables, out)):
+    with out.meanwhile(_write_side_tables):
         devices = _devices_with_tasks(out) if out.row_counts.get("tasks") else []
         devices += _devices_with_totals(out, [device.device for device in devices])
         out.store(*_TOTALS)
@@ -41,6 +39,8 @@ def finish(out: Staging) -> Summary:
 def _write_side_tables(out: Staging) -> None:
     complete_collectives(out)
     out.store(*out.staged.difference(_TOTALS))
+    if "tasks" in out.row_counts:
+        write_parquet(out, "FROM task_sums", parquet_path(out.folder, "task_sums"))
 
 
 def _chip(out: Staging, device: int | None) -> Chip:
@@ -49,14 +49,6 @@ def _chip(out: Staging, device: int | None) -> Chip:
 
 def _devices_with_tasks(out: Staging) -> list[Device]:
     """Totals are derived from tasks wherever there are tasks, in place of any that a file gave."""
-    core_times = [f"{name} * 1000" for name in CORE_TIME_COUNTERS if name in out.counters]
-    garbage = f"greatest({', '.join([*core_times, '0'])}) > {_GARBAGE_FACTOR} * greatest(dur_ns, 1000)"
-    out.execute(f"""
-        CREATE TABLE task_sums AS
-        SELECT device, kind, op_type, name, unit, scope, bound, count(*) AS calls, sum(dur_ns) AS total_ns,
-            min(dur_ns) AS min_ns, max(dur_ns) AS max_ns, count_if(has_counters) AS counted,
-            count(launch_ns) AS launched, count_if({garbage}) AS distrusted
-        FROM tasks GROUP BY ALL""")
     [(ids, out.row_counts["counters"], out.row_counts["launches"], distrusted)] = out.rows(
         "SELECT list(DISTINCT device), sum(counted), sum(launched), sum(distrusted) FROM task_sums"
     )
@@ -66,8 +58,8 @@ def _devices_with_tasks(out: Staging) -> list[Device]:
         out.execute(f"DELETE FROM {table} WHERE device IS NULL OR device IN ({', '.join(map(literal, ids))})")
     out.add(
         "op_totals",
-        """SELECT device, kind, op_type, name, unit, scope, sum(calls) AS calls, sum(total_ns) AS total_ns,
-            sum(total_ns) / sum(calls) AS mean_ns, min(min_ns) AS min_ns, max(max_ns) AS max_ns
+        """SELECT device, kind, op_type, name, unit, scope, sum(tasks) AS calls, sum(part_ns) AS total_ns,
+            sum(part_ns) / sum(tasks) AS mean_ns, min(min_ns) AS min_ns, max(max_ns) AS max_ns
         FROM task_sums GROUP BY ALL ORDER BY total_ns DESC, name""",
     )
     return [_device_with_tasks(out, device) for device in ids]
@@ -76,8 +68,8 @@ def _devices_with_tasks(out: Staging) -> list[Device]:
 def _device_with_tasks(out: Staging, device: int | None) -> Device:
     here = f"device IS NOT DISTINCT FROM {literal(device)}"
     sums = f"FROM task_sums WHERE {here}"
-    counts = dict(out.rows(f"SELECT kind, sum(calls) {sums} GROUP BY kind"))
-    bound_ns = dict(out.rows(f"SELECT bound, sum(total_ns) {sums} AND kind = 'compute' GROUP BY bound"))
+    counts = dict(out.rows(f"SELECT kind, sum(tasks) {sums} GROUP BY kind"))
+    bound_ns = dict(out.rows(f"SELECT bound, sum(part_ns) {sums} AND kind = 'compute' GROUP BY bound"))
 
     # Only some forms of an Ascend run record copies, and every form must give the same window.
     bounding = "kind != 'copy'" if out.facts.accelerator == ASCEND and counts.keys() != {"copy"} else "true"
@@ -92,6 +84,7 @@ def _device_with_tasks(out: Staging, device: int | None) -> Device:
     windows = [Span(start, end) for (_, start, _), end in zip(stepped, ends, strict=True)]
 
     activity = read_activity(out, here)
+    save_activity(activity, out.folder, device)
     whole, *splits = activity.splits([window, *windows])
     steps = [Step(step, start, split) for (step, start, _), split in zip(stepped, splits, strict=True)]
     totals = np.array([(step.step, step.start_ns, *vars(step.time).values()) for step in steps], np.int64)
@@ -145,6 +138,11 @@ def _devices_with_totals(out: Staging, with_tasks: list[int | None]) -> list[Dev
 
 def _recorded_span(out: Staging) -> Span | None:
     timed = [table for table in ("tasks", "host_spans", "collectives") if table in out.row_counts]
-    extents = " UNION ALL ".join(f"SELECT min(start_ns) a, max(start_ns + dur_ns) b FROM {t}" for t in timed)
+    extents = " UNION ALL ".join(
+        "SELECT min(start_ns) a, max(end_ns) b FROM task_sums"
+        if table == "tasks"
+        else f"SELECT min(start_ns) a, max(start_ns + dur_ns) b FROM {table}"
+        for table in timed
+    )
     first, last = out.rows(f"SELECT min(a), max(b) FROM ({extents})")[0] if timed else (None, None)
     return None if first is None or last is None else Span(first, last)

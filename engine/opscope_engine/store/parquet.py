@@ -72,6 +72,12 @@ def task_details_sql(place: int, entry: Entry) -> str:
         FROM read_parquet({file_literal(parquet_path(entry.folder, "tasks"))}, hive_partitioning = false)"""
 
 
+def task_sums_sql(place: int, entry: Entry) -> str:
+    return f"""
+        SELECT * REPLACE (longest_task_id + {place * IDS_PER_CAPTURE} AS longest_task_id)
+        FROM read_parquet({file_literal(parquet_path(entry.folder, "task_sums"))}, hive_partitioning = false)"""
+
+
 def _per_file(values: Sequence[int | None]) -> str:
     if len(values) == 1:
         return literal(values[0])

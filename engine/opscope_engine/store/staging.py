@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
+from copy import copy
+from functools import partial
 from pathlib import Path
-from threading import get_ident
-
-import duckdb
 
 from opscope_engine.counters.pipes import with_bounds
 from opscope_engine.jobs import current_job
 from opscope_engine.options import Options
-from opscope_engine.store.database import Arrays, Params, Session, connect, file_literal, identifier
+from opscope_engine.store.database import Arrays, Params, Session, file_literal, identifier
 from opscope_engine.store.host import sort_host_spans, with_launches, write_host_spans
+from opscope_engine.store.instances import connect
 from opscope_engine.store.labels import cast_sql
 from opscope_engine.store.parquet import parquet_path, stored_columns, write_parquet
 from opscope_engine.store.schema import TABLES
 from opscope_engine.store.summary import Chip, Facts
+from opscope_engine.store.sums import capture_sums_sql
 
 _DERIVED = {"rank", "task_id", "bound", "bound_pipe", "bound_ratio"}
 _LAUNCH_COLUMNS = ("call_span_id", "op_span_id", "launch_ns")
@@ -24,7 +25,7 @@ _KEYS = dict.fromkeys(("key", "call_key", "op_key", *_LAUNCH_COLUMNS), "BIGINT")
 TASK_INPUT = {field.name: field.type for field in TABLES["tasks"].fields if field.name not in _DERIVED} | _KEYS
 """What `add_tasks` takes. Any other column is a counter."""
 
-Work = Callable[[], object]
+Work = Callable[["Staging"], object]
 
 
 class Staging(Session):
@@ -47,22 +48,21 @@ class Staging(Session):
         self.counters: tuple[str, ...] = ()
         self.staged: set[str] = set()
         self.row_counts: dict[str, int] = {}
-        self._thread = get_ident()
-
-    def _cursor(self) -> AbstractContextManager[duckdb.DuckDBPyConnection]:
-        return super()._cursor() if get_ident() == self._thread else self.connection.cursor()
 
     @contextmanager
     def meanwhile(self, work: Work) -> Iterator[None]:
-        """Run `work` beside the block, on the cores that it leaves idle. Neither may read what the other writes."""
-        if self.options.threads == 1:
+        """Run `work` beside the block, on the cores that it leaves idle. Neither may read what the other writes.
+
+        It is given this session with a connection of its own, and its notes come after the block's.
+        """
+        beside = copy(self)
+        beside.connection, beside.notes = self.connection.cursor(), []
+        with beside.connection, ThreadPoolExecutor(1) as pool:
+            working = pool.submit(current_job().run, partial(work, beside)) if self.options.threads > 1 else None
             yield
-            work()
-            return
-        with ThreadPoolExecutor(1) as pool:
-            working = pool.submit(current_job().run, work)
-            yield
-            working.result()
+            working.result() if working else work(beside)
+        for text in beside.notes:
+            self.note(text)
 
     def note(self, text: str) -> None:
         """Tell the user what was missing, skipped or repaired, with a count and the file's name."""
@@ -92,8 +92,8 @@ class Staging(Session):
 
         `name`, `kind`, `start_ns` and `dur_ns` are needed; the rest of `TASK_INPUT` is optional. Counter
         columns are named by `counter_name`. Afterwards `tasks` is a view that has `task_id` and the query's
-        `key`, from which to add `collectives`. A reader that stored its spans itself may give `call_span_id`
-        and `launch_ns` in place of keys, which saves a join and a sort.
+        `key`, from which to add `collectives`, and `task_sums` has their totals. A reader that stored its spans
+        itself may give `call_span_id` and `launch_ns` in place of keys, which saves a join and a sort.
         """
         for name, arrays in (using or {}).items():
             self.connection.register(name, arrays)
@@ -124,13 +124,21 @@ class Staging(Session):
         order = f"ORDER BY {in_time}, device" if linked or "wait_ns" not in given else ""
         columns = ", ".join([f"{sql} AS {name}" for name, sql in stored.items()] + counters)
 
-        path = parquet_path(self.folder, "tasks")
-        count = write_parquet(self, f"SELECT {columns} FROM ({with_bounds(query, self.counters)}) {order}", path)
+        return self._write_tasks(f"SELECT {columns} FROM ({with_bounds(query, self.counters)}) {order}")
+
+    def drop_tasks(self, task_ids: str) -> None:
+        """Leave out those of a query. The rest get new ids."""
+        self._write_tasks(f"SELECT * EXCLUDE (task_id) FROM tasks WHERE task_id NOT IN ({task_ids})")
+
+    def _write_tasks(self, query: str) -> int:
+        path, unfinished = parquet_path(self.folder, "tasks"), parquet_path(self.scratch, "tasks")
+        self.row_counts["tasks"] = write_parquet(self, query, unfinished)
+        unfinished.replace(path)
         self.execute(f"""
             CREATE OR REPLACE VIEW tasks AS
-            SELECT file_row_number AS task_id, * FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
-        self.row_counts["tasks"] = count
-        return count
+            SELECT file_row_number AS task_id, * FROM read_parquet({file_literal(path)}, hive_partitioning = false);
+            CREATE OR REPLACE TABLE task_sums AS {capture_sums_sql(self.counters)}""")
+        return self.row_counts["tasks"]
 
     def ensure(self, table: str) -> None:
         """Create a table if nothing was added to it yet, so that it can be queried."""

@@ -5,7 +5,7 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -72,20 +72,25 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Start-up makes many objects and no garbage, and the bulk data is never Python's.
     gc.set_threshold(100_000)
-    status = [2]
+    status, left_open = [2], ExitStack()
     # Registered first, so it runs last. Taking the interpreter and DuckDB apart would add a tenth to a warm run.
-    atexit.register(lambda: _leave(status[0]))
-    status[0] = run(sys.argv[1:])
+    atexit.register(_leave, status, left_open)
+    status[0] = _run(sys.argv[1:], left_open)
 
 
-def _leave(status: int) -> None:
+def _leave(status: list[int], _: ExitStack) -> None:
     with suppress(OSError, ValueError):
         sys.stdout.flush()
-    os._exit(status)
+    os._exit(status[0])
 
 
 def run(args: list[str]) -> int:
     """Run a command line, and return its exit status."""
+    with ExitStack() as opened:
+        return _run(args, opened)
+
+
+def _run(args: list[str], opened: ExitStack) -> int:
     from opscope_tui.cli.output import show_progress, tell
 
     job, received = Job(show_progress), [signal.SIGINT.value]
@@ -97,7 +102,7 @@ def run(args: list[str]) -> int:
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     try:
-        return job.run(lambda: opscope.main(args, "opscope", standalone_mode=False)) or 0
+        return job.run(lambda: opscope.main(args, "opscope", standalone_mode=False, obj=opened)) or 0
     except SystemExit as completed:
         # Shell completion ends this way.
         return int(completed.code or 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -78,6 +79,10 @@ def takes_request(command: Command) -> Command:
         options = Options(cache=not no_cache, **settings.options | {k: v for k, v in given.items() if v is not None})
         if options.memory_limit_bytes < _LEAST_MEMORY_BYTES:
             raise ProfileError("The memory limit must be 128MB or more.")
+        from opscope_engine.store.instances import start_ahead
+
+        # DuckDB starts while the command imports the rest.
+        start_ahead()
         if demo:
             from opscope_engine.synthetic.job import demo_path, temporary_demo_path
 
@@ -99,7 +104,8 @@ def open_newest(request: Request, *paths: Path) -> Profile:
         raise click.UsageError("Give a PATH, or --demo.")
     profile = open_profile(paths or request.paths, request.options)
     tell(other_runs_note(profile))
-    return click.get_current_context().with_resource(profile)
+    opened: ExitStack = click.get_current_context().obj
+    return opened.enter_context(profile)
 
 
 def open_one_device(request: Request) -> Selection:

@@ -42,9 +42,9 @@ def show_progress(progress: Progress) -> None:
 
 def tell(message: str | None) -> None:
     """A note or an error, on stderr."""
-    from opscope_tui.present.text import printable
-
     if message:
+        from opscope_tui.present.text import printable
+
         text = "\n".join(map(printable, message.split("\n")))
         print(_CLEAR_LINE * sys.stderr.isatty() + text, file=sys.stderr)
 

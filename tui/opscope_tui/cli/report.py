@@ -1,3 +1,6 @@
+from importlib import import_module
+from threading import Thread
+
 import click
 
 from opscope_tui.cli.common import format_option, open_newest, takes_request
@@ -14,9 +17,13 @@ def report(request: Request, form: str) -> None:
 
 
 def print_report(request: Request, form: str) -> None:
+    # Most of what follows waits for DuckDB, which leaves the interpreter free to import.
+    importing = Thread(target=import_module, args=["opscope_tui.present.report"])
+    selections = request.select_all(open_newest(request))
     from opscope_engine.report import build_report
 
-    result = build_report(request.select_all(open_newest(request)))
+    importing.start()
+    result = build_report(selections)
     if form == "json":
         print_json(result.as_json())
         return

@@ -17,7 +17,7 @@ _SPLIT_CORE_COUNTS = (20, 24)
 
 def recover_chips(out: Staging) -> None:
     """Fill in what no file recorded, and only that."""
-    for (device,) in out.rows("SELECT DISTINCT device FROM tasks") if out.row_counts.get("tasks") else []:
+    for (device,) in out.rows("SELECT DISTINCT device FROM task_sums") if out.row_counts.get("tasks") else []:
         chip = out.chips.get(device) or out.chips.get(None) or Chip()
         if not (chip.cube_cores and chip.mhz) and {"total_cycles", "aic_total_cycles"} & set(out.counters):
             chip = _from_counters(out, device, chip)

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from opscope_engine.readers.ascend.settings import group_hash
-from opscope_engine.store.collectives import collective_op_sql
+from opscope_engine.store.collectives import collective_op_sql, communication_tasks
 from opscope_engine.store.database import literal
 from opscope_engine.store.staging import Staging
 
@@ -17,13 +17,13 @@ _PLAUSIBLE = "greatest(src_member, dst_member) < 1e6"
 
 def add_collectives(out: Staging, described: str | None, timings: str | None, device: int | None) -> None:
     """`described` has what a form records of each op, and `timings` what the communication files do."""
-    has_tasks = "tasks" in out.row_counts and out.value("SELECT 1 FROM tasks WHERE kind = 'communication' LIMIT 1")
+    has_tasks = communication_tasks(out)
     if not has_tasks and not timings:
         return
     for table, columns, query in (("described_ops", _DESCRIBED, described), ("timed_ops", _TIMINGS, timings)):
         out.execute(f"CREATE TABLE {table} ({columns})")
         if query:
-            shared = ", ".join(name for name in out.columns(query) if name in out.columns(table))
+            shared = ", ".join(out.columns(query).keys() & out.columns(table).keys())
             out.execute(f"INSERT INTO {table} BY NAME SELECT {shared} FROM ({query})")
     _create_groups(out)
     out.ensure("transfers")
@@ -62,9 +62,10 @@ def _create_groups(out: Staging) -> None:
     endings = Counter(name[-3:] for name in ranks)
     named = out.rows("SELECT DISTINCT group_name FROM described_ops WHERE group_name IS NOT NULL")
     out.execute("CREATE TABLE known_groups (name VARCHAR, hash VARCHAR, telling_digits VARCHAR, ranks INTEGER[])")
-    for name in {*ranks, *(name for (name,) in named)}:
-        digits = name[-3:] if name in ranks and endings[name[-3:]] == 1 else None
-        out.execute("INSERT INTO known_groups VALUES (?, ?, ?, ?)", [name, group_hash(name), digits, ranks.get(name)])
+    with out.connection.appender("known_groups") as appender:
+        for name in {*ranks, *(name for (name,) in named)}:
+            digits = name[-3:] if name in ranks and endings[name[-3:]] == 1 else None
+            appender.append_row(name, group_hash(name), digits, ranks.get(name))
 
 
 def add_links(out: Staging, pairs: str, device: int | None) -> None:

@@ -1,6 +1,8 @@
 """Reads one capture: its settings, the form that supplies its tasks, and what the other files add."""
 
+from collections.abc import Sequence, Set
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 from opscope_engine.errors import ProfileError
@@ -30,7 +32,8 @@ from opscope_engine.store.schema import TABLES
 from opscope_engine.store.staging import Staging
 
 _NOTHING_ALONE = SETTINGS | {UNUSED, "l2_cache", "fusion_op"}
-_ALWAYS = ("api_statistic", "operator_details", "step_trace", "memory_record", "module_memory", "operator_memory")
+_OF_TIME = ("api_statistic", "operator_details", "step_trace")
+_OF_MEMORY = ("memory_record", "module_memory", "operator_memory")
 
 
 def read_capture(capture: Capture, out: Staging) -> None:
@@ -44,13 +47,13 @@ def read_capture(capture: Capture, out: Staging) -> None:
         out.note(
             f"Empty files, as when an export fails or is still running: {len(empty):,}, such as {empty[0].path.name}."
         )
-    forms = Forms(capture, out)
-    kind, primary = forms.primary() or (None, Form())
-    others = _others(kind, primary, forms, out) if kind and primary.tasks else []
     sides = Sides(capture, out)
-    for role in _ALWAYS:
-        sides.read(role, table_reader(role))
-    _read_communication(sides)
+    with out.meanwhile(partial(_read_sides, sides, _OF_MEMORY)):
+        forms = Forms(capture, out)
+        kind, primary = forms.primary() or (None, Form())
+        others = _others(kind, primary, forms, out) if kind and primary.tasks else []
+        _read_sides(sides, _OF_TIME, out)
+        _read_communication(sides)
     for form in (primary, *others):
         sides.offer(form)
 
@@ -62,12 +65,21 @@ def read_capture(capture: Capture, out: Staging) -> None:
     if all(name.startswith("l2_") for name in out.counters):
         sides.read("core_utilization", side_tables.core_utilization)
     device = _only_device(others, sides, out)
-    for table in TABLES.keys() & sides.tables.keys() - {"collectives"}:
-        sides.stage(table, device)
-    add_collectives(out, sides.query("collectives"), sides.query("timings"), device)
-    if pairs := sides.query("pairs"):
-        add_links(out, pairs, device)
-    recover_chips(out)
+    memory = sides.tables.keys() & {"memory", "allocations"}
+    rest = TABLES.keys() & sides.tables.keys() - {"collectives", *memory}
+    with out.meanwhile(partial(_store_sides, sides, memory, device)):
+        for table in rest:
+            sides.stage(table, device)
+        add_collectives(out, sides.query("collectives"), sides.query("timings"), device)
+        if pairs := sides.query("pairs"):
+            add_links(out, pairs, device)
+        recover_chips(out)
+
+
+def _store_sides(sides: Sides, tables: Set[str], device: int | None, out: Staging) -> None:
+    for table in tables:
+        sides.through(out).stage(table, device)
+    out.store(*tables)
 
 
 def _refuse_settings_alone(capture: Capture) -> NoReturn:
@@ -99,6 +111,11 @@ def _others(kind: Kind, primary: Form, forms: Forms, out: Staging) -> list[Form]
         found.append(forms.secondary(TASK_TIME))
     # Only the first brings host data, since its keys mean nothing to another form's spans.
     return [form if form is host else replace(form, tables={}) for form in found if form]
+
+
+def _read_sides(sides: Sides, roles: Sequence[str], out: Staging) -> None:
+    for role in roles:
+        sides.through(out).read(role, table_reader(role))
 
 
 def _read_communication(sides: Sides) -> None:
@@ -157,7 +174,7 @@ def _read_totals(sides: Sides) -> None:
 def _only_device(others: list[Form], sides: Sides, out: Staging) -> int | None:
     """The device of rows that name none, where the capture's files name only one."""
     if out.row_counts.get("tasks"):
-        devices = {device for (device,) in out.rows("SELECT DISTINCT device FROM tasks")}
+        devices = {device for (device,) in out.rows("SELECT DISTINCT device FROM task_sums")}
     else:
         devices = sides.devices(*(form.tasks for form in others if form.tasks)) or out.chips.keys() - {None}
     return devices.pop() if len(devices) == 1 else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 
 from opscope_engine.readers.ascend.choosing import noting_failure
 from opscope_engine.readers.ascend.forms import Form
@@ -15,6 +16,8 @@ from opscope_engine.store.staging import Staging
 
 _WITH_DEVICE = "UNION ALL BY NAME SELECT NULL::INTEGER AS device WHERE false"
 
+_serial = count()
+
 
 class Sides:
     """What files other than the tasks' hold, each stored in a table at once, so that a fault is that file's."""
@@ -22,7 +25,12 @@ class Sides:
     def __init__(self, capture: Capture, out: Staging) -> None:
         self.capture, self._out = capture, out
         self.tables: dict[str, list[str]] = {}
-        self._count = 0
+
+    def through(self, out: Staging) -> "Sides":
+        """The same tables, for work that runs `meanwhile`."""
+        same = Sides(self.capture, out)
+        same.tables = self.tables
+        return same
 
     def read(self, role: str, reader: SideReader) -> None:
         """Add the files of a role to their tables."""
@@ -72,6 +80,6 @@ class Sides:
         self._out.add(table, str(query))
 
     def _store(self, table: str, query: str) -> None:
-        self._count += 1
-        if self._out.value(f"CREATE TABLE side_{self._count} AS {query}"):
-            self.tables.setdefault(table, []).append(f"side_{self._count}")
+        part = f"side_{next(_serial)}"
+        if self._out.value(f"CREATE TABLE {part} AS {query}"):
+            self.tables.setdefault(table, []).append(part)

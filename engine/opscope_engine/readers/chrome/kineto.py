@@ -61,13 +61,13 @@ def read(out: Staging, header: Header, categories: set[str]) -> None:
     on_device = sorted(categories & {*KERNELS, *COPIES})
     _read_header(out, header, bool(on_device))
 
-    def read_what_needs_no_spans() -> None:
-        kineto_memory.add_samples(out)
+    def read_what_needs_no_spans(beside: Staging) -> None:
+        kineto_memory.add_samples(beside)
         if on_device:
-            kineto_device.create_device_events(out, on_device)
+            kineto_device.create_device_events(beside, on_device)
 
     out.store_host_spans(_host_spans_sql(out, "fwdbwd" in categories), meanwhile=read_what_needs_no_spans)
-    with out.meanwhile(lambda: kineto_memory.add_allocations(out)):
+    with out.meanwhile(kineto_memory.add_allocations):
         if on_device:
             kineto_device.add_tasks(out)
         else:

@@ -6,6 +6,7 @@ from typing import Any
 from opscope_engine.readers.chrome.events import Arg
 from opscope_engine.readers.chrome.finding import objects
 from opscope_engine.readers.chrome.spans import OWN_KEY
+from opscope_engine.store.collectives import communication_tasks
 from opscope_engine.store.database import literal
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import Group
@@ -32,7 +33,7 @@ def recorded_groups(distributed: Any) -> list[Group]:
 
 
 def add_collectives(out: Staging) -> None:
-    if not out.value("SELECT 1 FROM tasks WHERE kind = 'communication' LIMIT 1"):
+    if not communication_tasks(out):
         return
     _create_described(out)
     groups = {group.name: group.ranks for group in out.facts.groups}

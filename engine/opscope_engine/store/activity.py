@@ -1,0 +1,36 @@
+"""A device's `Activity` in a cache entry. Nearly every analysis starts from it, so it is worked out only once."""
+
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+
+from opscope_engine.analysis.overlap import Activity
+from opscope_engine.intervals import Intervals
+
+_LANES = [field.name for field in fields(Activity)]
+
+
+def save_activity(activity: Activity, folder: Path, device: int | None) -> None:
+    """As 64-bit integers: where each lane begins and how many intervals it has, then their starts and ends.
+
+    Lanes are often one and the same, such as compute and busy, and then they are stored once.
+    """
+    lanes = [getattr(activity, name) for name in _LANES]
+    distinct = list(dict.fromkeys(lanes))
+    firsts = np.cumsum([2 * len(lanes), *(2 * len(lane) for lane in distinct)])
+    with _path(folder, device).open("wb") as file:
+        file.write(np.array([(firsts[distinct.index(lane)], len(lane)) for lane in lanes], "<i8").data)
+        for lane in distinct:
+            file.writelines(np.ascontiguousarray(times, "<i8").data for times in (lane.starts, lane.ends))
+
+
+def load_activity(folder: Path, device: int | None) -> Activity:
+    """Mapped, so that only the lanes that are looked at are read."""
+    numbers = np.asarray(np.memmap(_path(folder, device), "<i8", "r"))
+    places = numbers[: 2 * len(_LANES)].reshape(-1, 2)
+    return Activity(*(Intervals(*numbers[first : first + 2 * count].reshape(2, count)) for first, count in places))
+
+
+def _path(folder: Path, device: int | None) -> Path:
+    return folder / f"activity-{device}.int64"
