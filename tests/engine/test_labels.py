@@ -12,10 +12,9 @@ ROWS = """FROM (VALUES (1, 'b', NULL), (2, '', 'a'), (3, 'a', ''), (4, 'b', NULL
 def test_rows_get_the_text_of_their_label_however_many_there_are(tmp_path, monkeypatch, most_labels, text_type):
     monkeypatch.setattr(labels, "MAX_ENUM_LABELS", most_labels)
     out = Staging(tmp_path, Options())
-    found = labels.Labels(out, ROWS, ["name", "scope"])
-    rows = found.rows_with(
-        f"SELECT label, upper(name) AS name, scope FROM {found.table} WHERE name IS DISTINCT FROM 'out'"
-    )
+    found = labels.Labelled.by(out, ROWS, ["name", "scope"])
+    query = f"SELECT label, upper(name) AS name, scope FROM {found.labels} WHERE name IS DISTINCT FROM 'out'"
+    rows = f"SELECT id, name, scope FROM ({found.described(out, query).joined})"
     assert out.columns(rows)["name"].startswith(text_type)
     assert out.rows(f"{rows} ORDER BY name, id") == [
         (2, "", "a"),

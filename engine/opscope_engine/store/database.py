@@ -78,9 +78,9 @@ class Queries(ABC):
     def execute(self, sql: str, params: Params = (), using: Mapping[str, Arrays] | None = None) -> None:
         self.rows(sql, params, using)
 
-    def columns(self, sql: str) -> dict[str, str]:
+    def columns(self, sql: str, using: Mapping[str, Arrays] | None = None) -> dict[str, str]:
         """The names and types of a query's columns, without running it."""
-        return {row[0]: row[1] for row in self.rows(f"SELECT * FROM (DESCRIBE {sql})")}
+        return {row[0]: row[1] for row in self.rows(f"SELECT * FROM (DESCRIBE {sql})", using=using)}
 
 
 class Database(Queries):

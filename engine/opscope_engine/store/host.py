@@ -1,140 +1,157 @@
-"""Turns a reader's flat host spans into a tree, and ties tasks to their launches and steps."""
+"""Turns a reader's flat host spans into a tree."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opscope_engine.intervals import Ints
 from opscope_engine.store.database import Arrays, Queries, file_literal
-from opscope_engine.store.labels import Labels, cast_sql
+from opscope_engine.store.labels import Labelled, cast_sql
 from opscope_engine.store.nesting import NONE, Tree, holders_at
 from opscope_engine.store.parquet import write_parquet
 from opscope_engine.store.schema import TABLES
 
+BATCH_SPANS = 1 << 16
+UNKNOWN = -(2**63) + 1
+"""Stands for NULL in a column of integers."""
+
 _FIELDS = TABLES["host_spans"].fields[1:]
-_DERIVED = {
-    "span_id": "span_id",
+_OF_SPAN = {
+    "span_id": "span_id::BIGINT",
     "parent_id": f"nullif(parent, {NONE})::BIGINT",
     "depth": "depth",
+    "start_ns": "start_ns",
+    "dur_ns": "dur_ns",
     "self_ns": "greatest(self_ns, 0)",
     "forward_id": f"nullif(forward, {NONE})::BIGINT",
 }
-_KEYS = dict.fromkeys(("rowid", "key", "forward_key"), "BIGINT")
-_GIVEN = {field.name: field.type for field in _FIELDS if field.name not in _DERIVED} | _KEYS
+_OF_LABEL = {field.name: field.type for field in _FIELDS if field.name not in _OF_SPAN}
+_KEYS = ("key", "forward_key")
 
 # Of two spans with the same start and end, the earlier category holds the later.
 _OUTERMOST_FIRST = ["step", "range", "module", "python", "communication", "operator"]
 
-BATCH_SPANS = 1 << 18
-_NEVER = -(2**63) + 1
+
+def labelled_spans(db: Queries, spans: str) -> Labelled:
+    """For a query of spans that has their text."""
+    found = Labelled.by(db, spans, [name for name in db.columns(spans) if name in _OF_LABEL])
+    return found.described(db, f"FROM {found.labels}")
 
 
-def sort_host_spans(db: Queries, spans: str) -> int:
-    """Put a query's spans in `sorted_spans`, and return how many. Its `rowid` column orders equal ones."""
-    given = db.columns(spans)
-    texts = [name for name in _GIVEN if given.get(name) == "VARCHAR"]
-    if texts and (labels := Labels(db, spans, texts)).are_few:
-        spans = labels.rows_with(f"FROM {labels.table}")
-        given = db.columns(spans)
-    ranks = " ".join(f"WHEN category = '{name}' THEN {rank}" for rank, name in enumerate(_OUTERMOST_FIRST))
-    count: int = db.value(f"""
-        CREATE TABLE sorted_spans AS SELECT * EXCLUDE (rowid)
-        FROM (SELECT {", ".join(cast_sql(name, given.get(name), kind) for name, kind in _GIVEN.items())} FROM ({spans}))
-        ORDER BY thread, start_ns, dur_ns DESC, CASE {ranks} END::TINYINT, rowid""")
-    return count
+class Spans:
+    """A column for each fact, by span id: in order of thread and start, and the longest first."""
+
+    labelled = Labelled("spans", "span_labels")
+
+    def __init__(self, db: Queries, spans: Labelled, keys: str) -> None:
+        """`keys` are select items that give a `rowid` to order equal spans, and perhaps `key` and `forward_key`."""
+        self.of_label = _create_labels(db, spans.labels)
+        query = f"SELECT {keys} FROM ({spans.joined})"
+        given = [name for name in db.columns(query) if name in _KEYS]
+        columns = db.arrays(f"""
+            SELECT label_id, start_ns::BIGINT AS start_ns, dur_ns::BIGINT AS dur_ns, rowid::BIGINT AS rowid
+                {"".join(f", coalesce({name}::BIGINT, {UNKNOWN}) AS {name}" for name in given)}
+            FROM ({query})""")
+        self.label_id, self.start_ns, self.dur_ns = map(columns.pop, ("label_id", "start_ns", "dur_ns"))
+        order = self._order(columns.pop("rowid"))
+        # One column at a time, so that no more than that is held twice.
+        self.label_id = self.label_id.take(order)
+        self.start_ns = self.start_ns.take(order)
+        self.dur_ns = self.dur_ns.take(order)
+        key, forward_key = (columns.pop(name).take(order) if name in given else order[:0].copy() for name in _KEYS)
+        del order
+
+        self.keys, self.keyed = _first_of_each(key)
+        """The keys, and the span that each names."""
+        self._forward = np.full(len(self), NONE, np.int32)
+        if len(backward := np.flatnonzero(forward_key != UNKNOWN)):
+            links = db.arrays(
+                "SELECT backward, forward FROM wanted JOIN known USING (key)",
+                using={
+                    "wanted": {"key": forward_key[backward], "backward": backward},
+                    "known": {"key": self.keys, "forward": self.keyed},
+                },
+            )
+            self._forward[links["backward"]] = links["forward"]
+        del key, forward_key
+        self.tree = self._nest()
+
+    def __len__(self) -> int:
+        return len(self.label_id)
+
+    def are(self, category: str) -> NDArray[np.bool_]:
+        found: NDArray[np.bool_] = (self.of_label["rank"] == _OUTERMOST_FIRST.index(category))[self.label_id]
+        return found
+
+    def operators_at(self, thread_ids: NDArray[Any], times: Ints) -> Ints:
+        """The innermost operator that was running on each thread at each time."""
+        operators, found = np.flatnonzero(self.are("operator")), np.full(len(times), NONE)
+        their_threads = self.of_label["thread_id"][self.label_id[operators]]
+        for thread_id in np.flatnonzero(np.bincount(thread_ids - NONE)) + NONE:
+            moments = np.flatnonzero(thread_ids == thread_id)
+            own = operators[slice(*np.searchsorted(their_threads, [thread_id, thread_id + 1]))]
+            starts = self.start_ns[own]
+            found[moments] = np.append(own, NONE)[holders_at(starts, starts + self.dur_ns[own], times[moments])]
+        return found
+
+    def write(self, db: Queries, path: Path) -> None:
+        """Then `host_spans` is a view of the file."""
+        spans = {"label_id": self.label_id, "start_ns": self.start_ns, "dur_ns": self.dur_ns, "forward": self._forward}
+        spans |= {"parent": self.tree.parent, "depth": self.tree.depth, "self_ns": self.tree.self_ns}
+        values = ", ".join(f"{_OF_SPAN.get(field.name, f'label.{field.name}')} AS {field.name}" for field in _FIELDS)
+        query = f"SELECT {values} FROM (SELECT *, {self.labelled.looked_up()} AS label FROM spans)"
+        write_parquet(db, query, path, {"spans": spans | {"span_id": np.arange(len(self), dtype=np.int32)}})
+        db.execute(f"""
+            DROP TABLE host_spans;
+            CREATE VIEW host_spans AS FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
+
+    def _order(self, rowids: Ints) -> Ints:
+        """Files hold long runs of spans in order of time, which a stable sort merely merges. Few start together."""
+        threads, ranks = self.of_label["thread_id"], self.of_label["rank"]
+        threads = threads.astype(np.min_scalar_type(threads.max(initial=0)))
+        order = np.argsort(self.start_ns, kind="stable")
+        order = order[np.argsort(threads[self.label_id][order], kind="stable")]
+        in_order = self.start_ns[order]
+        with_next = in_order[1:] == in_order[:-1]
+        places = np.flatnonzero(np.append(with_next, False) | np.append(False, with_next))
+        tied = order[places]
+        labels = self.label_id[tied]
+        by = (rowids[tied], ranks[labels], -self.dur_ns[tied], self.start_ns[tied], threads[labels])
+        order[places] = tied[np.lexsort(by)]
+        return order
+
+    def _nest(self) -> Tree:
+        tree, is_operator = Tree(len(self)), self.are("operator")
+        for first in range(0, len(self), BATCH_SPANS):
+            batch = slice(first, first + BATCH_SPANS)
+            threads, durations = self.of_label["thread_id"][self.label_id[batch]], self.dur_ns[batch]
+            tree.extend(threads, self.start_ns[batch] + durations, durations, is_operator[batch])
+        return tree
 
 
-def write_host_spans(db: Queries, count: int, path: Path) -> None:
-    """Store `sorted_spans` as `host_spans`, and leave the tables that `with_launches` needs."""
-    db.execute("""
-        DROP TABLE host_spans;
-        CREATE TABLE step_spans AS SELECT min(step) AS step, start_ns, max(start_ns + dur_ns) AS end_ns
-        FROM sorted_spans WHERE step IS NOT NULL AND category = 'step' GROUP BY start_ns ORDER BY start_ns""")
-    tree = _nest(db, count)
-    forward = np.full(count, NONE, np.int32)
-    links = db.arrays("""
-        SELECT backward, span_id FROM keyed_spans
-        JOIN (SELECT rowid AS backward, forward_key AS key FROM sorted_spans WHERE forward_key NOTNULL) USING (key)""")
-    forward[links["backward"]] = links["span_id"]
-    write_parquet(
-        db,
-        f"""SELECT {", ".join(f"{_DERIVED.get(field.name, field.name)} AS {field.name}" for field in _FIELDS)}
-        FROM (SELECT rowid AS span_id, * FROM sorted_spans) POSITIONAL JOIN tree""",
-        path,
-        {"tree": {"parent": tree.parent, "depth": tree.depth, "self_ns": tree.self_ns, "forward": forward}},
-    )
-    db.execute(f"""
-        DROP TABLE sorted_spans;
-        CREATE VIEW host_spans AS FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
+def _create_labels(db: Queries, labels: str) -> Arrays:
+    """Returns each one's `thread_id`, rising with the name, its `step`, and its `rank` in `_OUTERMOST_FIRST`."""
+    given = db.columns(labels)
+    typed = ", ".join(cast_sql(name, given.get(name), kind) for name, kind in _OF_LABEL.items())
+    ranks = " ".join(f"WHEN '{name}' THEN {rank}" for rank, name in enumerate(_OUTERMOST_FIRST))
+    return db.arrays(f"""
+        CREATE TABLE {Spans.labelled.labels} AS
+        SELECT label_id, {typed}, (dense_rank() OVER (ORDER BY thread) - 1)::INTEGER AS thread_id FROM {labels};
+        SELECT thread_id, coalesce(step, {UNKNOWN}) AS step,
+            CASE category::VARCHAR {ranks} ELSE {len(_OUTERMOST_FIRST)} END AS rank
+        FROM {Spans.labelled.labels} ORDER BY label_id""")
 
 
-def _nest(db: Queries, count: int) -> Tree:
-    """Also creates `keyed_spans`: the first span of each key, with the step in which it starts.
-
-    A span is `outermost` if no operator holds it.
-    """
-    db.execute("""
-        CREATE TABLE keyed_spans (
-            key BIGINT, span_id INTEGER, start_ns BIGINT, operator_id INTEGER, outermost BOOLEAN, step INTEGER)""")
-    # A first step that holds nothing gives every span one to look at.
-    steps = db.arrays(f"SELECT 0 AS step, {_NEVER} AS start_ns, {_NEVER} AS end_ns UNION ALL FROM step_spans")
-    tree = Tree(count)
-    for first in range(0, count, BATCH_SPANS):
-        spans = db.arrays(f"""
-            SELECT (hash(thread) >> 1)::BIGINT AS thread, start_ns, dur_ns, coalesce(key, {_NEVER}) AS key,
-                coalesce(category = 'operator', false) AS is_operator
-            FROM sorted_spans WHERE rowid >= {first} AND rowid < {first + BATCH_SPANS}""")
-        tree.extend(spans["thread"], spans["start_ns"] + spans["dur_ns"], spans["dur_ns"], spans["is_operator"])
-        keyed = np.flatnonzero(spans["key"] != _NEVER)
-        _add_keyed_spans(db, tree, steps, spans["key"][keyed], keyed + first, spans["start_ns"][keyed])
-    keys = np.sort(db.arrays("SELECT key FROM keyed_spans")["key"])
-    if np.any(keys[1:] == keys[:-1]):
-        db.execute("DELETE FROM keyed_spans WHERE span_id NOT IN (SELECT min(span_id) FROM keyed_spans GROUP BY key)")
-    return tree
-
-
-def _add_keyed_spans(db: Queries, tree: Tree, steps: Arrays, keys: Ints, span_ids: Ints, starts: Ints) -> None:
-    holder = tree.parent[span_ids]
-    latest = np.searchsorted(steps["start_ns"], starts, side="right") - 1
-    spans = {
-        "key": keys,
-        "span_id": span_ids,
-        "start_ns": starts,
-        "operator": tree.operator[span_ids],
-        "outermost": (holder == NONE) | (tree.operator[holder] == NONE),
-        "step": steps["step"][latest],
-        "in_step": starts < steps["end_ns"][latest],
-    }
-    db.execute(
-        f"""INSERT INTO keyed_spans
-        SELECT key, span_id, start_ns, nullif(operator, {NONE}), outermost, if(in_step, step, NULL) FROM spans""",
-        using={"spans": spans},
-    )
-
-
-def operators_at(db: Queries, moments_sql: str) -> Arrays:
-    """The innermost operator that was running at each `thread, time_ns` of a query, by the query's `moment_id`."""
-    moment_ids, span_ids = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    for (thread,) in db.rows(f"SELECT DISTINCT thread FROM ({moments_sql})"):
-        moments = db.arrays(f"SELECT moment_id, time_ns FROM ({moments_sql}) WHERE thread = ?", [thread])
-        operators = db.arrays(
-            """SELECT span_id, start_ns, start_ns + dur_ns AS end_ns FROM host_spans
-            WHERE thread = ? AND category = 'operator'""",
-            [thread],
-        )
-        holder = holders_at(operators["start_ns"], operators["end_ns"], moments["time_ns"])
-        moment_ids.append(moments["moment_id"][holder != NONE])
-        span_ids.append(operators["span_id"][holder[holder != NONE]])
-    return {"moment_id": np.concatenate(moment_ids), "span_id": np.concatenate(span_ids)}
-
-
-def with_launches(tasks_sql: str) -> str:
-    """Add the launch columns to a query of tasks, and give a task with no step the one that launched it."""
-    # The operator decides the step: a task queue can delay the runtime call into the next one.
-    return f"""
-        SELECT tasks.* REPLACE (coalesce(tasks.step, if(op.key IS NULL, call.step, op.step)) AS step),
-            call.span_id::BIGINT AS call_span_id, coalesce(op.span_id, call.operator_id)::BIGINT AS op_span_id,
-            coalesce(call.start_ns, op.start_ns) AS launch_ns
-        FROM ({tasks_sql}) tasks
-        LEFT JOIN keyed_spans call ON call.key = call_key
-        LEFT JOIN keyed_spans op ON op.key = op_key"""
+def _first_of_each(keys: Ints) -> tuple[Ints, NDArray[np.int32]]:
+    """Sorting values is many times quicker than sorting places, so only the few keys that repeat get that."""
+    places = np.flatnonzero(keys != UNKNOWN).astype(np.int32)
+    keys = keys[places]
+    in_order = np.sort(keys)
+    if not len(repeated := in_order[1:][in_order[1:] == in_order[:-1]]):
+        return keys, places
+    kept = ~np.isin(keys, repeated)
+    rivals = np.flatnonzero(~kept)
+    kept[rivals[np.unique(keys[rivals], return_index=True)[1]]] = True
+    return keys[kept], places[kept]

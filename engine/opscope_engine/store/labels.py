@@ -4,7 +4,8 @@ Text is worked out once for each label, and comes back to the rows as an ENUM, w
 at the cost of a small integer. Parquet stores it as text.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 
 from opscope_engine.store.database import Arrays, Queries
@@ -15,29 +16,45 @@ MAX_ENUM_LABELS = 1 << 18
 _serial = count()
 
 
-class Labels:
-    def __init__(self, db: Queries, rows: str, by: Sequence[str]) -> None:
-        """`rows` is a query, and runs twice. `by` are the columns that make a label."""
-        self._db, columns = db, ", ".join(by)
-        self._rows = f"SELECT * EXCLUDE ({columns}), hash({columns}) AS label FROM ({rows})"
-        self.table = f"labels_{next(_serial)}"
-        """Has `label` and the columns of `by`."""
-        distinct = f"SELECT hash({columns}) AS label, * FROM (SELECT DISTINCT {columns} FROM ({rows}))"
-        self.are_few = db.value(f"CREATE TABLE {self.table} AS {distinct}") <= MAX_ENUM_LABELS
-        """Otherwise text stays text."""
+def label_sql(columns: Iterable[str]) -> str:
+    return f"(hash({', '.join(columns)}) >> 1)::BIGINT"
 
-    def rows_with(self, query: str, using: Mapping[str, Arrays] | None = None) -> str:
-        """A query of the rows, with the columns of `query` in place of `by`. That reads `table`, and keeps `label`."""
-        described, words = f"{self.table}_described", f"{self.table}_word"
-        self._db.execute(f"CREATE TABLE {described} AS {query}", using=using)
-        texts = [name for name, kind in self._db.columns(described).items() if kind == "VARCHAR"]
-        if self.are_few:
-            self._db.execute(f"""
-                CREATE TYPE {words} AS ENUM (
-                    SELECT DISTINCT coalesce(unnest([{", ".join(texts)}]), '') FROM {described} ORDER BY 1);
-                CREATE OR REPLACE TABLE {described} AS
-                SELECT * REPLACE ({", ".join(f"{name}::{words} AS {name}" for name in texts)}) FROM {described}""")
-        return f"SELECT * EXCLUDE (label) FROM ({self._rows}) JOIN {described} USING (label)"
+
+@dataclass(frozen=True)
+class Labelled:
+    """Two things that can follow FROM, each with a `label`. A row whose label is not in `labels` is left out."""
+
+    rows: str
+    labels: str
+
+    @staticmethod
+    def by(db: Queries, rows: str, columns: Sequence[str]) -> "Labelled":
+        """Move these columns of a query to its labels. The query runs twice."""
+        table, names, label = f"labels_{next(_serial)}", ", ".join(columns), label_sql(columns)
+        db.execute(f"CREATE TABLE {table} AS SELECT {label} AS label, * FROM (SELECT DISTINCT {names} FROM ({rows}))")
+        return Labelled(f"(SELECT * EXCLUDE ({names}), {label} AS label FROM ({rows}))", table)
+
+    def described(self, db: Queries, query: str, using: Mapping[str, Arrays] | None = None) -> "Labelled":
+        """With the labels of a query that reads these and keeps `label`. They get a `label_id`, counting from 0."""
+        table = f"labels_{next(_serial)}"
+        numbered = f"SELECT (row_number() OVER () - 1)::INTEGER AS label_id, * FROM ({query})"
+        if db.value(f"CREATE TABLE {table} AS {numbered}", using=using) <= MAX_ENUM_LABELS:
+            texts = [name for name, kind in db.columns(table).items() if kind == "VARCHAR"]
+            db.execute(f"""
+                CREATE TYPE {table}_word AS ENUM (
+                    SELECT DISTINCT coalesce(unnest([{", ".join(texts)}]), '') FROM {table} ORDER BY 1);
+                CREATE OR REPLACE TABLE {table} AS
+                SELECT * REPLACE ({", ".join(f"{name}::{table}_word AS {name}" for name in texts)}) FROM {table}""")
+        return Labelled(self.rows, table)
+
+    @property
+    def joined(self) -> str:
+        """A query of the rows, each with the columns of its label."""
+        return f"SELECT * EXCLUDE (label) FROM {self.rows} JOIN {self.labels} USING (label)"
+
+    def looked_up(self, label_id: str = "label_id") -> str:
+        """SQL for the columns of a label, as a struct. Unlike a join, it keeps rows in order."""
+        return f"(SELECT list(labels ORDER BY label_id) FROM {self.labels} labels)[{label_id}::BIGINT + 1]"
 
 
 def cast_sql(name: str, given_type: str | None, wanted_type: str) -> str:

@@ -51,22 +51,27 @@ def parents(ends: Ints, first_of_thread: NDArray[np.bool_]) -> Ints:
     O(log n) rounds and a climb takes a round a level.
     """
     parent = np.where(first_of_thread, NONE, np.arange(len(ends)) - 1)
-    searching = np.flatnonzero(parent != NONE)
-    while len(searching := searching[ends[parent[searching]] < ends[searching]]):
-        parent[searching] = parent[parent[searching]]
-        searching = searching[parent[searching] != NONE]
+    _climb(parent, parent, ends, ends)
     return parent
 
 
 def holders_at(starts: Ints, ends: Ints, times: Ints) -> Ints:
     """The innermost of one thread's sorted spans around each time."""
-    parent = parents(ends, np.arange(len(ends)) == 0)
     holder: Ints = np.searchsorted(starts, times, side="right") - 1
-    searching = np.flatnonzero(holder != NONE)
-    while len(searching := searching[ends[holder[searching]] < times[searching]]):
-        holder[searching] = parent[holder[searching]]
-        searching = searching[holder[searching] != NONE]
+    _climb(holder, parents(ends, np.arange(len(ends)) == 0), ends, times)
     return holder
+
+
+def _climb(holder: Ints, parent: Ints, ends: Ints, times: Ints) -> None:
+    """Replace each holder by its parent, until it lasts to its time or there is none."""
+    # The last place is that of NONE.
+    ends = np.append(ends, np.iinfo(np.int64).max)
+    searching = np.flatnonzero(ends[holder] < times)
+    tried, times = holder[searching], times[searching]
+    while len(searching):
+        holder[searching] = tried = parent[tried]
+        short = np.flatnonzero(ends[tried] < times)
+        searching, tried, times = searching[short], tried[short], times[short]
 
 
 def _depths(parent: Ints) -> Ints:

@@ -32,8 +32,9 @@ def stored_columns(table: str) -> str:
 
 
 def write_parquet(db: Queries, query: str, path: Path, using: Mapping[str, Arrays] | None = None) -> int:
-    # Small row groups bound the writer's memory, and let a look-up by id skip most of the file.
-    options = "FORMAT parquet, ROW_GROUP_SIZE 32768, WRITE_BLOOM_FILTER false"
+    # Small row groups bound the writer's memory, and let a look-up by id skip most of the file. Version 2 stores
+    # times and ids as differences, which is half the size and quicker to read.
+    options = "FORMAT parquet, ROW_GROUP_SIZE 32768, WRITE_BLOOM_FILTER false, PARQUET_VERSION v2"
     return int(db.value(f"COPY ({query}) TO {literal(path)} ({options})", using=using))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -11,17 +11,17 @@ from opscope_engine.counters.pipes import with_bounds
 from opscope_engine.jobs import current_job
 from opscope_engine.options import Options
 from opscope_engine.store.database import Arrays, Params, Session, file_literal, identifier
-from opscope_engine.store.host import sort_host_spans, with_launches, write_host_spans
+from opscope_engine.store.host import Spans, labelled_spans
 from opscope_engine.store.instances import connect
-from opscope_engine.store.labels import cast_sql
+from opscope_engine.store.labels import Labelled, cast_sql
+from opscope_engine.store.launches import KEY_COLUMNS, LAUNCH_COLUMNS, create_keyed_spans, with_launches
 from opscope_engine.store.parquet import parquet_path, stored_columns, write_parquet
 from opscope_engine.store.schema import TABLES
 from opscope_engine.store.summary import Chip, Facts
 from opscope_engine.store.sums import capture_sums_sql
 
 _DERIVED = {"rank", "task_id", "bound", "bound_pipe", "bound_ratio"}
-_LAUNCH_COLUMNS = ("call_span_id", "op_span_id", "launch_ns")
-_KEYS = dict.fromkeys(("key", "call_key", "op_key", *_LAUNCH_COLUMNS), "BIGINT")
+_KEYS = dict.fromkeys(("key", *KEY_COLUMNS, *LAUNCH_COLUMNS), "BIGINT")
 TASK_INPUT = {field.name: field.type for field in TABLES["tasks"].fields if field.name not in _DERIVED} | _KEYS
 """What `add_tasks` takes. Any other column is a counter."""
 
@@ -48,6 +48,7 @@ class Staging(Session):
         self.counters: tuple[str, ...] = ()
         self.staged: set[str] = set()
         self.row_counts: dict[str, int] = {}
+        self._spans: Spans | None = None
 
     @contextmanager
     def meanwhile(self, work: Work) -> Iterator[None]:
@@ -103,28 +104,30 @@ class Staging(Session):
         typed = [cast_sql(name, given.get(name), kind) for name, kind in TASK_INPUT.items()]
         query = f"SELECT {', '.join(typed + [f'{name}::DOUBLE AS {name}' for name in counters])} FROM ({query})"
 
-        linked = self.store_host_spans() and bool({"call_key", "op_key"} & given.keys())
-        if linked:
-            query = with_launches(f"SELECT * EXCLUDE ({', '.join(_LAUNCH_COLUMNS)}) FROM ({query})")
+        keys = given.keys() & KEY_COLUMNS
+        if linked := bool(keys) and "host_spans" in self.staged:
+            self.store_host_spans()
+            query = with_launches(f"SELECT * EXCLUDE ({', '.join(LAUNCH_COLUMNS)}) FROM ({query})", keys)
+        # Joins shuffle rows, and ids must not depend on the number of threads.
+        if linked or "wait_ns" not in given:
+            query += " ORDER BY device, start_ns, dur_ns, stream, name"
 
-        stored = {name: name for name in (*TABLES["tasks"].names, "key", *_LAUNCH_COLUMNS)}
+        stored = {name: name for name in (*TABLES["tasks"].names, "key", *LAUNCH_COLUMNS)}
         del stored["rank"], stored["task_id"]
         # Filled in last, so that the joins and the sort do not carry empty columns.
         stored |= {
             name: f"NULL::{TASK_INPUT[name]}"
-            for name in (stored.keys() & TASK_INPUT) - {*given, "step", *_LAUNCH_COLUMNS}
+            for name in (stored.keys() & TASK_INPUT) - {*given, "step", *LAUNCH_COLUMNS}
         }
         stored["op_type"] = "coalesce(op_type, name)"
         stored["has_counters"] = f"coalesce({', '.join([*counters, 'NULL'])}) IS NOT NULL"
-        in_time = "start_ns, dur_ns, stream, name"
         if "wait_ns" not in given:
-            previous_end = f"lag(start_ns + dur_ns) OVER (PARTITION BY device ORDER BY {in_time})"
-            stored["wait_ns"] = f"greatest(start_ns - {previous_end}, 0)"
-        # Joins and windows shuffle rows, and ids must not depend on the number of threads.
-        order = f"ORDER BY {in_time}, device" if linked or "wait_ns" not in given else ""
+            # With no order of its own, a window streams.
+            same_device = "lag(device) OVER () IS NOT DISTINCT FROM device"
+            stored["wait_ns"] = f"greatest(if({same_device}, start_ns - lag(start_ns + dur_ns) OVER (), 0), 0)"
         columns = ", ".join([f"{sql} AS {name}" for name, sql in stored.items()] + counters)
 
-        return self._write_tasks(f"SELECT {columns} FROM ({with_bounds(query, self.counters)}) {order}")
+        return self._write_tasks(f"SELECT {columns} FROM ({with_bounds(query, self.counters)})")
 
     def drop_tasks(self, task_ids: str) -> None:
         """Leave out those of a query. The rest get new ids."""
@@ -156,17 +159,29 @@ class Staging(Session):
                 query = f"SELECT {stored_columns(table)} FROM {table}"
                 self.row_counts[table] = write_parquet(self, query, parquet_path(self.folder, table))
 
-    def store_host_spans(self, unstaged: str | None = None, meanwhile: Work | None = None) -> bool:
-        """Close `host_spans` to further rows, and say whether there is such a table.
+    def store_whole(self, table: str, query: str, using: Mapping[str, Arrays]) -> None:
+        """Write a table from one query that has all of its columns, and spare it being staged."""
+        given = self.columns(query, using)
+        typed = ", ".join(cast_sql(field.name, given[field.name], field.type) for field in TABLES[table].fields[1:])
+        query = f"SELECT {typed} FROM ({query})"
+        self.row_counts[table] = write_parquet(self, query, parquet_path(self.folder, table), using)
 
-        `unstaged` is a query of all the spans, for rows too many to stage. Its `rowid` column orders equal ones.
-        `meanwhile` runs while they are nested and written, which takes only one core.
+    def nest_host_spans(self, unstaged: Labelled | str | None = None, keys: str = "*") -> Spans:
+        """Close `host_spans` to further rows. Then tasks can name them.
+
+        `unstaged` is all the spans, for rows too many to stage, and `keys` is as for `Spans`.
         """
-        if unstaged:
+        if self._spans is None:
             self.ensure("host_spans")
+            spans = unstaged or "SELECT rowid, * FROM host_spans"
+            self._spans = Spans(self, spans if isinstance(spans, Labelled) else labelled_spans(self, spans), keys)
+            create_keyed_spans(self, self._spans)
+        return self._spans
+
+    def store_host_spans(self) -> None:
+        """Write them, if there is such a table. Then it is a view that has the columns of the tree."""
         if "host_spans" in self.staged and "host_spans" not in self.row_counts:
-            count = sort_host_spans(self, unstaged or "SELECT rowid, * FROM host_spans")
-            with self.meanwhile(meanwhile) if meanwhile else nullcontext():
-                write_host_spans(self, count, parquet_path(self.folder, "host_spans"))
-            self.row_counts["host_spans"] = count
-        return "host_spans" in self.staged
+            spans = self.nest_host_spans()
+            spans.write(self, parquet_path(self.folder, "host_spans"))
+            self.row_counts["host_spans"] = len(spans)
+            self._spans = None

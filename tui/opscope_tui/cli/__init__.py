@@ -70,6 +70,8 @@ def opscope() -> None:
 def main() -> None:
     # numpy would start a thread for every core of the server, for algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Our arrays are short-lived, and waiting for huge pages costs them more than it saves.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     # Start-up makes many objects and no garbage, and the bulk data is never Python's.
     gc.set_threshold(100_000)
     status, left_open = [2], ExitStack()

@@ -24,7 +24,7 @@ def read(capture: Capture, out: "Staging") -> None:
     args = kineto.ARGS if role == "kineto" else kineto.ARGS | producers.ARGS
     header = read_events(out, file, args, keep=f"ph IN ('X', 'B', 'b') OR {kineto.OTHER_EVENTS}")
     name_threads(out)
-    categories = {category for (category,) in out.rows("SELECT DISTINCT cat FROM event_tally")}
+    categories = {category for (category,) in out.rows("SELECT DISTINCT cat FROM event_labels")}
     name = "if(series IN ('value', name), name, concat_ws(' ', name, series))"
     out.add("samples", f"SELECT {name} AS name, start_ns AS time_ns, value FROM counter_events")
     if role == "kineto" or kineto.wrote(categories):

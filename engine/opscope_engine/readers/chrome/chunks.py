@@ -5,17 +5,19 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from io import BufferedIOBase
 from typing import Any
 
 from opscope_engine.errors import ProfileError
 from opscope_engine.jobs import current_job
 from opscope_engine.options import MIB
+from opscope_engine.readers.chrome.array_file import ArrayFile
 from opscope_engine.readers.contract import ProfileFile
 
-CHUNK_BYTES = 16 * MIB
-"""Each chunk costs a query. The first ones are smaller, so that a short trace keeps every thread busy too."""
+CHUNK_BYTES = 32 * MIB
+"""Each chunk costs a query. The first and the last ones are smaller, so that threads start and end together."""
 MAX_EVENT_BYTES = 64 * MIB
 """Also the limit for the header on either side of the events."""
 MAX_GZIP_RATIO = 300
@@ -28,19 +30,16 @@ EVENT_START = rb'\{\s*(?="\w)(?:[^{}"]++|"(?!ph")|%b)*+"ph"\s*:' % _OBJECT
 """An object with a `ph` key of its own. No JSON string can hold a bare quote before a letter, so none matches."""
 BETWEEN_EVENTS = re.compile(rb"(?<=\})\s*+,?\s*+(?=%b)" % EVENT_START)
 
-Chunk = Sequence[bytes | memoryview]
-"""In parts, to save joining them. Valid until the next chunk is asked for."""
 
-
-def array_start(data: bytes) -> re.Match[bytes] | None:
+def array_start(data: bytes | memoryview) -> re.Match[bytes] | None:
     """Ends with the bracket that opens the events, if the start of a file has it."""
     return re.match(rb"(?:\xef\xbb\xbf)?\s*\[", data) or re.search(rb'"traceEvents"\s*:\s*\[', data)
 
 
 class Chunks:
-    """Iterates over runs of whole events, with no brackets around them. Then `head` and `tail` hold the rest."""
+    """Iterates over arrays of whole events, each in a file from `take_file`. Then `head` and `tail` hold the rest."""
 
-    def __init__(self, file: ProfileFile) -> None:
+    def __init__(self, file: ProfileFile, take_file: Callable[[], ArrayFile]) -> None:
         self.file = file
         self.head = b""
         """Up to and with the bracket that opens the array."""
@@ -48,48 +47,56 @@ class Chunks:
         """From the last event on."""
         self.damaged = False
         """Whether a gzip stream broke off."""
+        self._take_file = take_file
+        self._read_bytes = self._packed_bytes = 0
 
-    def __iter__(self) -> Iterator[Chunk]:
-        for block in self._blocks():
-            if len(self.tail) > MAX_EVENT_BYTES:
-                limit = f"{MAX_EVENT_BYTES // MIB} MiB"
-                raise ProfileError(f"{self.file.path}: an event or the header is larger than the limit of {limit}.")
-            if not self.head and (start := array_start(data := self.tail + block)):
-                self.head, self.tail, block = data[: start.end()], b"", memoryview(data)[start.end() :]
-            if self.head and (cut := _last_cut(block)):
-                yield self.tail, block[: cut.start()]
-                self.tail = bytes(block[cut.end() :])
-            else:
-                self.tail += block
+    def __iter__(self) -> Iterator[ArrayFile]:
+        array = self._take_file()
+        with self.file.open() as stream:
+            while text := self._read_on(stream, array):
+                first = 1
+                if not self.head and (start := array_start(text[1:])):
+                    self.head, first = bytes(text[1 : start.end() + 1]), start.end() + 1
+                    text[1:first] = b" " * len(self.head)
+                cut = self.head and _last_cut(text, len(self.tail))
+                self.tail = bytes(text[cut.end() if cut else first :])
+                if cut:
+                    array.resize(cut.start() + 1)[-1:] = b"]"
+                    yield array
+                    array = self._take_file()
         if not self.head:
             raise ProfileError(f"{self.file.path}: ends before its first trace event. Is it still being written?")
 
-    def _blocks(self) -> Iterator[memoryview]:
-        read_bytes = 0
-        buffer = memoryview(bytearray(min(CHUNK_BYTES, self.file.size_bytes * 32 + 1)))
-        with self.file.open() as stream:
-            while not self.damaged:
-                current_job().check()
-                block, filled = buffer[: max(read_bytes // 2, CHUNK_BYTES // 4)], 0
-                try:
-                    # One long read would lose all that it had unpacked when the stream breaks off.
-                    while filled < len(block) and (size_bytes := stream.readinto1(block[filled : filled + MIB])):
-                        filled += size_bytes
-                except (EOFError, zlib.error, gzip.BadGzipFile):
-                    self.damaged = True
-                if not filled:
-                    return
-                # Against what was read so far, so that a large file is refused as soon as a small one.
-                packed_bytes = os.lseek(stream.fileno(), 0, os.SEEK_CUR)
-                if (read_bytes := read_bytes + filled) > max(packed_bytes * MAX_GZIP_RATIO, MAX_EVENT_BYTES):
-                    limit = f"{MAX_GZIP_RATIO} times its size"
-                    raise ProfileError(f"{self.file.path}: unpacks to more than {limit}. Unpack it yourself first.")
-                yield block[:filled]
+    def _read_on(self, stream: BufferedIOBase, array: ArrayFile) -> memoryview | None:
+        """Fill the file with a bracket, the tail and the next block."""
+        current_job().check()
+        first = filled = 1 + len(self.tail)
+        left_bytes = self._read_bytes * (self.file.size_bytes - self._packed_bytes) // max(self._packed_bytes, 1)
+        text = array.resize(first + max(min(self._read_bytes, left_bytes // 3, CHUNK_BYTES), CHUNK_BYTES // 8))
+        text[:first] = b"[" + self.tail
+        try:
+            # One long read would lose all that it had unpacked when the stream breaks off.
+            while not self.damaged and filled < len(text) and (size := stream.readinto1(text[filled : filled + MIB])):
+                filled += size
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            self.damaged = True
+        if filled == first:
+            return None
+        self._read_bytes += filled - first
+        self._packed_bytes = os.lseek(stream.fileno(), 0, os.SEEK_CUR)
+        # Against what was read so far, so that a large file is refused as soon as a small one.
+        if self._read_bytes > max(self._packed_bytes * MAX_GZIP_RATIO, MAX_EVENT_BYTES):
+            limit = f"{MAX_GZIP_RATIO} times its size"
+            raise ProfileError(f"{self.file.path}: unpacks to more than {limit}. Unpack it yourself first.")
+        if len(self.tail) > MAX_EVENT_BYTES:
+            limit = f"{MAX_EVENT_BYTES // MIB} MiB"
+            raise ProfileError(f"{self.file.path}: an event or the header is larger than the limit of {limit}.")
+        return text[:filled]
 
 
-def _last_cut(block: memoryview) -> re.Match[bytes] | None:
-    for look_back_bytes in (4096, MIB // 4, len(block)):
-        if cuts := list(BETWEEN_EVENTS.finditer(block, max(len(block) - look_back_bytes, 0))):
+def _last_cut(text: memoryview, searched_bytes: int) -> re.Match[bytes] | None:
+    for look_back_bytes in (4096, MIB // 4, len(text)):
+        if cuts := list(BETWEEN_EVENTS.finditer(text, max(len(text) - look_back_bytes, searched_bytes))):
             return cuts[-1]
     return None
 

@@ -10,7 +10,11 @@
     cat, name, id     VARCHAR or NULL
     pid, tid          VARCHAR, empty if absent
     start_ns, dur_ns  exact, with any `baseTimeNanoseconds` added; only spans have a duration
+    label             the same for all events with the same `ph`, `cat`, `name`, lane and repeating args
     and a column for each `Arg`
+
+Millions of events share a few thousand labels, so their text is stored once, in `event_labels`. `events` joins that
+with `event_rows`, which has the label and the other columns.
 
 `lanes` has `pid, tid, process, labels, thread` for each pair that `events` has, with NULL for a missing name.
 `counter_events` has `pid, tid, name, start_ns, series, value` for each number in the args of a C event.
@@ -18,39 +22,34 @@
 Events with lost times are left out. That and every repair is noted in `out`. A second call replaces the views.
 """
 
-import os
 import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import duckdb
 
 from opscope_engine.errors import ProfileError
 from opscope_engine.jobs import current_job
-from opscope_engine.readers.chrome.chunks import Chunk, Chunks, Header
+from opscope_engine.readers.chrome.array_file import ArrayFile
+from opscope_engine.readers.chrome.chunks import Chunks, Header
 from opscope_engine.readers.chrome.repair import Salvage, TooDeep, salvage
+from opscope_engine.readers.chrome.times import AS_DECIMALS, AS_DOUBLES, Times, has_long_fraction
 from opscope_engine.readers.chrome.views import create_views
 from opscope_engine.readers.contract import ProfileFile
 from opscope_engine.store.database import Database, file_literal, identifier, literal
+from opscope_engine.store.labels import label_sql
 from opscope_engine.store.staging import Staging
 
-# A DOUBLE would round epoch microseconds to a quarter of one.
-_FIELDS = dict.fromkeys(("ph", "cat", "name", "id", "pid", "tid"), "VARCHAR") | {
-    "ts": "DECIMAL(21,3)",
-    "dur": "DECIMAL(15,3)",
-}
-# Division is 40 times slower past 18 digits, so epoch times are first moved near zero.
-_ORIGIN_US = f"if(ts < {10**15}, 0, {19 * 10**14})"
-_MOVED_US = f"TRY_CAST(ts - {_ORIGIN_US}::DECIMAL(21,3) AS DECIMAL(18,3))"
-_START_NS = f"({_ORIGIN_US} + trunc({_MOVED_US})::BIGINT) * 1000 + ({_MOVED_US} % 1 * 1000)::BIGINT"
+_FIELDS = dict.fromkeys(("ph", "cat", "name", "id", "pid", "tid"), "VARCHAR")
 _LANE = "coalesce(pid, '') AS pid, coalesce(tid, '') AS tid"
 _PARQUET = "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 2048"
+# Every chunk looks up its labels among these, so there must be a limit. Others are described again.
+_MOST_KNOWN_LABELS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,11 @@ class Arg:
 
     key: str
     type: str = "VARCHAR"
+
+    @property
+    def repeats(self) -> bool:
+        """Text and small numbers are taken to, and belong to the label."""
+        return self.type in ("VARCHAR", "INTEGER")
 
 
 ALL_ARGS = Arg("", "JSON")
@@ -81,6 +85,7 @@ def read_events(
                 around_events += parser.parse_file(file, pool)
             except TooDeep:
                 raise ProfileError(f"{file.path}: an event nests brackets too deeply to be read.") from None
+    parser.create_labels()
     header = Header(*around_events)
     source = files[0].path.name if len(files) == 1 else files[0].path.parent.name
     create_views(out, parser.folder, list(args or {}), header.base_ns, source)
@@ -93,27 +98,41 @@ class _Parser:
     def __init__(self, out: Staging, args: Mapping[str, Arg], keep: str, resources: ExitStack) -> None:
         self.out = out
         self.resources = resources
-        self.spare_files: list[BinaryIO] = []
+        self.spare_files: list[ArrayFile] = []
         self.db = Database(out.connection)
         self.folder = Path(tempfile.mkdtemp(dir=out.scratch))
         self.chunk_count = 0
-        self.args_type, columns = _args_sql({"row_name": Arg("name"), "row_labels": Arg("labels"), **args})
-        self.columns = f"""
-            ph, cat, name, id, {_LANE}, {_START_NS} AS start_ns, (dur * 1000)::BIGINT AS dur_ns, {columns}"""
+        args = {"row_name": Arg("name"), "row_labels": Arg("labels"), **args}
+        self.args_type, self.args_columns = _args_sql(args)
         self.keep = f"ph IN ('M', 'C', 'E') OR ph IS NOT NULL AND ({keep})"
+        self.own = ", ".join(["id", "start_ns", "dur_ns", *(identifier(n) for n in args if not args[n].repeats)])
+        self.shared = dict.fromkeys(("ph", "cat", "name", "pid", "tid"), "VARCHAR") | {
+            identifier(name): arg.type for name, arg in args.items() if arg.repeats
+        }
         # Every later query opens every chunk's file: keep the footers in memory, and never the content.
-        out.execute("SET GLOBAL parquet_metadata_cache = true; SET GLOBAL enable_external_file_cache = false")
+        out.execute("""
+            SET GLOBAL parquet_metadata_cache = true; SET GLOBAL enable_external_file_cache = false;
+            CREATE OR REPLACE TABLE described_labels (label BIGINT, description VARCHAR[])""")
+
+    def create_labels(self) -> None:
+        """Chunks that are parsed side by side may both describe a label."""
+        parts = (f"description[{n}]::{kind} AS {name}" for n, (name, kind) in enumerate(self.shared.items(), 1))
+        self.out.execute(f"""
+            CREATE OR REPLACE TABLE parsed_labels AS
+            SELECT DISTINCT ON (label) label, {", ".join(parts)} FROM described_labels;
+            DROP TABLE described_labels""")
 
     def parse_file(self, file: ProfileFile, pool: ThreadPoolExecutor) -> list[bytes]:
         """Returns the text before and after the events."""
-        chunks, job = Chunks(file), current_job()
+        chunks, job = Chunks(file, self._take_file), current_job()
         running: deque[Future[Salvage]] = deque()
         results: list[Salvage] = []
-        for chunk in chunks:
-            running.append(pool.submit(job.run, partial(self._parse, self._array_of(chunk), self._next_path())))
+        for array in chunks:
+            running.append(pool.submit(job.run, partial(self._parse, array, self._next_path())))
             if len(running) > self.out.options.threads:
                 results.append(running.popleft().result())
-        last = self._salvage(chunks.tail, self._next_path())
+        last = self._salvage(chunks.tail, array := self._take_file(), self._next_path())
+        self.spare_files.append(array)
         results += [*(future.result() for future in running), last]
 
         after = [result.after_array.encode(errors="replace") for result in results if result.after_array is not None]
@@ -129,57 +148,65 @@ class _Parser:
         self.chunk_count += 1
         return self.folder / f"{self.chunk_count:09}.events"
 
-    def _array_of(self, chunk: Chunk) -> BinaryIO:
-        """The chunk as a JSON file. Files are used over again, since fresh pages cost more than the copy."""
-        try:
-            array = self.spare_files.pop()
-        except IndexError:
-            array = self.resources.enter_context(_memory_file())
-        array.seek(0)
-        array.writelines((b"[", *chunk, b"]"))
-        array.truncate()
-        return array
+    def _take_file(self) -> ArrayFile:
+        return self.spare_files.pop() if self.spare_files else self.resources.enter_context(closing(ArrayFile()))
 
-    def _parse(self, array: BinaryIO, path: Path) -> Salvage:
+    def _parse(self, array: ArrayFile, path: Path) -> Salvage:
         try:
             self._store(array, path)
         except duckdb.InvalidInputException:
-            array.seek(0)
-            return self._salvage(array.read()[1:-1], path)
+            return self._salvage(bytes(array.content[1:-1]), array, path)
         finally:
             self.spare_files.append(array)
         return Salvage()
 
-    def _salvage(self, text: bytes, path: Path) -> Salvage:
+    def _salvage(self, text: bytes, array: ArrayFile, path: Path) -> Salvage:
         found = salvage(text)
-        self._store(array := self._array_of([",".join(found.events).encode()]), path)
-        self.spare_files.append(array)
+        array.hold(",".join(found.events).encode())
+        self._store(array, path)
         found.events.clear()
         return found
 
-    def _store(self, array: BinaryIO, path: Path) -> None:
-        events = f"SELECT {self.columns} FROM {_read_json(array, self.args_type)}"
-        self.db.execute(f"COPY (FROM ({events}) WHERE {self.keep}) TO {literal(path)} ({_PARQUET})")
-        if self.db.value(f"SELECT 1 FROM read_parquet({file_literal(path)}) WHERE ph = 'C' LIMIT 1"):
+    def _store(self, array: ArrayFile, path: Path) -> None:
+        self._write_rows(array, path)
+        rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
+        # A counter's label is never known, so that it shows in every chunk.
+        are_counters = self.db.arrays(f"""
+            INSERT INTO described_labels SELECT DISTINCT ON (label) label, description FROM {rows}
+            WHERE description IS NOT NULL RETURNING description[1] = 'C' AS is_counter""")["is_counter"]
+        if are_counters.any():
             self._store_counters(array, path.with_suffix(".counters"))
 
-    def _store_counters(self, array: BinaryIO, path: Path) -> None:
+    def _write_rows(self, array: ArrayFile, path: Path) -> None:
+        if not has_long_fraction(array.content):
+            with suppress(duckdb.InvalidInputException):
+                return self._copy(array, AS_DOUBLES, path)
+        return self._copy(array, AS_DECIMALS, path)
+
+    def _copy(self, array: ArrayFile, times: Times, path: Path) -> None:
+        """Text costs most to write, so a row has that of its label only until the label is known."""
+        events = f"""
+            SELECT ph, cat, name, id, {_LANE}, {times.start_ns} AS start_ns, {times.dur_ns} AS dur_ns,
+                {self.args_columns}
+            FROM {_read_json(array, times, self.args_type)}"""
+        known = f"SELECT label FROM described_labels WHERE description[1] != 'C' LIMIT {_MOST_KNOWN_LABELS}"
+        description = ", ".join(f"{name}::VARCHAR" for name in self.shared)
+        rows = f"""
+            SELECT label, {self.own}, CASE WHEN label NOT IN ({known}) THEN [{description}] END AS description
+            FROM (SELECT {label_sql(self.shared)} AS label, * FROM ({events}) WHERE {self.keep})"""
+        self.db.execute(f"COPY ({rows}) TO {literal(path)} ({_PARQUET})")
+
+    def _store_counters(self, array: ArrayFile, path: Path) -> None:
         """The keys of a counter's args cannot be listed beforehand, so the likely events are parsed again."""
         likely = self.db.value(f"""
-            SELECT encode(coalesce(string_agg(json), '')) FROM read_json_objects({_json_source(array)})
+            SELECT encode(coalesce(string_agg(json), '')) FROM read_json_objects({array.source_sql})
             WHERE contains(json, '"C"')""")
-        array = self._array_of([likely])
+        array.hold(likely)
         counters = f"""
-            SELECT {_LANE}, name, {_START_NS} AS start_ns,
+            SELECT {_LANE}, name, {AS_DECIMALS.start_ns} AS start_ns,
                 unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
-            FROM {_read_json(array, "MAP(VARCHAR, DOUBLE)")} WHERE ph = 'C'"""
+            FROM {_read_json(array, AS_DECIMALS, "MAP(VARCHAR, DOUBLE)")} WHERE ph = 'C'"""
         self.db.execute(f"COPY ({counters}) TO {literal(path)} ({_PARQUET})")
-        self.spare_files.append(array)
-
-
-def _memory_file() -> BinaryIO:
-    """In memory where the system allows: the scratch folder is in the cache, which is often on a network disk."""
-    return os.fdopen(os.memfd_create("events"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:
@@ -195,17 +222,9 @@ def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:
     return f"STRUCT({fields})", columns
 
 
-def _read_json(array: BinaryIO, args_type: str) -> str:
-    columns = ", ".join(f"{name}: {literal(kind)}" for name, kind in (_FIELDS | {"args": args_type}).items())
+def _read_json(array: ArrayFile, times: Times, args_type: str) -> str:
+    types = _FIELDS | times.types | {"args": args_type}
     # With an array, `ignore_errors` forgives a value of the wrong type and still raises for bad syntax.
     return f"""read_json(
-        {_json_source(array)}, records = true, columns = {{{columns}}}, ignore_errors = true,
-        case_insensitive_keys = true)"""
-
-
-def _json_source(array: BinaryIO) -> str:
-    size_bytes = array.seek(0, os.SEEK_END)
-    # Outside Linux, opening /dev/fd shares our position in the file.
-    array.seek(0)
-    return f"""'/dev/fd/{array.fileno()}', format = 'array', compression = 'uncompressed',
-        maximum_object_size = {size_bytes + 1024}"""
+        {array.source_sql}, records = true, ignore_errors = true, case_insensitive_keys = true,
+        columns = {{{", ".join(f"{name}: {literal(kind)}" for name, kind in types.items())}}})"""

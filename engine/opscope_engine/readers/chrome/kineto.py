@@ -1,18 +1,22 @@
 """PyTorch's profiler, from 2021 on."""
 
+from dataclasses import replace
+
 from opscope_engine.readers.chrome import kineto_collectives, kineto_device, kineto_memory
 from opscope_engine.readers.chrome.chunks import Header, whole_number
 from opscope_engine.readers.chrome.events import Arg
 from opscope_engine.readers.chrome.finding import objects, recorded_rank
 from opscope_engine.readers.chrome.kineto_device import COPIES, KERNELS, OPERATORS
 from opscope_engine.readers.chrome.spans import (
+    EVENTS,
     OWN_KEY,
     PROFILER_STEP,
     add_operator_tasks,
-    host_spans_sql,
     list_items_sql,
+    nest_spans,
     shapes_sql,
 )
+from opscope_engine.store.host import Spans
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import Chip
 
@@ -20,7 +24,7 @@ ARGS = {
     "correlation": Arg("correlation", "BIGINT"),
     "external_id": Arg("External id", "BIGINT"),
     "sequence": Arg("Sequence number", "BIGINT"),
-    "forward_thread": Arg("Fwd thread id", "BIGINT"),
+    "forward_thread": Arg("Fwd thread id", "INTEGER"),
     "dims": Arg("Input Dims"),
     "dtypes": Arg("Input type"),
     "stack": Arg("Call stack"),
@@ -60,19 +64,25 @@ def wrote(categories: set[str]) -> bool:
 def read(out: Staging, header: Header, categories: set[str]) -> None:
     on_device = sorted(categories & {*KERNELS, *COPIES})
     _read_header(out, header, bool(on_device))
+    memory = kineto_memory.Memory(out)
 
     def read_what_needs_no_spans(beside: Staging) -> None:
-        kineto_memory.add_samples(beside)
+        memory.add_samples(beside)
         if on_device:
             kineto_device.create_device_events(beside, on_device)
 
-    out.store_host_spans(_host_spans_sql(out, "fwdbwd" in categories), meanwhile=read_what_needs_no_spans)
-    with out.meanwhile(kineto_memory.add_allocations):
+    def write_what_needs_no_tasks(beside: Staging) -> None:
+        beside.store_host_spans()
+        memory.add_allocations(beside, spans)
+
+    with out.meanwhile(read_what_needs_no_spans):
+        spans = _nest_spans(out, "fwdbwd" in categories)
+    if not on_device:
+        _add_operator_tasks(out, categories)
+    with out.meanwhile(write_what_needs_no_tasks):
         if on_device:
-            kineto_device.add_tasks(out)
-        else:
-            _add_operator_tasks(out, categories)
-        kineto_collectives.add_collectives(out)
+            kineto_device.add_tasks(out, spans)
+    kineto_collectives.add_collectives(out)
 
 
 def _add_operator_tasks(out: Staging, categories: set[str]) -> None:
@@ -96,19 +106,19 @@ def _read_header(out: Staging, header: Header, on_device: bool) -> None:
         )
 
 
-def _host_spans_sql(out: Staging, has_flows: bool) -> str:
+def _nest_spans(out: Staging, has_flows: bool) -> Spans:
     _create_forwards(out, has_flows)
-    return host_spans_sql(
+    backward = "SELECT -1 - key AS event_id, forward_key FROM numbered JOIN forwards USING (sequence, forward_thread)"
+    return nest_spans(
         out,
         f"""{_CATEGORY} AS category, {PROFILER_STEP} AS step,
         if({_IS_CALL}, if(ends_with(cat, '_driver'), 'driver', 'runtime'), NULL) AS level,
         {shapes_sql("dims")} AS input_shapes, {_DTYPES} AS input_dtypes,
         nullif(replace(rtrim(stack, ';'), ';', chr(10)), '') AS call_stack""",
-        ["dims", "dtypes", "stack"],
         keys=f"""CASE WHEN category = 'runtime' THEN nullif(correlation, 0)
             WHEN category != 'python' AND category != 'module' THEN {OWN_KEY} END AS key""",
         where=f"NOT list_contains({[*KERNELS, *COPIES, *_NOT_WORK]}, coalesce(cat, ''))",
-        source="(FROM events LEFT JOIN forwards USING (sequence, forward_thread))",
+        events=replace(EVENTS, rows=f"(FROM {EVENTS.rows} LEFT JOIN ({backward}) USING (event_id))"),
     )
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from opscope_engine.readers.chrome.kernel_names import short_name
-from opscope_engine.readers.chrome.spans import OWN_KEY
+from opscope_engine.readers.chrome.spans import EVENTS, OWN_KEY
 from opscope_engine.store.database import literal
-from opscope_engine.store.host import with_launches
-from opscope_engine.store.labels import Labels
+from opscope_engine.store.host import Spans
+from opscope_engine.store.launches import KEY_COLUMNS, with_launches
 from opscope_engine.store.staging import Staging
 
 OPERATORS = ("cpu_op", "Operator")
@@ -18,26 +18,25 @@ COPIES = ("gpu_memcpy", "gpu_memset", "Memcpy", "Memset")
 
 def create_device_events(out: Staging, categories: Sequence[str]) -> None:
     """`categories` are those of `KERNELS` and `COPIES` that the trace has."""
-    on_device = f"""
-        SELECT * REPLACE (coalesce(name, '') AS name) FROM events
-        WHERE ph = 'X' AND cat IN ({", ".join(map(literal, categories))})"""
-    labels = Labels(out, on_device, ["cat", "name", "pid", "tid", "grid"])
+    labels = f"""(
+        SELECT * REPLACE (coalesce(name, '') AS name) FROM {EVENTS.labels}
+        WHERE ph = 'X' AND cat IN ({", ".join(map(literal, categories))}))"""
     kernels = out.arrays(
-        f"SELECT name, bool_or(grid IS NULL AND cat IN {KERNELS}) AS lacks_grid FROM {labels.table} GROUP BY name"
+        f"SELECT name, bool_or(grid IS NULL AND cat IN {KERNELS}) AS lacks_grid FROM {labels} GROUP BY name"
     )
-    events = labels.rows_with(
+    events = EVENTS.described(
+        out,
         f"""SELECT label, TRY_CAST(pid AS INTEGER) AS device, replace(tid, 'stream ', '') AS stream, name,
             op_type::VARCHAR AS op_type, 'GPU' AS unit, {_blocks_sql("grid")} AS block_dim,
             CASE WHEN cat IN {COPIES} THEN 'copy'
                 WHEN regexp_matches(name, '^(void )?(nccl|rccl|msccl)') THEN 'communication' ELSE 'compute' END AS kind
-        FROM {labels.table} JOIN op_types USING (name)""",
+        FROM {labels} JOIN op_types USING (name)""",
         {"op_types": {"name": kernels["name"], "op_type": np.array(list(map(short_name, kernels["name"])), object)}},
-    )
+    ).joined
     # DuckDB drops a join whose other side is `WHERE false`.
     amd_grids = f"""
         SELECT correlation, {_blocks_sql("min(grid)")} AS call_block_dim FROM events
         WHERE {bool(kernels["lacks_grid"].any())} AND name = 'hipLaunchKernel' GROUP BY correlation"""
-    # A table for each stage: in one query, the joins and sorts of millions of tasks would all need memory at once.
     out.execute(f"""
         CREATE TABLE device_events AS
         SELECT device, stream, name, op_type, kind, unit, start_ns, dur_ns, bytes, {OWN_KEY} AS key,
@@ -49,28 +48,31 @@ def _blocks_sql(grid: str) -> str:
     return f"TRY_CAST(list_product(TRY_CAST({grid} AS INTEGER[])) AS INTEGER)"
 
 
-def add_tasks(out: Staging) -> None:
-    """Call it after the device events and the host spans."""
-    _create_fallbacks(out)
+def add_tasks(out: Staging, spans: Spans) -> None:
+    """Call it after the device events."""
+    keys = KEY_COLUMNS if _create_fallbacks(out) else ["call_key"]
     keyed = """
         SELECT device_events.* EXCLUDE (external_id), op_key, NULL::INTEGER AS step
         FROM device_events LEFT JOIN fallbacks USING (key)"""
-    out.execute(f"""
-        CREATE TABLE launched AS SELECT * EXCLUDE (call_key, op_key) FROM ({with_launches(keyed)});
-        DROP TABLE device_events""")
-    out.add_tasks("""
-        SELECT launched.*, input_shapes, input_dtypes
-        FROM launched LEFT JOIN host_spans ON span_id = op_span_id AND input_shapes IS NOT NULL""")
-    out.execute("DROP TABLE launched")
+    labels = spans.labelled.labels
+    shaped_labels = out.arrays(f"SELECT input_shapes IS NOT NULL AS shaped FROM {labels} ORDER BY label_id")["shaped"]
+    shaped = np.flatnonzero(shaped_labels[spans.label_id])
+    out.add_tasks(
+        f"""SELECT launched.* EXCLUDE (call_key, op_key), input_shapes, input_dtypes
+        FROM ({with_launches(keyed, keys)}) launched
+        LEFT JOIN (FROM shaped JOIN {labels} USING (label_id)) ON span_id = op_span_id""",
+        {"shaped": {"span_id": shaped, "label_id": spans.label_id[shaped]}},
+    )
+    out.execute("DROP TABLE device_events")
 
 
-def _create_fallbacks(out: Staging) -> None:
+def _create_fallbacks(out: Staging) -> int:
     """The operator that a task's External id names, where its launch call gives none.
 
     In files of 2022 and 2023 the id merely repeats the correlation number, and would name the wrong one.
     """
     ids_name_operators = bool(out.value("SELECT 1 FROM device_events WHERE external_id != call_key LIMIT 1"))
-    out.execute(f"""
+    count: int = out.value(f"""
         CREATE TABLE fallbacks AS
         SELECT orphans.key, min({OWN_KEY}) AS op_key
         FROM (
@@ -79,3 +81,4 @@ def _create_fallbacks(out: Staging) -> None:
         JOIN events USING (external_id)
         WHERE {ids_name_operators} AND cat IN {OPERATORS} AND external_id > 0
         GROUP BY orphans.key HAVING count(*) = 1""")
+    return count

@@ -1,7 +1,12 @@
 """PyTorch's `[memory]` events: one for each allocation and each release."""
 
+import numpy as np
+
 from opscope_engine.readers.chrome.events import Arg
-from opscope_engine.store.host import operators_at
+from opscope_engine.readers.chrome.spans import EVENTS
+from opscope_engine.store.database import Arrays
+from opscope_engine.store.host import UNKNOWN, Spans
+from opscope_engine.store.nesting import NONE
 from opscope_engine.store.staging import Staging
 
 ARGS = {
@@ -12,56 +17,84 @@ ARGS = {
     "reserved_bytes": Arg("Total Reserved", "BIGINT"),
 }
 
-_COMPONENT = "if(on_host, 'host', 'allocator') AS component"
+_LABELS = """
+    SELECT label, if(memory_kind = 0, NULL, memory_device) AS device, memory_kind = 0 AS on_host,
+        if(on_host, 'host', 'allocator') AS component, thread, dense_rank() OVER (ORDER BY device) AS pool
+    FROM event_labels JOIN threads USING (pid, tid) WHERE ph IN ('i', 'I')"""
+_FROM_ZERO = "Memory is counted from the start of the capture: this PyTorch did not record what was in use before."
 
 
-def add_samples(out: Staging) -> None:
-    """Also leaves what `add_allocations` needs."""
-    out.execute("""
-        CREATE TABLE memory_events AS
-        SELECT event_id, if(memory_kind = 0, NULL, memory_device) AS device, memory_kind = 0 AS on_host, pid, tid,
-            start_ns AS time_ns, bytes AS change_bytes, address, allocated_bytes, reserved_bytes
-        FROM events WHERE ph IN ('i', 'I') AND bytes IS NOT NULL""")
-    [(count, with_totals)] = out.rows("SELECT count(*), count(allocated_bytes) FROM memory_events")
-    if not count:
-        return
-    allocated = "allocated_bytes"
-    if not with_totals:
-        running = "sum(change_bytes) OVER (PARTITION BY device ORDER BY time_ns, event_id ROWS UNBOUNDED PRECEDING)"
-        allocated = f"TRY_CAST({running} AS BIGINT)"
-        out.note("Memory is counted from the start of the capture: this PyTorch did not record what was in use before.")
-    out.add(
-        "memory",
-        f"""SELECT device, {_COMPONENT}, time_ns, {allocated} AS allocated_bytes,
-            if(on_host, nullif(reserved_bytes, 0), reserved_bytes) AS reserved_bytes
-        FROM memory_events ORDER BY time_ns, event_id""",
-    )
-    # A release with no allocation before it frees something older than the capture.
-    out.execute("""
-        CREATE TABLE blocks AS
-        SELECT event_id, device, on_host, if(made, thread, NULL) AS thread, abs(change_bytes::DOUBLE) AS bytes,
-            if(made, time_ns, NULL) AS alloc_ns, if(made, next_ns, time_ns) AS free_ns
-        FROM (
-            SELECT device, on_host, pid, tid, time_ns, change_bytes, change_bytes > 0 AS made, event_id,
-                lead(time_ns) OVER uses AS next_ns, lag(change_bytes > 0, 1, false) OVER uses AS follows_allocation
-            FROM memory_events WHERE address IS NOT NULL AND change_bytes != 0
-            WINDOW uses AS (PARTITION BY device, address ORDER BY time_ns, event_id))
-        JOIN threads USING (pid, tid) WHERE made OR NOT follows_allocation;
-        DROP TABLE memory_events""")
+class Memory:
+    """Call `add_samples`, and after the host spans `add_allocations`."""
+
+    def __init__(self, out: Staging) -> None:
+        self._labelled = EVENTS.described(out, _LABELS)
+        self._blocks: Arrays = {}
+
+    def add_samples(self, out: Staging) -> None:
+        events = out.arrays(f"""
+            SELECT label_id, pool::INTEGER AS pool, event_id, start_ns AS time_ns, bytes AS change_bytes,
+                address IS NOT NULL AS is_placed, coalesce(address, 0) AS address,
+                coalesce(allocated_bytes, {UNKNOWN}) AS allocated_bytes,
+                coalesce(reserved_bytes, {UNKNOWN}) AS reserved_bytes
+            FROM ({self._labelled.joined}) WHERE bytes IS NOT NULL""")
+        if not len(order := np.lexsort((events["event_id"], events["time_ns"]))):
+            return
+        for name in events:
+            events[name] = events[name].take(order)
+        allocated = f"nullif(allocated_bytes, {UNKNOWN})"
+        in_order = ""
+        if (events["allocated_bytes"] == UNKNOWN).all():
+            in_order = "ORDER BY time_ns, event_id"
+            running = f"sum(change_bytes) OVER (PARTITION BY pool {in_order} ROWS UNBOUNDED PRECEDING)"
+            allocated = f"TRY_CAST({running} AS BIGINT)"
+            out.note(_FROM_ZERO)
+        out.store_whole(
+            "memory",
+            f"""SELECT label.device, label.component, time_ns, {allocated} AS allocated_bytes,
+                CASE WHEN reserved_bytes != {UNKNOWN} AND (reserved_bytes != 0 OR label.on_host IS NOT TRUE)
+                    THEN reserved_bytes END AS reserved_bytes
+            FROM (SELECT *, {self._labelled.looked_up()} AS label FROM changes) {in_order}""",
+            {"changes": events},
+        )
+        self._blocks = _blocks(events)
+
+    def add_allocations(self, out: Staging, spans: Spans) -> None:
+        if not (blocks := self._blocks):
+            return
+        threads = out.arrays(f"""
+            SELECT coalesce(thread_id, {NONE}) AS id FROM {self._labelled.labels} own
+            LEFT JOIN (SELECT DISTINCT thread::VARCHAR AS thread, thread_id FROM {spans.labelled.labels}) known
+                ON known.thread = own.thread::VARCHAR
+            ORDER BY label_id""")["id"]
+        made = blocks["change_bytes"] > 0
+        makers = spans.operators_at(np.where(made, threads[blocks["label_id"]], NONE), blocks["time_ns"])
+        blocks["maker"] = np.append(spans.label_id, np.int32(NONE))[makers]
+        out.store_whole(
+            "allocations",
+            f"""SELECT label.device, label.component, maker.name, if(made, label.thread, NULL) AS thread,
+                TRY_CAST(abs(change_bytes::HUGEINT) AS BIGINT) AS bytes, if(made, time_ns, NULL) AS alloc_ns,
+                if(made, nullif(next_ns, {UNKNOWN}), time_ns) AS free_ns
+            FROM (
+                SELECT * EXCLUDE (maker), change_bytes > 0 AS made, {self._labelled.looked_up()} AS label,
+                    {spans.labelled.looked_up(f"nullif(maker, {NONE})")} AS maker
+                FROM blocks)""",
+            {"blocks": blocks},
+        )
 
 
-def add_allocations(out: Staging) -> None:
-    """Call it after the samples and the host spans."""
-    if "memory" not in out.staged:
-        return
-    made = "blocks WHERE alloc_ns IS NOT NULL"
-    out.add(
-        "allocations",
-        f"""SELECT device, {_COMPONENT}, name, blocks.thread, TRY_CAST(bytes AS BIGINT) AS bytes, alloc_ns, free_ns
-        FROM blocks
-        LEFT JOIN (SELECT moment_id AS event_id, name FROM makers JOIN host_spans USING (span_id)) USING (event_id)
-        ORDER BY event_id""",
-        using={"makers": operators_at(out, f"SELECT event_id AS moment_id, thread, alloc_ns AS time_ns FROM {made}")},
-    )
-    out.execute("DROP TABLE blocks")
-    out.store("memory", "allocations")
+def _blocks(events: Arrays) -> Arrays:
+    """Of events in order of time, each allocation with the time of the next use of its address, in file order.
+
+    A release with no allocation before it frees something older than the capture, and is kept too.
+    """
+    uses = np.flatnonzero(events["is_placed"] & (events["change_bytes"] != 0))
+    uses = uses.take(np.lexsort((events["address"].take(uses), events["pool"].take(uses))))
+    pool, address, time_ns, made = (events[name].take(uses) for name in ("pool", "address", "time_ns", "change_bytes"))
+    made = made > 0
+    same_as_next = (address[1:] == address[:-1]) & (pool[1:] == pool[:-1])
+    next_ns = np.append(np.where(same_as_next, time_ns[1:], UNKNOWN), UNKNOWN)
+    kept = np.flatnonzero(made | ~np.append(False, same_as_next & made[:-1]))[: len(uses)]
+    kept = kept.take(np.argsort(events["event_id"].take(uses.take(kept))))
+    columns = {name: events[name].take(uses.take(kept)) for name in ("label_id", "time_ns", "change_bytes")}
+    return columns | {"next_ns": next_ns.take(kept)}

@@ -1,7 +1,7 @@
 """ONNX Runtime, JAX, TensorFlow 1, and traces from anywhere else."""
 
 from opscope_engine.readers.chrome.events import Arg
-from opscope_engine.readers.chrome.spans import OWN_KEY, PROFILER_STEP, add_operator_tasks, host_spans_sql
+from opscope_engine.readers.chrome.spans import OWN_KEY, PROFILER_STEP, add_operator_tasks, nest_spans, relabelled
 from opscope_engine.store.staging import Staging
 
 ARGS = {
@@ -31,8 +31,7 @@ def read(out: Staging, categories: set[str]) -> None:
     else:
         step = f"coalesce({PROFILER_STEP}, step_num)"
         category = f"CASE WHEN {step} IS NOT NULL THEN 'step' WHEN ph = 'b' THEN 'range' ELSE 'operator' END"
-        spans = host_spans_sql(out, f"{category} AS category, {step} AS step", ["step_num"])
-        out.store_host_spans(spans)
+        nest_spans(out, f"{category} AS category, {step} AS step")
         add_operator_tasks(out)
 
 
@@ -45,19 +44,18 @@ def _read_onnxruntime(out: Staging, has_kernels: bool) -> None:
     out.facts.runtime = "onnxruntime"
     is_node = "cat = 'Node' AND ends_with(name, '_kernel_time')"
     shapes = _tensor_columns("node_inputs", "input")
-    spans = host_spans_sql(
+    numbered = f"""(
+        SELECT * REPLACE (if({is_node}, name[:-13], name) AS name), {is_node} AS is_node
+        FROM events LEFT JOIN (
+            SELECT event_id, row_number() OVER (ORDER BY start_ns, event_id) - 1 AS run
+            FROM events WHERE name = 'model_run') USING (event_id))"""
+    nest_spans(
         out,
         f"""CASE WHEN run IS NOT NULL THEN 'step' WHEN is_node THEN 'operator' ELSE 'other' END AS category,
         run AS step, {shapes}""",
-        ["run", "is_node", "node_inputs"],
         where="cat IS DISTINCT FROM 'Kernel'",
-        source=f"""(
-            SELECT * REPLACE (if({is_node}, name[:-13], name) AS name), {is_node} AS is_node
-            FROM events LEFT JOIN (
-                SELECT event_id, row_number() OVER (ORDER BY start_ns, event_id) - 1 AS run
-                FROM events WHERE name = 'model_run') USING (event_id))""",
+        events=relabelled(out, numbered, ["run", "is_node", "node_inputs"]),
     )
-    out.store_host_spans(spans)
     if has_kernels:
         out.facts.accelerator = "GPU"
         out.add_tasks(f"""
@@ -95,8 +93,8 @@ def _read_tensorflow(out: Staging) -> None:
         SELECT * REPLACE (split_part(coalesce(node, name, ''), ':', 1) AS name), name AS op_type,
             nullif(regexp_extract(node, '^([^:]*)/', 1), '') AS scope
         FROM events WHERE cat = 'Op')"""
-    spans = host_spans_sql(out, "'operator' AS category, scope", ["scope"], where=f"NOT {on_device}", source=nodes)
-    out.store_host_spans(spans)
+    events = relabelled(out, nodes, ["scope"])
+    nest_spans(out, "'operator' AS category, scope", where=f"NOT {on_device}", events=events)
     if _any_lane(out, on_device):
         out.facts.accelerator = "GPU"
         out.add_tasks(rf"""
@@ -113,18 +111,17 @@ def _read_xla(out: Staging) -> None:
     out.facts.runtime = "jax"
     out.facts.accelerator = "GPU" if _any_lane(out, _XLA_STREAM) else "TPU" if _any_lane(out, _XLA_OPS) else "CPU"
     is_operator = _XLA_OPS if out.facts.accelerator == "TPU" else f"hlo_op IS NOT NULL AND NOT {_XLA_DEVICE}"
-    spans = host_spans_sql(
+    events = "(SELECT *, correlation_id IS NOT NULL AS is_call FROM events)"
+    nest_spans(
         out,
         f"""CASE WHEN {is_operator} THEN 'operator' WHEN step_num IS NOT NULL THEN 'step'
             WHEN is_call THEN 'runtime' WHEN starts_with(name, '$') THEN 'python'
             ELSE 'other' END AS category,
         step_num AS step, hlo_module AS scope""",
-        ["hlo_op", "hlo_module", "step_num", "is_call"],
         keys=f"if(category = 'operator', {OWN_KEY}, correlation_id) AS key",
         where=f"NOT {_XLA_DEVICE} OR {is_operator}",
-        source="(SELECT *, correlation_id IS NOT NULL AS is_call FROM events)",
+        events=relabelled(out, events, ["hlo_op", "hlo_module", "step_num", "is_call"]),
     )
-    out.store_host_spans(spans)
     details = rf"""{_DEVICE_ID} AS device, hlo_module AS scope,
         regexp_replace(coalesce(hlo_op, name), '(\.\d+|\.clone)+$', '') AS op_type"""
     if out.facts.accelerator == "GPU":

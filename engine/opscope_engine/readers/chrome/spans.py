@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from opscope_engine.store.labels import Labels
+from opscope_engine.store.host import Spans
+from opscope_engine.store.labels import Labelled
 from opscope_engine.store.staging import Staging
 
 PROFILER_STEP = "if(starts_with(name, 'ProfilerStep#'), TRY_CAST(name[14:] AS INTEGER), NULL)"
 OWN_KEY = "-1 - event_id"
 """A span's key. Negative, to stay clear of the correlation ids that key launch calls."""
+EVENTS = Labelled("event_rows", "event_labels")
 
 
 def name_threads(out: Staging) -> None:
@@ -21,25 +23,24 @@ def name_threads(out: Staging) -> None:
         FROM (SELECT * REPLACE (coalesce(nullif(trim(thread), ''), trim('thread ' || tid)) AS thread) FROM lanes)""")
 
 
-def host_spans_sql(
-    out: Staging,
-    columns: str,
-    args: Sequence[str],
-    keys: str = f"{OWN_KEY} AS key",
-    where: str = "true",
-    source: str = "events",
-) -> str:
-    """A query of the host's spans, for `store_host_spans`. `columns` gives at least their `category`.
+def relabelled(out: Staging, events: str, args: Sequence[str]) -> Labelled:
+    """For a query of `events` that changes their labels, or adds to them. Only `args` stay in the labels."""
+    return Labelled.by(out, f"SELECT * EXCLUDE (label) FROM {events}", ["ph", "cat", "name", "pid", "tid", *args])
 
-    `columns` and `where` are worked out once for all like spans, so they may use only `ph`, `cat`, `name`, `args`
-    and the columns of `lanes`. `keys` may use `columns` and the other args.
+
+def nest_spans(
+    out: Staging, columns: str, keys: str = f"{OWN_KEY} AS key", where: str = "true", events: Labelled = EVENTS
+) -> Spans:
+    """Hand over the host's spans. `columns` gives at least their `category`.
+
+    `columns` and `where` are worked out once for all like spans, so they may use only the columns of the labels and
+    of `lanes`. `keys` may use `columns` and those of the rows.
     """
-    labels = Labels(out, f"FROM {source} WHERE ph IN ('X', 'b')", ["ph", "cat", "name", "pid", "tid", *args])
-    spans = labels.rows_with(f"""
+    labels = f"""
         SELECT label, if(ph = 'b', concat_ws(' ', thread, cat, 'async'), thread) AS thread,
             coalesce(name, '') AS name, {columns}
-        FROM {labels.table} JOIN threads USING (pid, tid) WHERE {where}""")
-    return f"SELECT event_id AS rowid, {keys}, * FROM ({spans})"
+        FROM {events.labels} JOIN threads USING (pid, tid) WHERE ph IN ('X', 'b') AND ({where})"""
+    return out.nest_host_spans(events.described(out, labels), f"event_id AS rowid, {keys}, *")
 
 
 def add_operator_tasks(out: Staging, details: str = "SELECT NULL::BIGINT AS key", unit: str = "CPU") -> None:
@@ -47,6 +48,7 @@ def add_operator_tasks(out: Staging, details: str = "SELECT NULL::BIGINT AS key"
 
     Every such span needs a key. `details` is a query of further task columns by that key.
     """
+    out.store_host_spans()
     out.add_tasks(f"""
         SELECT thread AS stream, name, if(category = 'operator', 'compute', 'communication') AS kind,
             '{unit}' AS unit, start_ns, dur_ns, key AS op_key, key, details.* EXCLUDE (key)

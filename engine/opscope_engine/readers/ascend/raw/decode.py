@@ -57,15 +57,15 @@ def _read_work(host_folder: Folder, devices: Mapping[int, Folder], out: Staging)
 
 def _link_launches(works: Sequence[DeviceWork], host_spans: str, out: Staging) -> tuple[str, ...]:
     """A key is a row number here, so a look-up does what would otherwise take a join and a sort of every task."""
-    out.store_host_spans(f"SELECT *, key AS rowid FROM ({host_spans})")
+    spans = out.nest_host_spans(f"SELECT *, key AS rowid FROM ({host_spans})")
     out.connection.unregister("raw_spans")
-    spans = out.arrays("SELECT key, span_id, start_ns FROM keyed_spans")
-    row_of_key = np.full(len(spans["key"]) + 1, MISSING)
-    row_of_key[spans["key"]] = np.arange(len(spans["key"]))
+    out.store_host_spans()
+    span_of_key = np.full(len(spans.keys) + 1, MISSING)
+    span_of_key[spans.keys] = spans.keyed
     for work in works:
         for table in (work.kernels, work.collectives):
-            row = row_of_key[table.pop("call_key")]
-            table.update(call_span_id=take(spans["span_id"], row), launch_ns=take(spans["start_ns"], row))
+            span_ids = span_of_key[table.pop("call_key")]
+            table.update(call_span_id=span_ids, launch_ns=take(spans.start_ns, span_ids))
     return ("call_span_id", "launch_ns")
 
 

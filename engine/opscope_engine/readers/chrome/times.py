@@ -1,0 +1,60 @@
+"""An event's `ts` and `dur`, in microseconds, as exact nanoseconds.
+
+A double rounds epoch microseconds to a quarter of one, but a DECIMAL column makes all of the parse a sixth slower.
+So a chunk is read with doubles where they lose nothing: whole numbers, and any time on a clock of up to 100 days.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from opscope_engine.options import MIB
+
+_FINE_BELOW_US = 2**43
+"""Below this, doubles are less than a nanosecond apart."""
+_LONG_DIGITS = 14
+_MOST_US = 29 * 10**14
+
+
+class Times(NamedTuple):
+    types: dict[str, str]
+    start_ns: str
+    dur_ns: str
+
+
+def _from_double(us: str) -> str:
+    return f"trunc({us})::BIGINT * 1000 + round(({us} - trunc({us})) * 1000)::BIGINT"
+
+
+# The error sends the chunk to `AS_DECIMALS`.
+AS_DOUBLES = Times(
+    {"ts": "DOUBLE", "dur": "DOUBLE"},
+    f"""CASE WHEN abs(ts) < {_FINE_BELOW_US} THEN {_from_double("ts")}
+        WHEN abs(ts) BETWEEN 1e{_LONG_DIGITS - 1} AND {_MOST_US} AND ts = trunc(ts) THEN ts::BIGINT * 1000
+        WHEN abs(ts) <= {_MOST_US} THEN error('A time needs more digits.') END""",
+    "CASE WHEN abs(dur) < 1e12 THEN round(dur * 1000)::BIGINT END",
+)
+
+# Division is 40 times slower past 18 digits, so epoch times are first moved near zero.
+_ORIGIN_US = f"if(ts < {10**15}, 0, {19 * 10**14})"
+_MOVED_US = f"TRY_CAST(ts - {_ORIGIN_US}::DECIMAL(21,3) AS DECIMAL(18,3))"
+
+AS_DECIMALS = Times(
+    {"ts": "DECIMAL(21,3)", "dur": "DECIMAL(15,3)"},
+    f"({_ORIGIN_US} + trunc({_MOVED_US})::BIGINT) * 1000 + ({_MOVED_US} % 1 * 1000)::BIGINT",
+    "(dur * 1000)::BIGINT",
+)
+
+
+def has_long_fraction(text: memoryview) -> bool:
+    """Whether any number has a point after so many digits that a double could hide what follows it."""
+    codes = np.frombuffer(text, np.uint8)
+    # In blocks that fit the processor's cache.
+    for first in range(_LONG_DIGITS, len(codes), MIB // 2):
+        points = np.flatnonzero(codes[first : first + MIB // 2] == ord(".")) + first
+        for back in range(_LONG_DIGITS, 0, -1):
+            if not len(points := points[codes[points - back] - ord("0") < 10]):
+                break
+        else:
+            return True
+    return False
