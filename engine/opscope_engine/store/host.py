@@ -40,27 +40,34 @@ def labelled_spans(db: Queries, spans: str) -> Labelled:
     return found.described(db, f"FROM {found.labels}")
 
 
+def read_spans(db: Queries, spans: Labelled, keys: str) -> Arrays:
+    """`keys` are select items that give a `rowid` to order equal spans, and perhaps `key` and `forward_key`."""
+    given = db.columns(spans.labels)
+    typed = ", ".join(cast_sql(name, given.get(name), kind) for name, kind in _OF_LABEL.items())
+    query = f"SELECT {keys} FROM ({spans.joined})"
+    links = "".join(f", coalesce({name}::BIGINT, {UNKNOWN}) AS {name}" for name in db.columns(query) if name in _KEYS)
+    return db.arrays(f"""
+        CREATE TABLE {Spans.labelled.labels} AS
+        SELECT label_id, {typed}, (dense_rank() OVER (ORDER BY thread) - 1)::INTEGER AS thread_id FROM {spans.labels};
+        SELECT label_id, start_ns::BIGINT AS start_ns, dur_ns::BIGINT AS dur_ns, rowid::BIGINT AS rowid {links}
+        FROM ({query})""")
+
+
 class Spans:
     """A column for each fact, by span id: in order of thread and start, and the longest first."""
 
     labelled = Labelled("spans", "span_labels")
 
-    def __init__(self, db: Queries, spans: Labelled, keys: str) -> None:
-        """`keys` are select items that give a `rowid` to order equal spans, and perhaps `key` and `forward_key`."""
-        self.of_label = _create_labels(db, spans.labels)
-        query = f"SELECT {keys} FROM ({spans.joined})"
-        given = [name for name in db.columns(query) if name in _KEYS]
-        columns = db.arrays(f"""
-            SELECT label_id, start_ns::BIGINT AS start_ns, dur_ns::BIGINT AS dur_ns, rowid::BIGINT AS rowid
-                {"".join(f", coalesce({name}::BIGINT, {UNKNOWN}) AS {name}" for name in given)}
-            FROM ({query})""")
+    def __init__(self, db: Queries, columns: Arrays) -> None:
+        """Uses up what `read_spans` returned."""
+        self.of_label = _read_labels(db)
         self.label_id, self.start_ns, self.dur_ns = map(columns.pop, ("label_id", "start_ns", "dur_ns"))
         order = self._order(columns.pop("rowid"))
         # One column at a time, so that no more than that is held twice.
         self.label_id = self.label_id.take(order)
         self.start_ns = self.start_ns.take(order)
         self.dur_ns = self.dur_ns.take(order)
-        key, forward_key = (columns.pop(name).take(order) if name in given else order[:0].copy() for name in _KEYS)
+        key, forward_key = (columns.pop(name).take(order) if name in columns else order[:0].copy() for name in _KEYS)
         del order
 
         self.keys, self.keyed = _first_of_each(key)
@@ -131,14 +138,10 @@ class Spans:
         return tree
 
 
-def _create_labels(db: Queries, labels: str) -> Arrays:
-    """Returns each one's `thread_id`, rising with the name, its `step`, and its `rank` in `_OUTERMOST_FIRST`."""
-    given = db.columns(labels)
-    typed = ", ".join(cast_sql(name, given.get(name), kind) for name, kind in _OF_LABEL.items())
+def _read_labels(db: Queries) -> Arrays:
+    """Each one's `thread_id`, its `step`, and its `rank` in `_OUTERMOST_FIRST`."""
     ranks = " ".join(f"WHEN '{name}' THEN {rank}" for rank, name in enumerate(_OUTERMOST_FIRST))
     return db.arrays(f"""
-        CREATE TABLE {Spans.labelled.labels} AS
-        SELECT label_id, {typed}, (dense_rank() OVER (ORDER BY thread) - 1)::INTEGER AS thread_id FROM {labels};
         SELECT thread_id, coalesce(step, {UNKNOWN}) AS step,
             CASE category::VARCHAR {ranks} ELSE {len(_OUTERMOST_FIRST)} END AS rank
         FROM {Spans.labelled.labels} ORDER BY label_id""")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from opscope_engine.counters.pipes import with_bounds
 from opscope_engine.jobs import current_job
 from opscope_engine.options import Options
 from opscope_engine.store.database import Arrays, Params, Session, file_literal, identifier
-from opscope_engine.store.host import Spans, labelled_spans
+from opscope_engine.store.host import Spans, labelled_spans, read_spans
 from opscope_engine.store.instances import connect
 from opscope_engine.store.labels import Labelled, cast_sql
 from opscope_engine.store.launches import KEY_COLUMNS, LAUNCH_COLUMNS, create_keyed_spans, with_launches
@@ -166,16 +166,21 @@ class Staging(Session):
         query = f"SELECT {typed} FROM ({query})"
         self.row_counts[table] = write_parquet(self, query, parquet_path(self.folder, table), using)
 
-    def nest_host_spans(self, unstaged: Labelled | str | None = None, keys: str = "*") -> Spans:
+    def nest_host_spans(
+        self, unstaged: Labelled | str | None = None, keys: str = "*", meanwhile: Work | None = None
+    ) -> Spans:
         """Close `host_spans` to further rows. Then tasks can name them.
 
-        `unstaged` is all the spans, for rows too many to stage, and `keys` is as for `Spans`.
+        `unstaged` is all the spans, for rows too many to stage, and `keys` is as for `read_spans`.
+        `meanwhile` runs while they are nested, which takes only one core.
         """
         if self._spans is None:
             self.ensure("host_spans")
             spans = unstaged or "SELECT rowid, * FROM host_spans"
-            self._spans = Spans(self, spans if isinstance(spans, Labelled) else labelled_spans(self, spans), keys)
-            create_keyed_spans(self, self._spans)
+            columns = read_spans(self, spans if isinstance(spans, Labelled) else labelled_spans(self, spans), keys)
+            with self.meanwhile(meanwhile) if meanwhile else nullcontext():
+                self._spans = Spans(self, columns)
+                create_keyed_spans(self, self._spans)
         return self._spans
 
     def store_host_spans(self) -> None:

@@ -72,6 +72,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Our arrays are short-lived, and waiting for huge pages costs them more than it saves.
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+    # With a pool of memory for each thread, DuckDB would ask the system for what another thread has just freed.
+    os.environ.setdefault("DUCKDB_JE_MALLOC_CONF", "narenas:1")
     # Start-up makes many objects and no garbage, and the bulk data is never Python's.
     gc.set_threshold(100_000)
     status, left_open = [2], ExitStack()

@@ -17,7 +17,7 @@ from opscope_engine.readers.chrome.spans import (
     shapes_sql,
 )
 from opscope_engine.store.host import Spans
-from opscope_engine.store.staging import Staging
+from opscope_engine.store.staging import Staging, Work
 from opscope_engine.store.summary import Chip
 
 ARGS = {
@@ -75,8 +75,7 @@ def read(out: Staging, header: Header, categories: set[str]) -> None:
         beside.store_host_spans()
         memory.add_allocations(beside, spans)
 
-    with out.meanwhile(read_what_needs_no_spans):
-        spans = _nest_spans(out, "fwdbwd" in categories)
+    spans = _nest_spans(out, "fwdbwd" in categories, read_what_needs_no_spans)
     if not on_device:
         _add_operator_tasks(out, categories)
     with out.meanwhile(write_what_needs_no_tasks):
@@ -106,7 +105,7 @@ def _read_header(out: Staging, header: Header, on_device: bool) -> None:
         )
 
 
-def _nest_spans(out: Staging, has_flows: bool) -> Spans:
+def _nest_spans(out: Staging, has_flows: bool, meanwhile: Work) -> Spans:
     _create_forwards(out, has_flows)
     backward = "SELECT -1 - key AS event_id, forward_key FROM numbered JOIN forwards USING (sequence, forward_thread)"
     return nest_spans(
@@ -119,6 +118,7 @@ def _nest_spans(out: Staging, has_flows: bool) -> Spans:
             WHEN category != 'python' AND category != 'module' THEN {OWN_KEY} END AS key""",
         where=f"NOT list_contains({[*KERNELS, *COPIES, *_NOT_WORK]}, coalesce(cat, ''))",
         events=replace(EVENTS, rows=f"(FROM {EVENTS.rows} LEFT JOIN ({backward}) USING (event_id))"),
+        meanwhile=meanwhile,
     )
 
 

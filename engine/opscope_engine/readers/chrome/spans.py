@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opscope_engine.store.host import Spans
 from opscope_engine.store.labels import Labelled
-from opscope_engine.store.staging import Staging
+from opscope_engine.store.staging import Staging, Work
 
 PROFILER_STEP = "if(starts_with(name, 'ProfilerStep#'), TRY_CAST(name[14:] AS INTEGER), NULL)"
 OWN_KEY = "-1 - event_id"
@@ -29,7 +29,12 @@ def relabelled(out: Staging, events: str, args: Sequence[str]) -> Labelled:
 
 
 def nest_spans(
-    out: Staging, columns: str, keys: str = f"{OWN_KEY} AS key", where: str = "true", events: Labelled = EVENTS
+    out: Staging,
+    columns: str,
+    keys: str = f"{OWN_KEY} AS key",
+    where: str = "true",
+    events: Labelled = EVENTS,
+    meanwhile: Work | None = None,
 ) -> Spans:
     """Hand over the host's spans. `columns` gives at least their `category`.
 
@@ -40,7 +45,7 @@ def nest_spans(
         SELECT label, if(ph = 'b', concat_ws(' ', thread, cat, 'async'), thread) AS thread,
             coalesce(name, '') AS name, {columns}
         FROM {events.labels} JOIN threads USING (pid, tid) WHERE ph IN ('X', 'b') AND ({where})"""
-    return out.nest_host_spans(events.described(out, labels), f"event_id AS rowid, {keys}, *")
+    return out.nest_host_spans(events.described(out, labels), f"event_id AS rowid, {keys}, *", meanwhile)
 
 
 def add_operator_tasks(out: Staging, details: str = "SELECT NULL::BIGINT AS key", unit: str = "CPU") -> None:
