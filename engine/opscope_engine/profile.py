@@ -48,7 +48,7 @@ class Profile:
         self.memo = Memo(capacity=48)
         self._scratch = scratch
         self.db = Database(connect(options.threads, options.memory_limit_bytes, scratch.path / "spill"))
-        self.db.execute("CREATE SCHEMA results; SET GLOBAL parquet_metadata_cache = true")
+        self.db.execute("CREATE SCHEMA results")
 
     def close(self) -> None:
         self.db.connection.close()

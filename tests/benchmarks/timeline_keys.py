@@ -38,7 +38,7 @@ def stage(folder, tasks, spans_per_task):
             {", i AS call_key" * bool(spans_per_task)}
         FROM range({tasks}) tasks(i)""")
     (folder / "entry").write_bytes(pickle.dumps(Entry(folder, finish(out))))
-    out.connection.close()
+    out.close()
 
 
 def show(folder):

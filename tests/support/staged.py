@@ -9,8 +9,9 @@ from opscope_engine.runs import Run
 from opscope_engine.store.database import identifier
 from opscope_engine.store.finish import finish
 from opscope_engine.store.parquet import Entry
-from opscope_engine.store.staging import TASK_INPUT, Staging
+from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import Chip, Facts
+from opscope_engine.store.tasks import TASK_INPUT
 
 
 def task(name, start_ns, dur_ns, kind="compute", **columns):
@@ -55,5 +56,5 @@ def _stage(folder, options, tasks, chip, facts, tables):
                 appender.append_row(*map(row.get, names))
         out.add_tasks("FROM given")
     summary = finish(out)
-    out.connection.close()
+    out.close()
     return Entry(folder, summary)

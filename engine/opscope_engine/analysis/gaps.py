@@ -128,6 +128,8 @@ def _blame_launches(selection: Selection, gaps: Gaps) -> Ints:
 def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
     """Name the shortest host call that covers most of each."""
     long = np.flatnonzero((gaps.lengths >= _LONG_GAP_NS) & ~gaps.queued)
+    if not len(long):
+        return
     spans = selection.arrays(f"""
         SELECT span_id, start_ns, start_ns + dur_ns AS end_ns FROM host_spans
         WHERE dur_ns >= {_LONG_GAP_NS // 2} AND category != 'step' AND {on_driving_threads(selection)}

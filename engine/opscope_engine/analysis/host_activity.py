@@ -118,10 +118,10 @@ def on_driving_threads(selection: Selection) -> str:
     if not len(tasks["call_id"]):
         return "true"
     threads = selection.arrays("""
-        SELECT min(span_id) AS first_id, bool_or(category IS NOT DISTINCT FROM 'step') AS marks_steps FROM host_spans
-        WHERE depth = 0 OR category = 'step' GROUP BY thread""")
+        SELECT count(*) AS spans, bool_or(category IS NOT DISTINCT FROM 'step') AS marks_steps FROM host_spans
+        GROUP BY thread ORDER BY thread""")
     # A thread's spans have consecutive ids.
-    bounds = np.append(np.sort(threads["first_id"]), np.iinfo(np.int64).max)
-    launchers = np.concatenate([tasks["call_id"], tasks["operator_id"], threads["first_id"][threads["marks_steps"]]])
+    bounds = selection.first_id + np.append(0, np.cumsum(threads["spans"]))
+    launchers = np.concatenate([tasks["call_id"], tasks["operator_id"], bounds[:-1][threads["marks_steps"]]])
     driving = np.flatnonzero(np.bincount(np.searchsorted(bounds, launchers, side="right")))
     return f"({' OR '.join(f'span_id >= {bounds[i - 1]} AND span_id < {bounds[i]}' for i in driving)})"

@@ -32,6 +32,7 @@ def finish(out: Staging) -> Summary:
         _recorded_span(out),
         {table: count for table, count in sorted(out.row_counts.items()) if count},
         out.counters,
+        out.empty_columns,
         tuple(out.notes),
     )
 

@@ -17,9 +17,8 @@ BATCH_SPANS = 1 << 16
 UNKNOWN = -(2**63) + 1
 """Stands for NULL in a column of integers."""
 
-_FIELDS = TABLES["host_spans"].fields[1:]
+_FIELDS = TABLES["host_spans"].fields[2:]
 _OF_SPAN = {
-    "span_id": "span_id::BIGINT",
     "parent_id": f"nullif(parent, {NONE})::BIGINT",
     "depth": "depth",
     "start_ns": "start_ns",
@@ -109,10 +108,11 @@ class Spans:
         spans |= {"parent": self.tree.parent, "depth": self.tree.depth, "self_ns": self.tree.self_ns}
         values = ", ".join(f"{_OF_SPAN.get(field.name, f'label.{field.name}')} AS {field.name}" for field in _FIELDS)
         query = f"SELECT {values} FROM (SELECT *, {self.labelled.looked_up()} AS label FROM spans)"
-        write_parquet(db, query, path, {"spans": spans | {"span_id": np.arange(len(self), dtype=np.int32)}})
+        write_parquet(db, query, path, {"spans": spans})
         db.execute(f"""
             DROP TABLE host_spans;
-            CREATE VIEW host_spans AS FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
+            CREATE VIEW host_spans AS SELECT file_row_number AS span_id, *
+            FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
 
     def _order(self, rowids: Ints) -> Ints:
         """Files hold long runs of spans in order of time, which a stable sort merely merges. Few start together."""

@@ -1,7 +1,6 @@
 """Turns captures into entries, side by side, through the cache."""
 
 import errno
-import shutil
 import zlib
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -19,7 +18,6 @@ from opscope_engine.readers import reader_named
 from opscope_engine.readers.contract import Capture
 from opscope_engine.store.cache import Cache, entry_name
 from opscope_engine.store.finish import finish
-from opscope_engine.store.instances import close_behind, start_ahead
 from opscope_engine.store.parquet import Entry
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import Summary
@@ -60,8 +58,7 @@ def _fill(capture: Capture, options: Options, folder: Path) -> Summary:
             raise NoRoom(f"Cannot write to {folder.parent}: {first_line(error)}") from error
         raise ProfileError(f"{capture.path}: cannot be read. {first_line(error)}") from error
     finally:
-        close_behind(out.connection)
-        shutil.rmtree(out.scratch, ignore_errors=True)
+        out.close()
     # A side table that was asked for by name is worth showing by itself.
     if not summary.row_counts.keys() & _WORK_TABLES and not (
         summary.row_counts and capture.path.is_file() and "host_spans" not in summary.row_counts
@@ -101,8 +98,6 @@ def _on_threads(options: Options, private: Cache, captures: dict[int, Capture]) 
         options, threads=options.threads // workers, memory_limit_bytes=options.memory_limit_bytes // workers
     )
     job = current_job()
-    # One more than the workers need, for the profile that will query their entries.
-    start_ahead(workers + 1)
     with ThreadPoolExecutor(workers) as pool:
         try:
             futures = {

@@ -1,49 +1,70 @@
 """DuckDB instances: capped and offline.
 
-One takes 25 ms to start and 10 to stop, a tenth of a small run. Neither holds the interpreter's lock, so both are
-done beside other work. This module leaves numpy unimported, so that a start can overlap that import too.
+One takes 25 ms to start and 10 to stop, a tenth of a small run. So the first is started beside other work, and one
+that has indexed a capture is used again. This module leaves numpy unimported, so that a start can overlap that too.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from threading import Thread
 
 import duckdb
 
-_started_ahead: list[Future[duckdb.DuckDBPyConnection]] = []
+Instance = duckdb.DuckDBPyConnection
+
+_spare: list[Future[Instance]] = []
 
 
-def start_ahead(count: int = 1) -> None:
-    """Have this many instances on their way for the next calls of `connect`."""
-    starter = ThreadPoolExecutor(1)
-    _started_ahead.extend([starter.submit(_start) for _ in range(count - len(_started_ahead))])
-    starter.shutdown(wait=False)
+def start_ahead() -> None:
+    """Have an instance on its way for the next call of `connect`."""
+    if not _spare:
+        _prepare(_start)
 
 
-def connect(threads: int, memory_limit_bytes: int, spill_dir: Path) -> duckdb.DuckDBPyConnection:
+def connect(threads: int, memory_limit_bytes: int, spill_dir: Path) -> Instance:
     try:
-        connection = _started_ahead.pop(0).result()
+        instance = _spare.pop(0).result()
     except IndexError:
-        connection = _start()
+        instance = _start()
     # The default for spills is the working folder, which may be the profile.
-    connection.execute("SET temp_directory = ?", [str(spill_dir)])
-    connection.execute(f"SET threads = {threads:d}; SET memory_limit = '{memory_limit_bytes:d}B'")
-    return connection
+    instance.execute("SET temp_directory = ?", [str(spill_dir)])
+    instance.execute(f"SET threads = {threads:d}; SET memory_limit = '{memory_limit_bytes:d}B'")
+    return instance
 
 
-def close_behind(connection: duckdb.DuckDBPyConnection) -> None:
-    Thread(target=connection.close).start()
+def hand_back(instance: Instance, attached: str) -> None:
+    """For an instance that holds nothing but this attached database."""
+    _prepare(partial(_emptied, instance, attached))
 
 
-def _start() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(
+def _prepare(make: Callable[[], Instance]) -> None:
+    maker = ThreadPoolExecutor(1)
+    _spare.append(maker.submit(make))
+    maker.shutdown(wait=False)
+
+
+def _emptied(instance: Instance, attached: str) -> Instance:
+    try:
+        instance.execute(f"DETACH {attached}; SET threads = 1; SET temp_directory = ''")
+    except duckdb.Error:
+        # One that has spilled is tied to its folder.
+        instance.close()
+        return _start()
+    return instance
+
+
+def _start() -> Instance:
+    instance = duckdb.connect(
         config={
             "threads": 1,
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             # DuckDB takes a streamed table for a tiny one, and would join it in quadratic time.
             "asof_loop_join_threshold": 0,
+            # The system caches the content of files already.
+            "enable_external_file_cache": False,
         }
     )
-    connection.execute("SET enable_progress_bar = false")
-    return connection
+    instance.execute("SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true")
+    return instance

@@ -12,6 +12,7 @@ IDS_PER_CAPTURE = 10**10
 
 # One file holds all three, so a wide table is parsed and written in a single pass.
 TASK_TABLES = ("tasks", "counters", "launches")
+_ROW_NUMBERS = dict.fromkeys(TASK_TABLES, "task_id") | {"host_spans": "span_id"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ def parquet_path(folder: Path, table: str) -> Path:
 def stored_columns(table: str) -> str:
     """The rank is in the summary, since a reader may learn it last."""
     return ", ".join(f'"{field.name}"::{field.type} AS "{field.name}"' for field in TABLES[table].fields[1:])
+
+
+def nulls_sql(types: Mapping[str, str]) -> str:
+    """Further select items, for columns that are not stored."""
+    return "".join(f", NULL::{kind} AS {name}" for name, kind in types.items())
 
 
 def write_parquet(db: Queries, query: str, path: Path, using: Mapping[str, Arrays] | None = None) -> int:
@@ -49,11 +55,15 @@ def table_sql(table: str, entries: Mapping[int, Entry]) -> str:
 
     first_id = _per_file([place * IDS_PER_CAPTURE for place in holders])
     columns = [f"{_per_file([entry.summary.facts.rank for entry in holders.values()])}::INTEGER AS rank"]
+    empty = [entry.summary.empty_columns if table in TASK_TABLES else {} for entry in holders.values()]
     for field in fields[1:]:
-        stored = "file_row_number" if table in TASK_TABLES and field.name == "task_id" else f'"{field.name}"'
+        stored = "file_row_number" if field.name == _ROW_NUMBERS.get(table) else f'"{field.name}"'
+        if all(field.name in names for names in empty):
+            stored = f"NULL::{field.type} AS {stored}" if field.name not in ID_COLUMNS else "NULL::BIGINT"
         columns.append(f"{stored} + {first_id} AS {field.name}" if field.name in ID_COLUMNS else stored)
     files = ", ".join(file_literal(parquet_path(entry.folder, table)) for entry in holders.values())
-    source = f"read_parquet([{files}], hive_partitioning = false, union_by_name = {table == 'counters'})"
+    differ = table == "counters" or any(names != empty[0] for names in empty)
+    source = f"read_parquet([{files}], hive_partitioning = false, union_by_name = {differ})"
     if table == "counters":
         counters = dict.fromkeys(identifier(n) for entry in holders.values() for n in entry.summary.counters)
         return f"SELECT {', '.join([*columns, *counters])} FROM {source} WHERE has_counters"
@@ -67,10 +77,11 @@ def task_details_sql(place: int, entry: Entry) -> str:
         return f"FROM ({table_sql('tasks', {})}) NATURAL JOIN ({table_sql('launches', {})})"
     first_id = place * IDS_PER_CAPTURE
     return f"""
-        SELECT {literal(entry.summary.facts.rank)}::INTEGER AS rank, file_row_number + {first_id} AS task_id,
-            * EXCLUDE (key, has_counters) REPLACE (
-                call_span_id + {first_id} AS call_span_id, op_span_id + {first_id} AS op_span_id)
-        FROM read_parquet({file_literal(parquet_path(entry.folder, "tasks"))}, hive_partitioning = false)"""
+        SELECT {literal(entry.summary.facts.rank)}::INTEGER AS rank, * EXCLUDE (key, has_counters) REPLACE (
+            call_span_id + {first_id} AS call_span_id, op_span_id + {first_id} AS op_span_id)
+        FROM (
+            SELECT file_row_number + {first_id} AS task_id, * {nulls_sql(entry.summary.empty_columns)}
+            FROM read_parquet({file_literal(parquet_path(entry.folder, "tasks"))}, hive_partitioning = false))"""
 
 
 def task_sums_sql(place: int, entry: Entry) -> str:

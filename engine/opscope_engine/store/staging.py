@@ -1,5 +1,6 @@
 """Where a reader puts what it finds. One `Staging` becomes one cache entry."""
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -7,23 +8,22 @@ from copy import copy
 from functools import partial
 from pathlib import Path
 
-from opscope_engine.counters.pipes import with_bounds
+import duckdb
+
 from opscope_engine.jobs import current_job
 from opscope_engine.options import Options
-from opscope_engine.store.database import Arrays, Params, Session, file_literal, identifier
+from opscope_engine.store.database import Arrays, Params, Session, file_literal
 from opscope_engine.store.host import Spans, labelled_spans, read_spans
-from opscope_engine.store.instances import connect
+from opscope_engine.store.instances import connect, hand_back
 from opscope_engine.store.labels import Labelled, cast_sql
-from opscope_engine.store.launches import KEY_COLUMNS, LAUNCH_COLUMNS, create_keyed_spans, with_launches
-from opscope_engine.store.parquet import parquet_path, stored_columns, write_parquet
+from opscope_engine.store.launches import KEY_COLUMNS, create_keyed_spans
+from opscope_engine.store.parquet import nulls_sql, parquet_path, stored_columns, write_parquet
 from opscope_engine.store.schema import TABLES
 from opscope_engine.store.summary import Chip, Facts
 from opscope_engine.store.sums import capture_sums_sql
+from opscope_engine.store.tasks import stored_tasks
 
-_DERIVED = {"rank", "task_id", "bound", "bound_pipe", "bound_ratio"}
-_KEYS = dict.fromkeys(("key", *KEY_COLUMNS, *LAUNCH_COLUMNS), "BIGINT")
-TASK_INPUT = {field.name: field.type for field in TABLES["tasks"].fields if field.name not in _DERIVED} | _KEYS
-"""What `add_tasks` takes. Any other column is a counter."""
+_DATABASE = "staging"
 
 Work = Callable[["Staging"], object]
 
@@ -39,26 +39,43 @@ class Staging(Session):
         self.scratch = folder / "scratch"
         """For a reader's working files. Removed with the session."""
         self.scratch.mkdir()
-        super().__init__(connect(options.threads, options.memory_limit_bytes, self.scratch / "spill"))
+        self._instance = connect(options.threads, options.memory_limit_bytes, self.scratch / "spill")
+        self._instance.execute(f"ATTACH ':memory:' AS {_DATABASE}")
+        super().__init__(self._new_connection())
         self.options = options
         self.facts = Facts()
         self.chips: dict[int | None, Chip] = {}
         """By device id. The chip under None stands for any device that has none of its own."""
         self.notes: list[str] = []
         self.counters: tuple[str, ...] = ()
+        self.empty_columns: dict[str, str] = {}
         self.staged: set[str] = set()
         self.row_counts: dict[str, int] = {}
         self._spans: Spans | None = None
+
+    def close(self) -> None:
+        self.connection.close()
+        hand_back(self._instance, _DATABASE)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _new_connection(self) -> duckdb.DuckDBPyConnection:
+        return self._instance.cursor().execute(f"USE {_DATABASE}; SET enable_progress_bar = false")
+
+    @contextmanager
+    def beside(self) -> Iterator["Staging"]:
+        """This session for another thread: with a connection and notes of its own."""
+        beside = copy(self)
+        beside.connection, beside.notes = self._new_connection(), []
+        with beside.connection:
+            yield beside
 
     @contextmanager
     def meanwhile(self, work: Work) -> Iterator[None]:
         """Run `work` beside the block, on the cores that it leaves idle. Neither may read what the other writes.
 
-        It is given this session with a connection of its own, and its notes come after the block's.
+        Its notes come after the block's.
         """
-        beside = copy(self)
-        beside.connection, beside.notes = self.connection.cursor(), []
-        with beside.connection, ThreadPoolExecutor(1) as pool:
+        with self.beside() as beside, ThreadPoolExecutor(1) as pool:
             working = pool.submit(current_job().run, partial(work, beside)) if self.options.threads > 1 else None
             yield
             working.result() if working else work(beside)
@@ -99,47 +116,23 @@ class Staging(Session):
         for name, arrays in (using or {}).items():
             self.connection.register(name, arrays)
         given = self.columns(query)
-        self.counters = tuple(name for name in given if name not in TASK_INPUT)
-        counters = [identifier(name) for name in self.counters]
-        typed = [cast_sql(name, given.get(name), kind) for name, kind in TASK_INPUT.items()]
-        query = f"SELECT {', '.join(typed + [f'{name}::DOUBLE AS {name}' for name in counters])} FROM ({query})"
-
-        keys = given.keys() & KEY_COLUMNS
-        if linked := bool(keys) and "host_spans" in self.staged:
+        if linked := "host_spans" in self.staged and not given.keys().isdisjoint(KEY_COLUMNS):
             self.store_host_spans()
-            query = with_launches(f"SELECT * EXCLUDE ({', '.join(LAUNCH_COLUMNS)}) FROM ({query})", keys)
-        # Joins shuffle rows, and ids must not depend on the number of threads.
-        if linked or "wait_ns" not in given:
-            query += " ORDER BY device, start_ns, dur_ns, stream, name"
-
-        stored = {name: name for name in (*TABLES["tasks"].names, "key", *LAUNCH_COLUMNS)}
-        del stored["rank"], stored["task_id"]
-        # Filled in last, so that the joins and the sort do not carry empty columns.
-        stored |= {
-            name: f"NULL::{TASK_INPUT[name]}"
-            for name in (stored.keys() & TASK_INPUT) - {*given, "step", *LAUNCH_COLUMNS}
-        }
-        stored["op_type"] = "coalesce(op_type, name)"
-        stored["has_counters"] = f"coalesce({', '.join([*counters, 'NULL'])}) IS NOT NULL"
-        if "wait_ns" not in given:
-            # With no order of its own, a window streams.
-            same_device = "lag(device) OVER () IS NOT DISTINCT FROM device"
-            stored["wait_ns"] = f"greatest(if({same_device}, start_ns - lag(start_ns + dur_ns) OVER (), 0), 0)"
-        columns = ", ".join([f"{sql} AS {name}" for name, sql in stored.items()] + counters)
-
-        return self._write_tasks(f"SELECT {columns} FROM ({with_bounds(query, self.counters)})")
+        query, self.counters, self.empty_columns = stored_tasks(query, given, linked)
+        return self._write_tasks(query)
 
     def drop_tasks(self, task_ids: str) -> None:
         """Leave out those of a query. The rest get new ids."""
-        self._write_tasks(f"SELECT * EXCLUDE (task_id) FROM tasks WHERE task_id NOT IN ({task_ids})")
+        derived = ", ".join(["task_id", *self.empty_columns])
+        self._write_tasks(f"SELECT * EXCLUDE ({derived}) FROM tasks WHERE task_id NOT IN ({task_ids})")
 
     def _write_tasks(self, query: str) -> int:
         path, unfinished = parquet_path(self.folder, "tasks"), parquet_path(self.scratch, "tasks")
         self.row_counts["tasks"] = write_parquet(self, query, unfinished)
         unfinished.replace(path)
         self.execute(f"""
-            CREATE OR REPLACE VIEW tasks AS
-            SELECT file_row_number AS task_id, * FROM read_parquet({file_literal(path)}, hive_partitioning = false);
+            CREATE OR REPLACE VIEW tasks AS SELECT file_row_number AS task_id, * {nulls_sql(self.empty_columns)}
+            FROM read_parquet({file_literal(path)}, hive_partitioning = false);
             CREATE OR REPLACE TABLE task_sums AS {capture_sums_sql(self.counters)}""")
         return self.row_counts["tasks"]
 

@@ -155,6 +155,8 @@ class Summary:
     row_counts: dict[str, int]
     """For each table that has rows."""
     counters: tuple[str, ...]
+    empty_columns: dict[str, str]
+    """Those of the tasks that are not stored, with their types."""
     notes: tuple[str, ...]
 
 
@@ -192,6 +194,7 @@ def summary_from_json(text: str) -> Summary:
         data["span"] and Span(*data["span"]),
         data["row_counts"],
         tuple(data["counters"]),
+        data["empty_columns"],
         tuple(data["notes"]),
     )
 

@@ -75,7 +75,7 @@ def main() -> None:
     # With a pool of memory for each thread, DuckDB would ask the system for what another thread has just freed.
     os.environ.setdefault("DUCKDB_JE_MALLOC_CONF", "narenas:1")
     # Start-up makes many objects and no garbage, and the bulk data is never Python's.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     status, left_open = [2], ExitStack()
     # Registered first, so it runs last. Taking the interpreter and DuckDB apart would add a tenth to a warm run.
     atexit.register(_leave, status, left_open)

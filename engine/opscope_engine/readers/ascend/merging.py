@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from opscope_engine.readers.ascend.forms import Form
 from opscope_engine.readers.ascend.vocabulary import op_type_sql
 from opscope_engine.store.database import literal
-from opscope_engine.store.staging import TASK_INPUT, Staging
+from opscope_engine.store.staging import Staging
+from opscope_engine.store.tasks import TASK_INPUT
 
 # Forms round a start differently, and the oldest through a double, which resolves 250 ns.
 _SAME_START_NS = 130

@@ -41,7 +41,7 @@ from opscope_engine.readers.chrome.repair import Salvage, TooDeep, salvage
 from opscope_engine.readers.chrome.times import AS_DECIMALS, AS_DOUBLES, Times, has_long_fraction
 from opscope_engine.readers.chrome.views import create_views
 from opscope_engine.readers.contract import ProfileFile
-from opscope_engine.store.database import Database, file_literal, identifier, literal
+from opscope_engine.store.database import Queries, file_literal, identifier, literal
 from opscope_engine.store.labels import label_sql
 from opscope_engine.store.staging import Staging
 
@@ -99,7 +99,6 @@ class _Parser:
         self.out = out
         self.resources = resources
         self.spare_files: list[ArrayFile] = []
-        self.db = Database(out.connection)
         self.folder = Path(tempfile.mkdtemp(dir=out.scratch))
         self.chunk_count = 0
         args = {"row_name": Arg("name"), "row_labels": Arg("labels"), **args}
@@ -109,10 +108,7 @@ class _Parser:
         self.shared = dict.fromkeys(("ph", "cat", "name", "pid", "tid"), "VARCHAR") | {
             identifier(name): arg.type for name, arg in args.items() if arg.repeats
         }
-        # Every later query opens every chunk's file: keep the footers in memory, and never the content.
-        out.execute("""
-            SET GLOBAL parquet_metadata_cache = true; SET GLOBAL enable_external_file_cache = false;
-            CREATE OR REPLACE TABLE described_labels (label BIGINT, description VARCHAR[])""")
+        out.execute("CREATE OR REPLACE TABLE described_labels (label BIGINT, description VARCHAR[])")
 
     def create_labels(self) -> None:
         """Chunks that are parsed side by side may both describe a label."""
@@ -168,22 +164,23 @@ class _Parser:
         return found
 
     def _store(self, array: ArrayFile, path: Path) -> None:
-        self._write_rows(array, path)
-        rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
-        # A counter's label is never known, so that it shows in every chunk.
-        are_counters = self.db.arrays(f"""
-            INSERT INTO described_labels SELECT DISTINCT ON (label) label, description FROM {rows}
-            WHERE description IS NOT NULL RETURNING description[1] = 'C' AS is_counter""")["is_counter"]
-        if are_counters.any():
-            self._store_counters(array, path.with_suffix(".counters"))
+        with self.out.beside() as db:
+            self._write_rows(db, array, path)
+            rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
+            # A counter's label is never known, so that it shows in every chunk.
+            are_counters = db.arrays(f"""
+                INSERT INTO described_labels SELECT DISTINCT ON (label) label, description FROM {rows}
+                WHERE description IS NOT NULL RETURNING description[1] = 'C' AS is_counter""")["is_counter"]
+            if are_counters.any():
+                _store_counters(db, array, path.with_suffix(".counters"))
 
-    def _write_rows(self, array: ArrayFile, path: Path) -> None:
+    def _write_rows(self, db: Queries, array: ArrayFile, path: Path) -> None:
         if not has_long_fraction(array.content):
             with suppress(duckdb.InvalidInputException):
-                return self._copy(array, AS_DOUBLES, path)
-        return self._copy(array, AS_DECIMALS, path)
+                return self._copy(db, array, AS_DOUBLES, path)
+        return self._copy(db, array, AS_DECIMALS, path)
 
-    def _copy(self, array: ArrayFile, times: Times, path: Path) -> None:
+    def _copy(self, db: Queries, array: ArrayFile, times: Times, path: Path) -> None:
         """Text costs most to write, so a row has that of its label only until the label is known."""
         events = f"""
             SELECT ph, cat, name, id, {_LANE}, {times.start_ns} AS start_ns, {times.dur_ns} AS dur_ns,
@@ -194,19 +191,20 @@ class _Parser:
         rows = f"""
             SELECT label, {self.own}, CASE WHEN label NOT IN ({known}) THEN [{description}] END AS description
             FROM (SELECT {label_sql(self.shared)} AS label, * FROM ({events}) WHERE {self.keep})"""
-        self.db.execute(f"COPY ({rows}) TO {literal(path)} ({_PARQUET})")
+        db.execute(f"COPY ({rows}) TO {literal(path)} ({_PARQUET})")
 
-    def _store_counters(self, array: ArrayFile, path: Path) -> None:
-        """The keys of a counter's args cannot be listed beforehand, so the likely events are parsed again."""
-        likely = self.db.value(f"""
-            SELECT encode(coalesce(string_agg(json), '')) FROM read_json_objects({array.source_sql})
-            WHERE contains(json, '"C"')""")
-        array.hold(likely)
-        counters = f"""
-            SELECT {_LANE}, name, {AS_DECIMALS.start_ns} AS start_ns,
-                unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
-            FROM {_read_json(array, AS_DECIMALS, "MAP(VARCHAR, DOUBLE)")} WHERE ph = 'C'"""
-        self.db.execute(f"COPY ({counters}) TO {literal(path)} ({_PARQUET})")
+
+def _store_counters(db: Queries, array: ArrayFile, path: Path) -> None:
+    """The keys of a counter's args cannot be listed beforehand, so the likely events are parsed again."""
+    likely = db.value(f"""
+        SELECT encode(coalesce(string_agg(json), '')) FROM read_json_objects({array.source_sql})
+        WHERE contains(json, '"C"')""")
+    array.hold(likely)
+    counters = f"""
+        SELECT {_LANE}, name, {AS_DECIMALS.start_ns} AS start_ns,
+            unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
+        FROM {_read_json(array, AS_DECIMALS, "MAP(VARCHAR, DOUBLE)")} WHERE ph = 'C'"""
+    db.execute(f"COPY ({counters}) TO {literal(path)} ({_PARQUET})")
 
 
 def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:

@@ -12,8 +12,9 @@ from opscope_engine.readers.chrome.finding import EXPORT_KEY, objects
 from opscope_engine.readers.contract import ProfileFile
 from opscope_engine.store.database import identifier, literal
 from opscope_engine.store.schema import TABLES
-from opscope_engine.store.staging import TASK_INPUT, Staging
+from opscope_engine.store.staging import Staging
 from opscope_engine.store.summary import Chip, Facts
+from opscope_engine.store.tasks import TASK_INPUT
 
 PIDS_PER_CAPTURE = 1000
 """From the capture's place in the header come the pids: one for its host, and then one for each chip."""
