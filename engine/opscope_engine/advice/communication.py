@@ -124,7 +124,7 @@ def _job_has(case: Case, rule: str) -> bool:
 
 def _by_op(ops: Arrays, chosen: np.ndarray, exposed: Intervals) -> str:
     totals = []
-    for op in set(ops["op"][chosen]):
+    for op in set(ops["op"][chosen].tolist()):
         own = ops["op"] == op
         totals.append(((_time_of(ops, own) & exposed).length_ns, op, int(own.sum())))
     named = [f"{op} {duration(ns)} in {counted(count, 'op')}" for ns, op, count in sorted(totals, reverse=True) if ns]

@@ -40,8 +40,12 @@ def complete_collectives(out: Staging) -> None:
             """SELECT device, task_id, step, name, op_type AS op, start_ns, dur_ns, bytes
             FROM tasks ANTI JOIN collectives USING (task_id) WHERE kind = 'communication'""",
         )
-    op = f"coalesce({collective_op_sql('coalesce(op, name)')}, {collective_op_sql('name')}, 'other')"
+    known = f"SELECT op, {collective_op_sql('op')} AS known FROM (SELECT DISTINCT op FROM collectives)"
+    # Unlike `coalesce`, CASE computes its second choice only for the rows that need it.
+    op = f"CASE WHEN known IS NULL THEN coalesce({collective_op_sql('name')}, 'other') ELSE known END"
     out.execute(f"""
         CREATE OR REPLACE TABLE collectives AS
         SELECT * REPLACE (op IN ('send', 'receive', 'send_receive') AS p2p)
-        FROM (SELECT * REPLACE ({op} AS op) FROM collectives) ORDER BY start_ns, task_id, name""")
+        FROM (
+            SELECT * EXCLUDE (known) REPLACE ({op} AS op) FROM collectives LEFT JOIN ({known}) USING (op))
+        ORDER BY start_ns, task_id, name""")

@@ -10,7 +10,7 @@ from opscope_engine.intervals import Ints
 from opscope_engine.store.database import Arrays, Queries, file_literal
 from opscope_engine.store.labels import Labelled, cast_sql
 from opscope_engine.store.nesting import NONE, Tree, holders_at
-from opscope_engine.store.parquet import write_parquet
+from opscope_engine.store.parquet import nulls_sql, write_parquet
 from opscope_engine.store.schema import TABLES
 
 BATCH_SPANS = 1 << 16
@@ -102,17 +102,21 @@ class Spans:
             found[moments] = np.append(own, NONE)[holders_at(starts, starts + self.dur_ns[own], times[moments])]
         return found
 
-    def write(self, db: Queries, path: Path) -> None:
-        """Then `host_spans` is a view of the file."""
+    def write(self, db: Queries, path: Path) -> dict[str, str]:
+        """Make `host_spans` a view of the file. Returns the types of the columns that are empty, and left out."""
+        [filled] = db.records(f"SELECT count(COLUMNS(*)) FROM {self.labelled.labels}")
+        empty = {name: kind for name, kind in _OF_LABEL.items() if not filled[name]}
         spans = {"label_id": self.label_id, "start_ns": self.start_ns, "dur_ns": self.dur_ns, "forward": self._forward}
         spans |= {"parent": self.tree.parent, "depth": self.tree.depth, "self_ns": self.tree.self_ns}
-        values = ", ".join(f"{_OF_SPAN.get(field.name, f'label.{field.name}')} AS {field.name}" for field in _FIELDS)
+        stored = (field.name for field in _FIELDS if field.name not in empty)
+        values = ", ".join(f"{_OF_SPAN.get(name, f'label.{name}')} AS {name}" for name in stored)
         query = f"SELECT {values} FROM (SELECT *, {self.labelled.looked_up()} AS label FROM spans)"
         write_parquet(db, query, path, {"spans": spans})
         db.execute(f"""
             DROP TABLE host_spans;
-            CREATE VIEW host_spans AS SELECT file_row_number AS span_id, *
+            CREATE VIEW host_spans AS SELECT file_row_number AS span_id, * {nulls_sql(empty)}
             FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
+        return empty
 
     def _order(self, rowids: Ints) -> Ints:
         """Files hold long runs of spans in order of time, which a stable sort merely merges. Few start together."""

@@ -24,7 +24,11 @@ class Entry:
 
 
 def parquet_path(folder: Path, table: str) -> Path:
-    return folder / f"{'tasks' if table in TASK_TABLES else table}.parquet"
+    return folder / f"{_file_of(table)}.parquet"
+
+
+def _file_of(table: str) -> str:
+    return "tasks" if table in TASK_TABLES else table
 
 
 def stored_columns(table: str) -> str:
@@ -55,7 +59,7 @@ def table_sql(table: str, entries: Mapping[int, Entry]) -> str:
 
     first_id = _per_file([place * IDS_PER_CAPTURE for place in holders])
     columns = [f"{_per_file([entry.summary.facts.rank for entry in holders.values()])}::INTEGER AS rank"]
-    empty = [entry.summary.empty_columns if table in TASK_TABLES else {} for entry in holders.values()]
+    empty = [entry.summary.empty_columns.get(_file_of(table), {}) for entry in holders.values()]
     for field in fields[1:]:
         stored = "file_row_number" if field.name == _ROW_NUMBERS.get(table) else f'"{field.name}"'
         if all(field.name in names for names in empty):
@@ -76,11 +80,11 @@ def task_details_sql(place: int, entry: Entry) -> str:
     if "tasks" not in entry.summary.row_counts:
         return f"FROM ({table_sql('tasks', {})}) NATURAL JOIN ({table_sql('launches', {})})"
     first_id = place * IDS_PER_CAPTURE
+    columns = [*TABLES["tasks"].names[1:], *TABLES["launches"].names[3:], *map(identifier, entry.summary.counters)]
+    moved = ", ".join(f"{name} + {first_id} AS {name}" if name in ID_COLUMNS else name for name in columns)
     return f"""
-        SELECT {literal(entry.summary.facts.rank)}::INTEGER AS rank, * EXCLUDE (key, has_counters) REPLACE (
-            call_span_id + {first_id} AS call_span_id, op_span_id + {first_id} AS op_span_id)
-        FROM (
-            SELECT file_row_number + {first_id} AS task_id, * {nulls_sql(entry.summary.empty_columns)}
+        SELECT {literal(entry.summary.facts.rank)}::INTEGER AS rank, {moved} FROM (
+            SELECT file_row_number AS task_id, * {nulls_sql(entry.summary.empty_columns["tasks"])}
             FROM read_parquet({file_literal(parquet_path(entry.folder, "tasks"))}, hive_partitioning = false))"""
 
 

@@ -48,7 +48,7 @@ class Staging(Session):
         """By device id. The chip under None stands for any device that has none of its own."""
         self.notes: list[str] = []
         self.counters: tuple[str, ...] = ()
-        self.empty_columns: dict[str, str] = {}
+        self.empty_columns: dict[str, dict[str, str]] = {}
         self.staged: set[str] = set()
         self.row_counts: dict[str, int] = {}
         self._spans: Spans | None = None
@@ -118,12 +118,12 @@ class Staging(Session):
         given = self.columns(query)
         if linked := "host_spans" in self.staged and not given.keys().isdisjoint(KEY_COLUMNS):
             self.store_host_spans()
-        query, self.counters, self.empty_columns = stored_tasks(query, given, linked)
+        query, self.counters, self.empty_columns["tasks"] = stored_tasks(query, given, linked)
         return self._write_tasks(query)
 
     def drop_tasks(self, task_ids: str) -> None:
         """Leave out those of a query. The rest get new ids."""
-        derived = ", ".join(["task_id", *self.empty_columns])
+        derived = ", ".join(["task_id", *self.empty_columns["tasks"]])
         self._write_tasks(f"SELECT * EXCLUDE ({derived}) FROM tasks WHERE task_id NOT IN ({task_ids})")
 
     def _write_tasks(self, query: str) -> int:
@@ -131,7 +131,8 @@ class Staging(Session):
         self.row_counts["tasks"] = write_parquet(self, query, unfinished)
         unfinished.replace(path)
         self.execute(f"""
-            CREATE OR REPLACE VIEW tasks AS SELECT file_row_number AS task_id, * {nulls_sql(self.empty_columns)}
+            CREATE OR REPLACE VIEW tasks AS
+            SELECT file_row_number AS task_id, * {nulls_sql(self.empty_columns["tasks"])}
             FROM read_parquet({file_literal(path)}, hive_partitioning = false);
             CREATE OR REPLACE TABLE task_sums AS {capture_sums_sql(self.counters)}""")
         return self.row_counts["tasks"]
@@ -180,6 +181,6 @@ class Staging(Session):
         """Write them, if there is such a table. Then it is a view that has the columns of the tree."""
         if "host_spans" in self.staged and "host_spans" not in self.row_counts:
             spans = self.nest_host_spans()
-            spans.write(self, parquet_path(self.folder, "host_spans"))
+            self.empty_columns["host_spans"] = spans.write(self, parquet_path(self.folder, "host_spans"))
             self.row_counts["host_spans"] = len(spans)
             self._spans = None

@@ -155,8 +155,8 @@ class Summary:
     row_counts: dict[str, int]
     """For each table that has rows."""
     counters: tuple[str, ...]
-    empty_columns: dict[str, str]
-    """Those of the tasks that are not stored, with their types."""
+    empty_columns: dict[str, dict[str, str]]
+    """By file, the columns that are not stored because nothing fills them, with their types."""
     notes: tuple[str, ...]
 
 

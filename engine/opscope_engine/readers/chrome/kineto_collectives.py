@@ -56,9 +56,11 @@ def add_collectives(out: Staging) -> None:
 def _create_described(out: Staging) -> None:
     """The range around a launch knows better than the kernel's name: an all-to-all runs as SendRecv."""
     recorded = ", ".join(f"coalesce(kernel.{name}, op.{name}) AS {name}" for name in ARGS)
+    any_args = bool(out.value("SELECT count(collective) FROM event_labels"))
     out.execute(f"""
         CREATE TABLE described AS
-        WITH events_with_args AS (SELECT {OWN_KEY} AS key, {", ".join(ARGS)} FROM events WHERE collective IS NOT NULL),
+        WITH events_with_args AS NOT MATERIALIZED (
+            SELECT {OWN_KEY} AS key, {", ".join(ARGS)} FROM events WHERE {any_args} AND collective IS NOT NULL),
         operators AS (SELECT span_id, events_with_args.* FROM events_with_args JOIN keyed_spans USING (key)),
         ranges AS (
             SELECT span_id AS range_id, name AS range_name, input_shapes AS shape, input_dtypes AS dtypes
