@@ -1,7 +1,6 @@
 """The `opscope` command. DuckDB and Textual are imported only once a command needs them."""
 
 import atexit
-import gc
 import os
 import signal
 import sys
@@ -14,6 +13,7 @@ import click
 
 from opscope_engine.errors import Cancelled, ProfileError, first_line
 from opscope_engine.jobs import Job
+from opscope_tui.cli.tuning import tune_process
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -68,14 +68,7 @@ def opscope() -> None:
 
 
 def main() -> None:
-    # numpy would start a thread for every core of the server, for algebra that we never do.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Our arrays are short-lived, and waiting for huge pages costs them more than it saves.
-    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
-    # With a pool of memory for each thread, DuckDB would ask the system for what another thread has just freed.
-    os.environ.setdefault("DUCKDB_JE_MALLOC_CONF", "narenas:1")
-    # Start-up makes many objects and no garbage, and the bulk data is never Python's.
-    gc.set_threshold(1_000_000)
+    tune_process()
     status, left_open = [2], ExitStack()
     # Registered first, so it runs last. Taking the interpreter and DuckDB apart would add a tenth to a warm run.
     atexit.register(_leave, status, left_open)

@@ -30,13 +30,12 @@ class ArrayFile:
     def hold(self, events: bytes) -> None:
         self.resize(len(events) + 2)[:] = b"[%b]" % events
 
-    @property
-    def source_sql(self) -> str:
-        """The first arguments of `read_json`."""
+    def source_sql(self, most_event_bytes: int | None = None) -> str:
+        """The first arguments of `read_json`, whose buffers are twice the largest event that it is to take."""
         # Outside Linux, opening /dev/fd shares our position in the file.
         self._file.seek(0)
         return f"""'/dev/fd/{self._file.fileno()}', format = 'array', compression = 'uncompressed',
-            maximum_object_size = {len(self.content) + 1024}"""
+            maximum_object_size = {most_event_bytes or len(self.content) + 1024}"""
 
 
 def _memory_file() -> BinaryIO:

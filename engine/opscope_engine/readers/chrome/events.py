@@ -26,7 +26,7 @@ import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,7 @@ import duckdb
 
 from opscope_engine.errors import ProfileError
 from opscope_engine.jobs import current_job
+from opscope_engine.options import MIB
 from opscope_engine.readers.chrome.array_file import ArrayFile
 from opscope_engine.readers.chrome.chunks import Chunks, Header
 from opscope_engine.readers.chrome.repair import Salvage, TooDeep, salvage
@@ -175,17 +176,19 @@ class _Parser:
                 _store_counters(db, array, path.with_suffix(".counters"))
 
     def _write_rows(self, db: Queries, array: ArrayFile, path: Path) -> None:
-        if not has_long_fraction(array.content):
-            with suppress(duckdb.InvalidInputException):
-                return self._copy(db, array, AS_DOUBLES, path)
-        return self._copy(db, array, AS_DECIMALS, path)
+        """First in the quickest way that nearly every chunk allows, then in the way that takes any."""
+        times = AS_DECIMALS if has_long_fraction(array.content) else AS_DOUBLES
+        try:
+            self._copy(db, array.source_sql(most_event_bytes=MIB), times, path)
+        except duckdb.InvalidInputException:
+            self._copy(db, array.source_sql(), AS_DECIMALS, path)
 
-    def _copy(self, db: Queries, array: ArrayFile, times: Times, path: Path) -> None:
+    def _copy(self, db: Queries, source: str, times: Times, path: Path) -> None:
         """Text costs most to write, so a row has that of its label only until the label is known."""
         events = f"""
             SELECT ph, cat, name, id, {_LANE}, {times.start_ns} AS start_ns, {times.dur_ns} AS dur_ns,
                 {self.args_columns}
-            FROM {_read_json(array, times, self.args_type)}"""
+            FROM {_read_json(source, times, self.args_type)}"""
         known = f"SELECT label FROM described_labels WHERE description[1] != 'C' LIMIT {_MOST_KNOWN_LABELS}"
         description = ", ".join(f"{name}::VARCHAR" for name in self.shared)
         rows = f"""
@@ -197,13 +200,13 @@ class _Parser:
 def _store_counters(db: Queries, array: ArrayFile, path: Path) -> None:
     """The keys of a counter's args cannot be listed beforehand, so the likely events are parsed again."""
     likely = db.value(f"""
-        SELECT encode(coalesce(string_agg(json), '')) FROM read_json_objects({array.source_sql})
+        SELECT encode(coalesce(string_agg(json), '')) FROM read_json_objects({array.source_sql()})
         WHERE contains(json, '"C"')""")
     array.hold(likely)
     counters = f"""
         SELECT {_LANE}, name, {AS_DECIMALS.start_ns} AS start_ns,
             unnest(map_keys(args)) AS series, unnest(map_values(args)) AS value
-        FROM {_read_json(array, AS_DECIMALS, "MAP(VARCHAR, DOUBLE)")} WHERE ph = 'C'"""
+        FROM {_read_json(array.source_sql(), AS_DECIMALS, "MAP(VARCHAR, DOUBLE)")} WHERE ph = 'C'"""
     db.execute(f"COPY ({counters}) TO {literal(path)} ({_PARQUET})")
 
 
@@ -220,9 +223,9 @@ def _args_sql(args: Mapping[str, Arg]) -> tuple[str, str]:
     return f"STRUCT({fields})", columns
 
 
-def _read_json(array: ArrayFile, times: Times, args_type: str) -> str:
+def _read_json(source: str, times: Times, args_type: str) -> str:
     types = _FIELDS | times.types | {"args": args_type}
     # With an array, `ignore_errors` forgives a value of the wrong type and still raises for bad syntax.
     return f"""read_json(
-        {array.source_sql}, records = true, ignore_errors = true, case_insensitive_keys = true,
+        {source}, records = true, ignore_errors = true, case_insensitive_keys = true,
         columns = {{{", ".join(f"{name}: {literal(kind)}" for name, kind in types.items())}}})"""

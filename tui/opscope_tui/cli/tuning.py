@@ -1,0 +1,27 @@
+"""Settings for the whole process, which the command may choose and a library may not."""
+
+import ctypes
+import gc
+import os
+
+_ENVIRONMENT = {
+    # numpy would start a thread for every core of the server, for algebra that we never do.
+    "OPENBLAS_NUM_THREADS": "1",
+    # Our arrays are short-lived, and waiting for huge pages costs them more than it saves.
+    "NUMPY_MADVISE_HUGEPAGE": "0",
+    # Fresh pages are a tenth of a cold run. So DuckDB's threads share what they free, and keep it a few seconds.
+    "DUCKDB_JE_MALLOC_CONF": "narenas:1,dirty_decay_ms:4000",
+}
+# The same for numpy, by glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC_OPTIONS = {-1: 64 << 20, -2: 32 << 20, -3: 32 << 20}
+
+
+def tune_process() -> None:
+    """Call it before numpy and DuckDB are imported."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, size_bytes in _MALLOC_OPTIONS.items():
+            mallopt(option, size_bytes)
+    # Start-up makes many objects and no garbage, and the bulk data is never Python's.
+    gc.set_threshold(1_000_000)
