@@ -1,20 +1,21 @@
 """Writes selections as a Chrome trace that Perfetto opens, and that opscope reads back with the same figures."""
 
 import json
+import os
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from opscope_engine.intervals import Span
 from opscope_engine.readers.chrome.exported import COLLECTIVE_ARGS, PIDS_PER_CAPTURE, SPAN_ARGS, TASK_ARGS
 from opscope_engine.readers.chrome.finding import EXPORT_KEY
 from opscope_engine.selection import Selection
-from opscope_engine.store.database import identifier, literal
+from opscope_engine.store.database import Queries, identifier, literal
 
-_RAW_LINES = "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\x1f'"
+_RAW_LINES = "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\x1f', USE_TMP_FILE false"
 
 
 def write_trace(selections: Sequence[Selection], path: Path) -> int:
@@ -29,19 +30,33 @@ def write_trace(selections: Sequence[Selection], path: Path) -> int:
         "baseTimeNanoseconds": base_ns,
         "displayTimeUnit": "ns",
     }
-    with path.open("wb") as file, tempfile.TemporaryDirectory(prefix="opscope-") as scratch:
+    with path.open("wb") as file:
         file.write(json.dumps(header)[:-1].encode() + b', "traceEvents": [\n')
-        part = Path(scratch) / "events"
         for number, devices in enumerate(captures.values()):
             for query in _Events(number, devices, base_ns).queries():
-                lines = f"SELECT event || ',' FROM ({query}) events(event)"
-                devices[0].profile.db.execute(f"COPY ({lines}) TO {literal(part)} ({_RAW_LINES})")
-                with part.open("rb") as events:
-                    shutil.copyfileobj(events, file)
+                _append_lines(devices[0].profile.db, f"SELECT event || ',' FROM ({query}) events(event)", file)
         file.write(b'{"ph": "M", "name": "process_sort_index", "pid": 1, "args": {"sort_index": 0}}\n]}\n')
     return sum(
         selection.profile.db.value(f"SELECT count(*) FROM ({_shown_sql(selection)})") for selection in selections
     )
+
+
+def _append_lines(db: Queries, query: str, file: BinaryIO) -> None:
+    """DuckDB cannot append to a file, so it writes to a pipe."""
+    reading, writing = os.pipe()
+
+    def copy() -> None:
+        with os.fdopen(reading, "rb") as lines:
+            shutil.copyfileobj(lines, file)
+
+    with ThreadPoolExecutor(1) as pool:
+        copying = pool.submit(copy)
+        try:
+            db.execute(f"COPY ({query}) TO '/dev/fd/{writing}' ({_RAW_LINES})")
+        finally:
+            os.close(writing)
+            # If the file could not be written, that is the cause to report, and not the pipe that broke.
+            copying.result()
 
 
 def _shown_sql(selection: Selection) -> str:
@@ -80,14 +95,14 @@ class _Events:
         spans = self._host_spans(Span(min(w.start_ns for w in windows), max(w.end_ns for w in windows)))
         yield self._process_name(self.host_pid, f"{rank}host")
         yield self._thread_names(self.host_pid, f"SELECT thread FROM ({spans})")
-        args = _args_sql({name: name for name in SPAN_ARGS})
-        yield f"SELECT {self._span(self.host_pid, 'thread', 'category', args)} FROM ({spans}) ORDER BY span_id"
+        args = _as_json(SPAN_ARGS)
+        yield f"SELECT {self._span(self.host_pid, 'thread', 'category', args)} FROM ({spans})"
 
         for pid, selection in enumerate(self.devices, self.host_pid + 1):
             device = "device" if selection.device.device is None else f"device {selection.device.device}"
             yield self._process_name(pid, rank + device)
             yield self._thread_names(pid, f"SELECT stream FROM ({_shown_sql(selection)})")
-            yield selection.resolve(self._tasks(pid, selection))
+            yield from map(selection.resolve, self._tasks(pid, selection))
             yield self._flows(pid, selection, spans)
             if selection.window:
                 yield selection.resolve(self._samples(pid, selection.window, with_shared=selection is first))
@@ -105,19 +120,22 @@ class _Events:
             ASOF LEFT JOIN (SELECT thread, span_id, start_ns FROM {spans} WHERE span_id IN ({launching})) launch
                 ON launch.thread = spans.thread AND spans.span_id <= launch.span_id
             WHERE launch.start_ns <= spans.start_ns + dur_ns
-                OR spans.start_ns < {window.end_ns} AND spans.start_ns + dur_ns > {window.start_ns}"""
+                OR spans.start_ns < {window.end_ns} AND spans.start_ns + dur_ns > {window.start_ns}
+            ORDER BY spans.span_id"""
 
-    def _tasks(self, pid: int, selection: Selection) -> str:
-        args = {name: f"tasks.{name}" for name in TASK_ARGS}
-        args |= {alias: alias for alias in COLLECTIVE_ARGS}
-        described = ", ".join(f"{name} AS {alias}" for alias, name in COLLECTIVE_ARGS.items())
+    def _tasks(self, pid: int, selection: Selection) -> Iterator[str]:
+        """Only communication needs a join, and so a sort."""
+        args = _as_json(TASK_ARGS)
         if names := selection.summary.counters:
-            finite = {name: f"if(isfinite({identifier(name)}), {identifier(name)}, NULL)" for name in names}
-            args["counters"] = _args_sql(finite)
-        return f"""
-            SELECT {self._span(pid, "stream", "kind", _args_sql(args))} FROM ({_shown_sql(selection)}) tasks
+            finite = "CASE WHEN isfinite({0}) THEN to_json({0}) END"
+            args["counters"] = _object_sql({name: finite.format(identifier(name)) for name in names})
+        tasks = f"({_shown_sql(selection)}) tasks"
+        yield f"SELECT {self._span(pid, 'stream', 'kind', args)} FROM {tasks} WHERE kind != 'communication'"
+        described = ", ".join(f"{name} AS {alias}" for alias, name in COLLECTIVE_ARGS.items())
+        yield f"""
+            SELECT {self._span(pid, "stream", "kind", args | _as_json(COLLECTIVE_ARGS))} FROM {tasks}
             LEFT JOIN (SELECT DISTINCT ON (task_id) task_id, {described} FROM collectives) USING (task_id)
-            ORDER BY task_id"""
+            WHERE kind = 'communication' ORDER BY task_id"""
 
     def _flows(self, pid: int, selection: Selection, spans: str) -> str:
         """Arrows for other viewers. We read the links back from the tasks' args."""
@@ -130,24 +148,25 @@ class _Events:
             WHERE spans.start_ns < tasks.start_ns ORDER BY task_id"""
 
     def _samples(self, pid: int, window: Span, with_shared: bool) -> str:
-        def counters(source: str, name: str, args: str) -> str:
-            event = self._event("time_ns", f"ph := 'C', name := {name}, pid := {pid}, tid := 0, args := {args}")
+        def counters(source: str, name: str, *args: str) -> str:
+            fields = f"ph := 'C', name := {name}, pid := {pid}, tid := 0"
+            event = self._event("time_ns", fields, {"args": _object_sql(_as_json(args))})
             return f"""(
                 SELECT {event} FROM {source} WHERE time_ns BETWEEN {window.start_ns} AND {window.end_ns}
                 AND (device IS NOT NULL OR {with_shared}) ORDER BY time_ns)"""
 
-        memory = _args_sql({name: name for name in ("allocated_bytes", "reserved_bytes")})
-        samples = counters("(FROM samples WHERE isfinite(value))", "name", "{'value': value}")
-        return f"""FROM {samples} UNION ALL {counters("memory", "'memory ' || component", memory)}"""
+        samples = counters("(FROM samples WHERE isfinite(value))", "name", "value")
+        memory = counters("memory", "'memory ' || component", "allocated_bytes", "reserved_bytes")
+        return f"FROM {samples} UNION ALL {memory}"
 
-    def _span(self, pid: int, lane: str, category: str, args: str) -> str:
-        fields = f"ph := 'X', cat := {category}, name := name, pid := {pid}, tid := {_tid(lane)}, args := {args}"
-        return self._event("start_ns", fields, f"""|| ',"dur":' || {_microseconds("dur_ns")}""")
+    def _span(self, pid: int, lane: str, category: str, args: Mapping[str, str]) -> str:
+        fields = f"ph := 'X', cat := {category}, name := name, pid := {pid}, tid := {_tid(lane)}"
+        return self._event("start_ns", fields, {"dur": _microseconds("dur_ns"), "args": _object_sql(args)})
 
-    def _event(self, time_ns: str, fields: str, more: str = "") -> str:
+    def _event(self, time_ns: str, fields: str, more: Mapping[str, str] | None = None) -> str:
         """Times are joined in as text, since JSON functions would round them to doubles."""
-        time = _microseconds(f"{time_ns} - {self.base_ns}")
-        return f"""'{{"ts":' || {time} {more} || ',' || substr(to_json(struct_pack({fields})), 2)"""
+        members = _members_sql({"ts": _microseconds(f"{time_ns} - {self.base_ns}"), **(more or {})})
+        return f"concat(rtrim(to_json(struct_pack({fields})), '}}'), {members}, '}}')"
 
     def _process_name(self, pid: int, name: str) -> str:
         return f"SELECT {literal(json.dumps({'ph': 'M', 'name': 'process_name', 'pid': pid, 'args': {'name': name}}))}"
@@ -167,7 +186,15 @@ def _microseconds(ns: str) -> str:
     return f"(({ns}) * 0.001)::VARCHAR"
 
 
-def _args_sql(values: dict[str, str]) -> str:
-    """A JSON object without its unknown values."""
-    fields = ", ".join(f"{identifier(name)} := {value}" for name, value in values.items())
-    return f"json_merge_patch('{{}}', to_json(struct_pack({fields})))"
+def _as_json(columns: Iterable[str]) -> dict[str, str]:
+    return {name: f"to_json({name})" for name in columns}
+
+
+def _members_sql(texts: Mapping[str, str]) -> str:
+    """Arguments for `concat`: each known value's JSON text, after a comma and its key."""
+    return ", ".join(f"{literal(f',{json.dumps(key)}:')} || {text}" for key, text in texts.items())
+
+
+def _object_sql(texts: Mapping[str, str]) -> str:
+    """Joining text is several times quicker than building an object and taking out its unknown values."""
+    return f"concat('{{', ltrim(concat({_members_sql(texts)}), ','), '}}')"

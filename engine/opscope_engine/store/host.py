@@ -113,7 +113,6 @@ class Spans:
         query = f"SELECT {values} FROM (SELECT *, {self.labelled.looked_up()} AS label FROM spans)"
         write_parquet(db, query, path, {"spans": spans})
         db.execute(f"""
-            DROP TABLE host_spans;
             CREATE VIEW host_spans AS SELECT file_row_number AS span_id, * {nulls_sql(empty)}
             FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
         return empty

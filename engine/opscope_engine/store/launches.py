@@ -12,12 +12,12 @@ LAUNCH_COLUMNS = ("call_span_id", "op_span_id", "launch_ns")
 KEY_COLUMNS = ("call_key", "op_key")
 
 
-def create_keyed_spans(db: Session, spans: Spans) -> None:
-    """`keyed_spans` has the span that each key names, with the step in which it starts. Also creates `step_spans`.
+def create_keyed_spans(db: Session, spans: Spans, steps: Arrays) -> None:
+    """`keyed_spans` has the span that each key names, with the step in which it starts.
 
     A span is `outermost` if no operator holds it.
     """
-    steps, tree = _create_step_spans(db, spans), spans.tree
+    tree = spans.tree
     starts, holder = spans.start_ns[spans.keyed], tree.parent[spans.keyed]
     latest = np.searchsorted(steps["start_ns"], starts, side="right") - 1
     keyed = {
@@ -37,7 +37,7 @@ def create_keyed_spans(db: Session, spans: Spans) -> None:
         FROM keyed_columns""")
 
 
-def _create_step_spans(db: Session, spans: Spans) -> Arrays:
+def create_step_spans(db: Session, spans: Spans) -> Arrays:
     """Returns them in order, after one that holds nothing and gives every span a step to look at."""
     marks = np.flatnonzero(spans.are("step"))
     marked = {"start_ns": spans.start_ns[marks], "dur_ns": spans.dur_ns[marks]}

@@ -16,7 +16,7 @@ from opscope_engine.store.database import Arrays, Params, Session, file_literal
 from opscope_engine.store.host import Spans, labelled_spans, read_spans
 from opscope_engine.store.instances import connect, hand_back
 from opscope_engine.store.labels import Labelled, cast_sql
-from opscope_engine.store.launches import KEY_COLUMNS, create_keyed_spans
+from opscope_engine.store.launches import KEY_COLUMNS, create_keyed_spans, create_step_spans
 from opscope_engine.store.parquet import nulls_sql, parquet_path, stored_columns, write_parquet
 from opscope_engine.store.schema import TABLES
 from opscope_engine.store.summary import Chip, Facts
@@ -161,20 +161,24 @@ class Staging(Session):
         self.row_counts[table] = write_parquet(self, query, parquet_path(self.folder, table), using)
 
     def nest_host_spans(
-        self, unstaged: Labelled | str | None = None, keys: str = "*", meanwhile: Work | None = None
+        self, unstaged: Labelled | str | None = None, keys: str = "*", meanwhile: Work | None = None, keyed: bool = True
     ) -> Spans:
         """Close `host_spans` to further rows. Then tasks can name them.
 
         `unstaged` is all the spans, for rows too many to stage, and `keys` is as for `read_spans`.
-        `meanwhile` runs while they are nested, which takes only one core.
+        `meanwhile` runs while they are nested, which takes only one core. Without `keyed`, tasks cannot name
+        them after all, which saves memory where a reader links them itself.
         """
         if self._spans is None:
             self.ensure("host_spans")
             spans = unstaged or "SELECT rowid, * FROM host_spans"
             columns = read_spans(self, spans if isinstance(spans, Labelled) else labelled_spans(self, spans), keys)
+            self.execute("DROP TABLE host_spans")
             with self.meanwhile(meanwhile) if meanwhile else nullcontext():
                 self._spans = Spans(self, columns)
-                create_keyed_spans(self, self._spans)
+                steps = create_step_spans(self, self._spans)
+                if keyed:
+                    create_keyed_spans(self, self._spans, steps)
         return self._spans
 
     def store_host_spans(self) -> None:

@@ -5,8 +5,9 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -121,25 +122,28 @@ class Tables:
         }
         if found:
             values = ", ".join(f"""unnest(from_json(?, '["{types[name]}"]')) AS {identifier(name)}""" for name in found)
-            for batch in self._batches(table, [(spelling, types[name]) for name, spelling in found.items()]):
-                self._out.execute(f"INSERT INTO {copy} BY NAME SELECT {values}", batch)
+            insert = f"INSERT INTO {copy} BY NAME SELECT {values}"
+            read = partial(self._batch, table, [(spelling, types[name]) for name, spelling in found.items()])
+            batch, last = read(-(2**63))
+            while last is not None:
+                # DuckDB parses a batch while SQLite prints the next, which takes about as long.
+                with self._out.meanwhile(methodcaller("execute", insert, batch)):
+                    batch, last = read(last)
+            self._out.execute(insert, batch)
         return copy
 
-    def _batches(self, table: str, columns: list[tuple[str, str]]) -> Iterator[list[str]]:
-        """Each column as one JSON array, so that Python never holds a row."""
+    def _batch(self, table: str, columns: list[tuple[str, str]], after: int) -> tuple[list[str], int | None]:
+        """Each column as one JSON array, so that Python never holds a row. Then the last rowid, if more may follow."""
         values = ", ".join(f"{_value_sql(identifier(name), kind)} AS c{n}" for n, (name, kind) in enumerate(columns))
         arrays = ", ".join(f"json_group_array(c{n})" for n in range(len(columns)))
         query = f"""
             SELECT max(place), count(*), {arrays} FROM (
                 SELECT _rowid_ AS place, {values} FROM {identifier(table)}
                 WHERE _rowid_ > ? ORDER BY _rowid_ LIMIT {_BATCH_ROWS})"""
-        after, rows = -(2**63), _BATCH_ROWS
-        while rows == _BATCH_ROWS:
-            last, rows, *batch = self._connection.execute(query, [after]).fetchone()
-            if rows and not (isinstance(last, int) and last > after):
-                raise sqlite3.DatabaseError(f"the rows of {table} are out of order")
-            after = last
-            yield batch
+        last, rows, *batch = self._connection.execute(query, [after]).fetchone()
+        if rows and not (isinstance(last, int) and last > after):
+            raise sqlite3.DatabaseError(f"the rows of {table} are out of order")
+        return batch, last if rows == _BATCH_ROWS else None
 
 
 def _value_sql(column: str, kind: str) -> str:

@@ -57,13 +57,14 @@ def read_export(out: Staging, file: ProfileFile, rank: int | None) -> None:
         out.add(
             "host_spans",
             f"""SELECT cat AS category, name, start_ns, dur_ns, span_id AS key, forward_id AS forward_key,
-                {", ".join(_SPAN_COLUMNS)} FROM events WHERE {place} = 0""",
+                {", ".join(_SPAN_COLUMNS)} FROM events WHERE {place} = 0 ORDER BY event_id""",
         )
     values = "".join(f", counters[{literal(name)}] AS {identifier(name)}" for name in counters)
     out.add_tasks(f"""
         SELECT cat AS kind, name, start_ns, dur_ns, call_span_id AS call_key, op_span_id AS op_key, event_id AS key,
             {", ".join(_TASK_COLUMNS)} {values}
-        FROM events WHERE {on_device} AND cat IN ('compute', 'communication', 'copy')""")
+        FROM events WHERE {on_device} AND cat IN ('compute', 'communication', 'copy')
+        ORDER BY device, start_ns, event_id""")
     out.add(
         "collectives",
         f"""SELECT tasks.device, task_id, tasks.step, tasks.name, tasks.start_ns, tasks.dur_ns,

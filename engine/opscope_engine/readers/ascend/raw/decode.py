@@ -57,7 +57,7 @@ def _read_work(host_folder: Folder, devices: Mapping[int, Folder], out: Staging)
 
 def _link_launches(works: Sequence[DeviceWork], host_spans: str, out: Staging) -> tuple[str, ...]:
     """A key is a row number here, so a look-up does what would otherwise take a join and a sort of every task."""
-    spans = out.nest_host_spans(f"SELECT *, key AS rowid FROM ({host_spans})")
+    spans = out.nest_host_spans(f"SELECT *, key AS rowid FROM ({host_spans})", keyed=False)
     out.connection.unregister("raw_spans")
     out.store_host_spans()
     span_of_key = np.full(len(spans.keys) + 1, MISSING)
