@@ -14,6 +14,8 @@ from opscope_engine.store.parquet import nulls_sql, write_parquet
 from opscope_engine.store.schema import TABLES
 
 BATCH_SPANS = 1 << 16
+SPAN_BYTES = 80
+"""What a span takes in memory, with its key."""
 UNKNOWN = -(2**63) + 1
 """Stands for NULL in a column of integers."""
 
@@ -103,7 +105,7 @@ class Spans:
         return found
 
     def write(self, db: Queries, path: Path) -> dict[str, str]:
-        """Make `host_spans` a view of the file. Returns the types of the columns that are empty, and left out."""
+        """Make `host_spans` a view of the file, and let go of the tree. Returns the types of the columns left out."""
         [filled] = db.records(f"SELECT count(COLUMNS(*)) FROM {self.labelled.labels}")
         empty = {name: kind for name, kind in _OF_LABEL.items() if not filled[name]}
         spans = {"label_id": self.label_id, "start_ns": self.start_ns, "dur_ns": self.dur_ns, "forward": self._forward}
@@ -112,6 +114,7 @@ class Spans:
         values = ", ".join(f"{_OF_SPAN.get(name, f'label.{name}')} AS {name}" for name in stored)
         query = f"SELECT {values} FROM (SELECT *, {self.labelled.looked_up()} AS label FROM spans)"
         write_parquet(db, query, path, {"spans": spans})
+        del self.tree, self._forward
         db.execute(f"""
             CREATE VIEW host_spans AS SELECT file_row_number AS span_id, * {nulls_sql(empty)}
             FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")

@@ -13,7 +13,7 @@ import duckdb
 from opscope_engine.jobs import current_job
 from opscope_engine.options import Options
 from opscope_engine.store.database import Arrays, Params, Session, file_literal
-from opscope_engine.store.host import Spans, labelled_spans, read_spans
+from opscope_engine.store.host import SPAN_BYTES, Spans, labelled_spans, read_spans
 from opscope_engine.store.instances import connect, hand_back
 from opscope_engine.store.labels import Labelled, cast_sql
 from opscope_engine.store.launches import KEY_COLUMNS, create_keyed_spans, create_step_spans
@@ -173,7 +173,10 @@ class Staging(Session):
             self.ensure("host_spans")
             spans = unstaged or "SELECT rowid, * FROM host_spans"
             columns = read_spans(self, spans if isinstance(spans, Labelled) else labelled_spans(self, spans), keys)
-            self.execute("DROP TABLE host_spans")
+            # The columns are held outside DuckDB, which spills sooner to make room for them.
+            limit_bytes = self.options.memory_limit_bytes
+            limit_bytes -= min(len(columns["label_id"]) * SPAN_BYTES, limit_bytes // 2)
+            self.execute(f"DROP TABLE host_spans; SET memory_limit = '{limit_bytes}B'")
             with self.meanwhile(meanwhile) if meanwhile else nullcontext():
                 self._spans = Spans(self, columns)
                 steps = create_step_spans(self, self._spans)

@@ -39,7 +39,7 @@ def array_start(data: bytes | memoryview) -> re.Match[bytes] | None:
 class Chunks:
     """Iterates over arrays of whole events, each in a file from `take_file`. Then `head` and `tail` hold the rest."""
 
-    def __init__(self, file: ProfileFile, take_file: Callable[[], ArrayFile]) -> None:
+    def __init__(self, file: ProfileFile, take_file: Callable[[], ArrayFile], threads: int) -> None:
         self.file = file
         self.head = b""
         """Up to and with the bracket that opens the array."""
@@ -48,6 +48,8 @@ class Chunks:
         self.damaged = False
         """Whether a gzip stream broke off."""
         self._take_file = take_file
+        # Each thread holds a chunk, and several times its size while it parses.
+        self._most_bytes = 2 * CHUNK_BYTES // max(threads, 2)
         self._read_bytes = self._packed_bytes = 0
 
     def __iter__(self) -> Iterator[ArrayFile]:
@@ -72,7 +74,7 @@ class Chunks:
         current_job().check()
         first = filled = 1 + len(self.tail)
         left_bytes = self._read_bytes * (self.file.size_bytes - self._packed_bytes) // max(self._packed_bytes, 1)
-        text = array.resize(first + max(min(self._read_bytes, left_bytes // 3, CHUNK_BYTES), CHUNK_BYTES // 8))
+        text = array.resize(first + max(min(self._read_bytes, left_bytes // 3, self._most_bytes), CHUNK_BYTES // 8))
         text[:first] = b"[" + self.tail
         try:
             # One long read would lose all that it had unpacked when the stream breaks off.

@@ -121,7 +121,7 @@ class _Parser:
 
     def parse_file(self, file: ProfileFile, pool: ThreadPoolExecutor) -> list[bytes]:
         """Returns the text before and after the events."""
-        chunks, job = Chunks(file, self._take_file), current_job()
+        chunks, job = Chunks(file, self._take_file, self.out.options.threads), current_job()
         running: deque[Future[Salvage]] = deque()
         results: list[Salvage] = []
         for array in chunks:
