@@ -59,7 +59,10 @@ class Intervals:
     def __or__(self, other: Intervals) -> Intervals:
         if not self or not other:
             return self or other
-        return Intervals.union(np.append(self.starts, other.starts), np.append(self.ends, other.ends))
+        if len(self) < len(other):
+            return other | self
+        sides = ((self.starts, other.starts), (self.ends, other.ends))
+        return Intervals.union(*(np.insert(mine, np.searchsorted(mine, theirs), theirs) for mine, theirs in sides))
 
     def __and__(self, other: Intervals) -> Intervals:
         if len(self) > len(other):
@@ -74,7 +77,13 @@ class Intervals:
     def __sub__(self, other: Intervals) -> Intervals:
         if not self or not other:
             return self
-        return self & other.gaps(Span(int(self.starts[0]), int(self.ends[-1])))
+        # In three parts, since the gaps between the other's intervals need no copy of them.
+        parts = (
+            self.clip(Span(int(self.starts[0]), int(other.starts[0]))),
+            self & Intervals(other.ends[:-1], other.starts[1:]),
+            self.clip(Span(int(other.ends[-1]), int(self.ends[-1]))),
+        )
+        return Intervals(np.concatenate([part.starts for part in parts]), np.concatenate([part.ends for part in parts]))
 
     def clip(self, span: Span) -> Intervals:
         inside = self.meeting(span)
