@@ -76,6 +76,11 @@ def test_sound_events_stay_off_the_repair_path(parse, monkeypatch):
         ("1736412345678901.123", 1736412345678901123),
         ('"1736412345678901.123"', 1736412345678901123),
         ("999999999999999.999", 999999999999999999),
+        ("1736412345678901.001", 1736412345678901001),
+        ("1736412345678901", 1736412345678901000),
+        ("8796093022207.999", 8796093022207999),
+        ("9796093022208.001", 9796093022208001),
+        ("1.736412345678901623e15", 1736412345678901623),
         ("1.5e3", 1500000),
         ("-2.25", -2250),
     ],
@@ -83,6 +88,33 @@ def test_sound_events_stay_off_the_repair_path(parse, monkeypatch):
 def test_times_are_exact(parse, ts, start_ns):
     event = f'{{"ph": "X", "name": "a", "ts": {ts}, "dur": 1.25e-1}}'
     assert parse(f"[{event}, {event}]").rows(SPANS) == [("a", start_ns, 125)] * 2
+
+
+@pytest.mark.parametrize("digits", range(1, 17))
+def test_times_of_any_size_keep_their_nanoseconds(parse, digits):
+    pick = random.Random(digits)
+    times = [(pick.randrange(10 ** (digits + 2), 2 * 10 ** (digits + 2)), pick.randrange(10**14)) for _ in range(200)]
+    spelt = ((f"{ns // 1000}.{ns % 1000:03}" for ns in pair) for pair in times)
+    events = ",".join(f'{{"ph": "X", "name": "a", "ts": {ts}, "dur": {dur}}}' for ts, dur in spelt)
+    assert parse(f"[{events}]").rows(SPANS) == [("a", *pair) for pair in times]
+
+
+def test_an_event_of_several_megabytes_is_read_whole(parse):
+    names = ["a", "x" * (5 << 20), "b", "c"]
+    out = parse(json.dumps([span(name, 1, 1) for name in names]))
+    assert (out.rows(SPANS), out.notes) == ([(name, 1000, 1000) for name in names], [])
+
+
+def test_labels_past_the_limit_and_counters_in_every_chunk_are_kept(parse, monkeypatch):
+    from opscope_engine.readers.chrome import events
+
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 4000)
+    monkeypatch.setattr(events, "_MOST_KNOWN_LABELS", 3)
+    spans = [span(f"op{n % 10}", n + 1, 1) for n in range(60)]
+    clocks = [{"ph": "C", "name": "clock", "ts": n + 1, "args": {"MHz": n}} for n in range(60)]
+    out = parse(json.dumps([event for pair in zip(spans, clocks, strict=True) for event in pair]))
+    assert [name for name, *_ in out.rows(SPANS)] == [event["name"] for event in spans]
+    assert out.rows("SELECT value FROM counter_events ORDER BY start_ns") == [(n,) for n in range(60)]
 
 
 def test_a_base_time_after_the_events_is_added(parse):

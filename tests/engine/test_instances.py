@@ -1,0 +1,32 @@
+"""An instance that has indexed one capture serves the next, and must bring nothing with it."""
+
+from opscope_engine.options import MIB, Options
+from opscope_engine.store import instances
+from opscope_engine.store.staging import Staging
+
+
+def staging(folder, **options):
+    folder.mkdir()
+    return Staging(folder, Options(**options))
+
+
+def test_the_next_session_has_no_tables_and_its_own_limits(tmp_path, monkeypatch):
+    monkeypatch.setattr(instances, "_spare", [])
+    first = staging(tmp_path / "first", threads=3)
+    first.execute("CREATE TABLE secret AS SELECT 1; CREATE TEMPORARY TABLE passing AS SELECT 2")
+    first.close()
+    monkeypatch.delattr(instances, "_start")
+    second = staging(tmp_path / "second", threads=2, memory_limit_bytes=256 * MIB)
+    assert second.rows("FROM duckdb_tables()") == []
+    settings = ", ".join(f"current_setting('{name}')" for name in ("threads", "memory_limit", "temp_directory"))
+    assert second.rows(f"SELECT {settings}") == [(2, "256.0 MiB", str(second.scratch / "spill"))]
+
+
+def test_a_session_can_spill_after_one_that_did(tmp_path, monkeypatch):
+    monkeypatch.setattr(instances, "_spare", [])
+    for name in ("first", "second"):
+        out = staging(tmp_path / name, threads=1, memory_limit_bytes=16 * MIB)
+        assert out.value("CREATE TABLE large AS SELECT hash(range) FROM range(4000000)") == 4_000_000
+        assert any((out.scratch / "spill").iterdir())
+        out.close()
+        assert not out.scratch.exists()
