@@ -139,6 +139,14 @@ def test_host_totals_memory_and_cache_rates(tmp_path):
     assert profile.notes == []
 
 
+def test_untidy_tables_are_read_side_by_side(tmp_path):
+    made = [["Name", "Size(KB)", "Allocation Time(us)"], ["aten::empty", " 0.5", at(1)]]
+    write(tmp_path / "operator_memory.csv", made)
+    write(tmp_path / "kernel_details.csv", [[f" {cell}" for cell in row] for row in kernel_rows()])
+    for _ in range(8):
+        assert rows_of(opened(tmp_path), "allocations", "bytes") == [(512,)]
+
+
 def test_a_step_trace_gives_phases_and_steps(tmp_path):
     write(tmp_path / "op_summary.csv", [row[1:] for row in kernel_rows()])
     header = ["Iteration ID", "Iteration End(us)", "Iteration Time(us)", "FP to BP Time(us)"]

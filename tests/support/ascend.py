@@ -242,7 +242,7 @@ def write_rank(folder, rank=2):
 
 
 def opened(path, **options):
-    return open_profile(path, Options(cache=False, threads=1, **options))
+    return open_profile(path, Options(cache=False, threads=2, **options))
 
 
 def rows_of(profile, table, columns="*", rest=""):

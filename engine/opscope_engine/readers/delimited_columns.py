@@ -26,10 +26,11 @@ _MIN_UNIX_NS = 10**18
 # All that a spreadsheet keeps of a Unix time that it shows as 1.73641E+15.
 _ROUNDED_INSTANT = r"\s*\d([.,]\d{0,9})?[eE]\+?0?1[5-8]\s*"
 
+# Temporary, which makes them one connection's own: files are read side by side.
 MACROS = """
-    CREATE OR REPLACE MACRO is_recorded(cell) AS
+    CREATE OR REPLACE TEMP MACRO is_recorded(cell) AS
         lower(trim(cell, e' \\t')) NOT IN ('', 'n/a', 'na', '#n/a', 'nan', 'none', 'null', '-');
-    CREATE OR REPLACE MACRO ungrouped(cell, separators, mark) AS CASE
+    CREATE OR REPLACE TEMP MACRO ungrouped(cell, separators, mark) AS CASE
         WHEN regexp_matches(cell, '^\\s*[-+]?[1-9]\\d?\\d?(' || separators || '\\d{3})+(' || mark || '\\d*)?\\s*$')
         THEN regexp_replace(cell, separators, '', 'g') ELSE cell END"""
 
