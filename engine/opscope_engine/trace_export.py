@@ -49,12 +49,13 @@ def _append_lines(db: Queries, query: str, file: BinaryIO) -> None:
         with os.fdopen(reading, "rb") as lines:
             shutil.copyfileobj(lines, file)
 
-    with ThreadPoolExecutor(1) as pool:
+    # The copier runs until the pipe is closed, which therefore comes before any wait for it.
+    with ThreadPoolExecutor(1) as pool, os.fdopen(writing, "wb") as pipe:
         copying = pool.submit(copy)
         try:
             db.execute(f"COPY ({query}) TO '/dev/fd/{writing}' ({_RAW_LINES})")
         finally:
-            os.close(writing)
+            pipe.close()
             # If the file could not be written, that is the cause to report, and not the pipe that broke.
             copying.result()
 

@@ -1,8 +1,9 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from opscope_engine.errors import ProfileError
+from opscope_engine.errors import Cancelled, ProfileError
 from opscope_engine.intervals import Span
 from opscope_engine.opening import open_profile
 from opscope_engine.store.summary import Chip
@@ -33,6 +34,18 @@ def test_a_whole_device_comes_back_the_same(gpu, tmp_path):
     for table in ("tasks", "host_spans", "collectives", "memory"):
         assert again.rows(f"SELECT * FROM {table}") == gpu.rows(f"SELECT * FROM {table}")
     assert {event["ph"] for event in json.loads((tmp_path / "out.json").read_text())["traceEvents"]} == set("MXsfC")
+
+
+def test_an_interrupt_while_the_copier_starts_ends_the_export(gpu, tmp_path, monkeypatch):
+    submit = ThreadPoolExecutor.submit
+
+    def interrupted(pool, work):
+        submit(pool, work)
+        raise Cancelled
+
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", interrupted)
+    with pytest.raises(Cancelled):
+        write_trace([gpu], tmp_path / "out.json")
 
 
 def test_a_range_keeps_its_window_and_the_launches_before_it(gpu, tmp_path):
