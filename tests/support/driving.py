@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 from textual.events import Key
 
@@ -19,13 +19,16 @@ from opscope_tui.request import Request
 class Driver:
     def __init__(self, app, pilot):
         self.app, self.pilot = app, pilot
+        # On a busy machine, work can start and end within one pause, and would pass unseen.
+        self._added_work = app.workers.add_worker = Mock(wraps=app.workers.add_worker)
 
     async def settle(self):
         """Wait until no work is running and nothing more happens."""
         quiet_rounds = 0
         while quiet_rounds < 3 and self.app.return_code is None:
+            self._added_work.reset_mock()
             await self.pilot.pause(0)
-            quiet_rounds += 1
+            quiet_rounds = 0 if self._added_work.called else quiet_rounds + 1
             while any(not worker.is_finished for worker in self.app.workers) and self.app.return_code is None:
                 quiet_rounds = 0
                 await asyncio.sleep(0.003)
