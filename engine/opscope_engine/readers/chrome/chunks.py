@@ -50,6 +50,7 @@ class Chunks:
         self._take_file = take_file
         # Each thread holds a chunk, and several times its size while it parses.
         self._most_bytes = 2 * CHUNK_BYTES // max(threads, 2)
+        self._least_bytes = min(CHUNK_BYTES // 8, max(file.size_bytes, MIB // 16))
         self._read_bytes = self._packed_bytes = 0
 
     def __iter__(self) -> Iterator[ArrayFile]:
@@ -74,7 +75,7 @@ class Chunks:
         current_job().check()
         first = filled = 1 + len(self.tail)
         left_bytes = self._read_bytes * (self.file.size_bytes - self._packed_bytes) // max(self._packed_bytes, 1)
-        text = array.resize(first + max(min(self._read_bytes, left_bytes // 3, self._most_bytes), CHUNK_BYTES // 8))
+        text = array.resize(first + max(min(self._read_bytes, left_bytes // 3, self._most_bytes), self._least_bytes))
         text[:first] = b"[" + self.tail
         try:
             # One long read would lose all that it had unpacked when the stream breaks off.

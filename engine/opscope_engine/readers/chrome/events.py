@@ -59,11 +59,12 @@ class Arg:
 
     key: str
     type: str = "VARCHAR"
+    few_values: bool = False
 
     @property
     def repeats(self) -> bool:
         """Text and small numbers are taken to, and belong to the label."""
-        return self.type in ("VARCHAR", "INTEGER")
+        return self.few_values or self.type in ("VARCHAR", "INTEGER")
 
 
 ALL_ARGS = Arg("", "JSON")

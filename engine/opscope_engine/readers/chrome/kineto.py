@@ -24,7 +24,7 @@ ARGS = {
     "correlation": Arg("correlation", "BIGINT"),
     "external_id": Arg("External id", "BIGINT"),
     "sequence": Arg("Sequence number", "BIGINT"),
-    "forward_thread": Arg("Fwd thread id", "INTEGER"),
+    "forward_thread": Arg("Fwd thread id", "BIGINT", few_values=True),
     "dims": Arg("Input Dims"),
     "dtypes": Arg("Input type"),
     "stack": Arg("Call stack"),
