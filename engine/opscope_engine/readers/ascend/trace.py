@@ -35,7 +35,8 @@ _ARGS = {
     "marker_type": Arg("event_type"),
     "iteration": Arg("Iteration ID", "INTEGER"),
 }
-_KEEP = "ph = 'X' OR cat IN ('async_npu', 'fwdbwd')"
+_IS_CLOCK = "name = 'AI Core Freq'"
+_KEEP = f"ph = 'X' OR cat IN ('async_npu', 'fwdbwd') OR {_IS_CLOCK}"
 
 _DEVICE_PROCESSES = "('Ascend Hardware', 'Task Scheduler')"
 _COMMUNICATION_PROCESSES = "('HCCL', 'Communication')"
@@ -68,7 +69,7 @@ def _queries(device: int | None, files: list[ProfileFile], out: Staging) -> dict
         CREATE OR REPLACE TABLE trace_flows AS {_FLOWS}""")
     samples = f"""
         SELECT {literal(device)} AS device, 'core_mhz' AS name, start_ns AS time_ns, value
-        FROM counter_events WHERE name = 'AI Core Freq'"""
+        FROM counter_events WHERE {_IS_CLOCK}"""
     return {
         "tasks": _TASKS,
         "collectives": _COLLECTIVES,

@@ -22,7 +22,7 @@ def read(capture: Capture, out: "Staging") -> None:
 
     # Each arg costs time on every event, so a header that gives the producer away saves reading the others'.
     args = kineto.ARGS if role == "kineto" else kineto.ARGS | producers.ARGS
-    header = read_events(out, file, args, keep=f"ph IN ('X', 'B', 'b') OR {kineto.OTHER_EVENTS}")
+    header = read_events(out, file, args, keep=f"ph IN ('X', 'B', 'b', 'C') OR {kineto.OTHER_EVENTS}")
     name_threads(out)
     categories = {category for (category,) in out.rows("SELECT DISTINCT cat FROM event_labels")}
     name = "if(series IN ('value', name), name, concat_ws(' ', name, series))"

@@ -76,7 +76,8 @@ def read_events(
 ) -> Header:
     """Parse one trace, or several as one. `args` is by column name.
 
-    `keep` is a condition on `ph`, `cat`, `name` and the args. Dropping unwanted events here saves storing them.
+    `keep` is a condition on `ph`, `cat`, `name` and the args. Dropping unwanted events here saves storing them,
+    and a chunk with no counter to keep is spared a second parse.
     """
     files = [files] if isinstance(files, ProfileFile) else files
     around_events: list[bytes] = []
@@ -105,7 +106,7 @@ class _Parser:
         self.chunk_count = 0
         args = {"row_name": Arg("name"), "row_labels": Arg("labels"), **args}
         self.args_type, self.args_columns = _args_sql(args)
-        self.keep = f"ph IN ('M', 'C', 'E') OR ph IS NOT NULL AND ({keep})"
+        self.keep = f"ph IN ('M', 'E') OR ph IS NOT NULL AND ({keep})"
         self.own = ", ".join(["id", "start_ns", "dur_ns", *(identifier(n) for n in args if not args[n].repeats)])
         self.shared = dict.fromkeys(("ph", "cat", "name", "pid", "tid"), "VARCHAR") | {
             identifier(name): arg.type for name, arg in args.items() if arg.repeats

@@ -40,7 +40,7 @@ _ARGS = {
 
 
 def read_export(out: Staging, file: ProfileFile, rank: int | None) -> None:
-    captures = objects(read_events(out, file, _ARGS, keep="ph = 'X'").get(EXPORT_KEY))
+    captures = objects(read_events(out, file, _ARGS, keep="ph IN ('X', 'C')").get(EXPORT_KEY))
     try:
         number = [whole_number(capture.get("facts"), "rank") for capture in captures].index(rank)
         out.facts = _checked(Facts, captures[number]["facts"])
