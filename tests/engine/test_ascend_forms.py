@@ -114,6 +114,19 @@ def test_a_database_gives_counters_in_the_units_of_the_table(tmp_path, monkeypat
     assert [path.name for path in tmp_path.iterdir()] == ["msprof_1.db"]
 
 
+@pytest.mark.parametrize("batch_rows", [1, 2, 3, 4])
+def test_reals_in_a_database_keep_their_digits(tmp_path, monkeypatch, batch_rows):
+    monkeypatch.setattr(sqlite, "_BATCH_ROWS", batch_rows)
+    rounded_ns = int(float(EPOCH_NS + 123_456))
+    clock = [(4, EPOCH_NS, 1650), (4, float(rounded_ns), 800.5), (4, EPOCH_NS + 10**6, float("inf"))]
+    profile = opened(write_database(tmp_path / "msprof_1.db", AICORE_FREQ=["deviceId timestampNs freq", *clock]))
+    assert rows_of(profile, "samples", "time_ns, value") == [
+        (EPOCH_NS, 1650),
+        (rounded_ns, 800.5),
+        (EPOCH_NS + 10**6, None),
+    ]
+
+
 def test_a_level_0_table_takes_units_and_copies_from_task_time(tmp_path):
     write(
         tmp_path / "a.csv", [["Op Name", "Task Start Time(us)", "Task Duration(us)"], [ADD, at(0), 9], [ADD, at(20), 9]]

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-from opscope_engine.readers.ascend.database_host import host_spans_sql, memory_tables, operator_keys_sql
+from opscope_engine.readers.ascend.database_host import memory_tables, operator_keys_sql, read_host_spans
 from opscope_engine.readers.ascend.forms import Form
 from opscope_engine.readers.ascend.settings import name_chip, take_metadata
 from opscope_engine.readers.ascend.sqlite import Tables, tables_of
@@ -35,8 +35,8 @@ def read_database(capture: Capture, out: Staging) -> Form:
         if lost := out.value(f"SELECT count(*) FROM {work} WHERE {timed_sql()} IS NOT TRUE"):
             out.note(f"{file.path.name}: tasks with a missing or impossible time, left out: {lost:,}.")
         frequencies = db.copy("AICORE_FREQ", device=_DEVICE, time_ns="BIGINT timestampNs", value="DOUBLE freq")
+        spans = read_host_spans(db, out)
         tables = {
-            "host_spans": host_spans_sql(db, out),
             "collectives": f"SELECT device, name, start_ns, group_name, dtype, bytes FROM {ops}",
             "samples": f"SELECT *, 'core_mhz' AS name FROM {frequencies}",
         }
@@ -47,7 +47,7 @@ def read_database(capture: Capture, out: Staging) -> Form:
         SELECT * EXCLUDE (end_ns, connection), end_ns - start_ns AS dur_ns,
             {CALL_KEY} AS call_key
         FROM {work} LEFT JOIN ({operator_keys_sql()}) USING (connection) WHERE {timed_sql()} AND name IS NOT NULL"""
-    return Form(tasks, tables)
+    return Form(tasks, tables, labelled_spans=spans)
 
 
 def _take_settings(db: Tables, out: Staging) -> None:
@@ -140,7 +140,7 @@ def _counters(db: Tables, out: Staging) -> tuple[list[str], str]:
         WHERE text IS NOT NULL ORDER BY place""")
     ids = {counter: id for id, name in recorded if (counter := counter_for(name, in_database=True))}
     columns = [
-        f", max(value) FILTER (id = {id}) {'/ 1000' if counter.endswith('time_us') else ''} AS {counter}"
+        f", max(if(id = {id}, value, NULL)) {'/ 1000' if counter.endswith('time_us') else ''} AS {counter}"
         for counter, id in ids.items()
     ]
     return list(ids), f"SELECT task {''.join(columns)} FROM {values} GROUP BY task"

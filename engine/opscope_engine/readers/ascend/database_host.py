@@ -11,40 +11,62 @@ from opscope_engine.readers.ascend.vocabulary import (
     step_number_sql,
     timed_sql,
 )
+from opscope_engine.store.labels import Labelled
 from opscope_engine.store.staging import Staging
 
 _SPAN = {"start_ns": "BIGINT startNs", "end_ns": "BIGINT endNs", "process_and_thread": "BIGINT globalTid"}
 _DEVICE = "INTEGER deviceId"
 _LEVELS = {20000: "acl", 15000: "model", 10000: "node", 5500: "communication", 5000: "runtime"}
 _OPERATOR, _QUEUE, _PYTHON, _MSTX = 50001, 50002, 50003, 50004
+_FRAMEWORK, _CANN, _RANGES, _COLLECTIONS, _STEPS = range(5)
 
 
-def host_spans_sql(db: Tables, out: Staging) -> str:
-    calls = db.copy("CANN_API", **_SPAN, name="STRING", type="BIGINT", connection="BIGINT connectionId")
+def read_host_spans(db: Tables, out: Staging) -> Labelled:
+    """The file names its text by ids, which are looked up once for each label."""
+    calls = db.copy("CANN_API", **_SPAN, name_id="BIGINT name", type="BIGINT", connection="BIGINT connectionId")
+    sources = {
+        _FRAMEWORK: _framework_spans_sql(db, out),
+        _CANN: f"SELECT rowid, * EXCLUDE (connection), {CALL_KEY} AS key FROM {calls}",
+        _RANGES: f"SELECT rowid, * FROM {db.copy('MSTX_EVENTS', **_SPAN, name_id='BIGINT message')}",
+        _COLLECTIONS: f"SELECT rowid, * FROM {db.copy('GC_RECORD', **_SPAN)}",
+        _STEPS: f"SELECT rowid, * FROM {db.copy('STEP_TIME', **_SPAN, step='INTEGER id')}",
+    }
+    rows = " UNION ALL BY NAME ".join(
+        f"""SELECT * EXCLUDE (rowid, end_ns), {source} AS source, {source << 48} + rowid AS rowid,
+            end_ns - start_ns AS dur_ns
+        FROM ({query}) WHERE {timed_sql()}"""
+        for source, query in sources.items()
+    )
+    shared = ("source", "process_and_thread", "name_id", "type", "step", "shapes_id", "dtypes_id", "stack_hash")
+    spans = Labelled.by(out, rows, shared)
+    return spans.described(out, _labels_sql(spans.labels, db.strings))
+
+
+def _labels_sql(labels: str, strings: str) -> str:
     levels = " ".join(f"WHEN {number} THEN '{level}'" for number, level in _LEVELS.items())
-    steps = db.copy("STEP_TIME", **_SPAN, step="INTEGER id")
-    framework = _framework_spans_sql(db, out)
     return f"""
-        SELECT * EXCLUDE (end_ns, process_and_thread), end_ns - start_ns AS dur_ns,
-            coalesce('Thread ' || (process_and_thread & 4294967295), 'Steps') AS thread
-        FROM (
-            {framework}
-            UNION ALL BY NAME
-            SELECT * EXCLUDE (type, connection), 'runtime' AS category, CASE type {levels} END AS level,
-                {CALL_KEY} AS key
-            FROM {calls}
-            UNION ALL BY NAME
-            SELECT *, 'range' AS category FROM {db.copy("MSTX_EVENTS", **_SPAN, name="STRING message")}
-            UNION ALL BY NAME
-            SELECT *, 'gc' AS category, 'GC' AS name FROM {db.copy("GC_RECORD", **_SPAN)}
-            UNION ALL BY NAME
-            SELECT *, 'step' AS category, 'ProfilerStep#' || step AS name FROM {steps}
-            WHERE 'ProfilerStep#' || step NOT IN (SELECT name FROM framework_calls WHERE prefix(name, 'ProfilerStep')))
-        WHERE {timed_sql()} AND name IS NOT NULL"""
+        WITH named AS (
+            SELECT own.*, shapes.text AS shapes, dtypes.text AS dtypes, call_stack,
+                CASE source WHEN {_COLLECTIONS} THEN 'GC' WHEN {_STEPS} THEN 'ProfilerStep#' || step
+                    ELSE names.text END AS name
+            FROM {labels} own
+            LEFT JOIN {strings} names ON names.id = name_id
+            LEFT JOIN {strings} shapes ON shapes.id = shapes_id
+            LEFT JOIN {strings} dtypes ON dtypes.id = dtypes_id
+            LEFT JOIN (SELECT DISTINCT stack_hash, call_stack FROM call_stacks) USING (stack_hash))
+        SELECT label, name, call_stack, coalesce('Thread ' || (process_and_thread & 4294967295), 'Steps') AS thread,
+            CASE source WHEN {_CANN} THEN 'runtime' WHEN {_RANGES} THEN 'range' WHEN {_COLLECTIONS} THEN 'gc'
+                WHEN {_STEPS} THEN 'step' ELSE CASE type WHEN {_QUEUE} THEN 'runtime' WHEN {_MSTX} THEN 'range'
+                ELSE {framework_category_sql("name", f"type = {_PYTHON}")} END END AS category,
+            CASE source WHEN {_CANN} THEN CASE type {levels} END ELSE if(type = {_QUEUE}, 'queue', NULL) END AS level,
+            if(source = {_FRAMEWORK}, {step_number_sql("name")}, step) AS step,
+            {one_line_sql("shapes")} AS input_shapes, {one_line_sql("dtypes")} AS input_dtypes
+        FROM named WHERE name IS NOT NULL AND (source != {_STEPS} OR name NOT IN (
+            SELECT name FROM named WHERE source = {_FRAMEWORK} AND prefix(name, 'ProfilerStep')))"""
 
 
 def operator_keys_sql() -> str:
-    """Each connection's launching operator. Valid after `host_spans_sql`."""
+    """Each connection's launching operator. Valid after `read_host_spans`."""
     return "SELECT connection, max(key) AS op_key FROM operator_links WHERE forward_key IS NULL GROUP BY ALL"
 
 
@@ -52,36 +74,32 @@ def _framework_spans_sql(db: Tables, out: Staging) -> str:
     calls = db.copy(
         "MINDSPORE_API" if "MINDSPORE_API" in db.names else "PYTORCH_API",
         **_SPAN,
-        key="BIGINT rowid",
-        name="STRING",
+        name_id="BIGINT name",
         type="BIGINT",
         link="BIGINT connectionId",
         sequence="BIGINT sequenceNumber",
-        input_shapes="STRING inputShapes",
-        input_dtypes="STRING inputDtypes",
+        shapes_id="BIGINT inputShapes",
+        dtypes_id="BIGINT inputDtypes",
         stack="BIGINT callchainId",
     )
+    keyed = f"(SELECT rowid AS key, * FROM {calls})"
     links = db.copy("CONNECTION_IDS", link="BIGINT id", connection="BIGINT connectionId")
     frames = db.copy("PYTORCH_CALLCHAINS", stack="BIGINT id", frame="STRING stack", depth="BIGINT stackDepth")
     # A connection ties an operator to a task, or else ties two with one sequence number: forward, then backward.
     out.execute(f"""
-        CREATE VIEW framework_calls AS FROM {calls};
         CREATE TABLE operator_links AS
         SELECT key, connection,
             CASE WHEN sequence >= 0 AND count(*) OVER pair > 1 THEN arg_min(key, start_ns) OVER pair END AS forward_key
-        FROM framework_calls JOIN {links} USING (link) WHERE type = {_OPERATOR}
-        WINDOW pair AS (PARTITION BY connection, sequence)""")
+        FROM {keyed} JOIN {links} USING (link) WHERE type = {_OPERATOR}
+        WINDOW pair AS (PARTITION BY connection, sequence);
+
+        CREATE TABLE call_stacks AS SELECT *, hash(call_stack) AS stack_hash
+        FROM (SELECT stack, string_agg(frame, chr(10) ORDER BY depth) AS call_stack FROM {frames} GROUP BY stack)""")
     return f"""
-        SELECT start_ns, end_ns, process_and_thread, name, key, forward_key, call_stack,
-            CASE type WHEN {_QUEUE} THEN 'runtime' WHEN {_MSTX} THEN 'range'
-                ELSE {framework_category_sql("name", f"type = {_PYTHON}")} END AS category,
-            CASE type WHEN {_QUEUE} THEN 'queue' END AS level, {step_number_sql("name")} AS step,
-            {one_line_sql("input_shapes")} AS input_shapes, {one_line_sql("input_dtypes")} AS input_dtypes
-        FROM framework_calls
+        SELECT key AS rowid, * EXCLUDE (link, sequence, stack) FROM {keyed}
         LEFT JOIN (SELECT key, min(forward_key) AS forward_key FROM operator_links WHERE forward_key != key
             GROUP BY key) USING (key)
-        LEFT JOIN (SELECT stack, string_agg(frame, chr(10) ORDER BY depth) AS call_stack FROM {frames} GROUP BY stack)
-            USING (stack)"""
+        LEFT JOIN (SELECT stack, stack_hash FROM call_stacks) USING (stack)"""
 
 
 def memory_tables(db: Tables) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from opscope_engine.readers.delimited import DelimitedFile
+from opscope_engine.store.labels import Labelled
 
 
 @dataclass(frozen=True)
@@ -17,3 +18,9 @@ class Form:
     """Files that the queries read as they run. Each query runs once, and then the files' faults are noted."""
     has_units: bool = True
     """False for a level-0 kernel table, which has none, and a timeline, which calls most kernels AI_CORE."""
+    labelled_spans: Labelled | None = None
+    """In place of a table of `host_spans`, as `Staging.nest_host_spans` takes them."""
+
+    @property
+    def has_host(self) -> bool:
+        return bool(self.labelled_spans) or "host_spans" in self.tables

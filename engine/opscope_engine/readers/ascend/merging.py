@@ -51,7 +51,7 @@ class TaskQuery:
             name
             for name in self._out.columns(other.tasks)
             if name not in _OWN_COLUMNS and (name in TASK_INPUT or not self.has_counters)
-            if "host_spans" in other.tables or name not in ("call_key", "op_key")
+            if other.has_host or name not in ("call_key", "op_key")
         ]
         values = {
             name: f"CASE WHEN other.start_ns >= own.start_ns - {_SAME_START_NS} THEN other.{name} END"

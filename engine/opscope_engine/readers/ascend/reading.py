@@ -100,7 +100,7 @@ def _read_scene(capture: Capture, out: Staging) -> None:
 
 def _others(kind: Kind, primary: Form, forms: Forms, out: Staging) -> list[Form]:
     """The forms that can add something, best first: host data and copies, then details and units."""
-    host = None if "host_spans" in primary.tables else forms.for_host()
+    host = None if primary.has_host else forms.for_host()
     found = [host]
     if kind in (TRACE, TASK_TIME) and not (host and host.has_units):
         found.append(forms.secondary(KERNEL_TABLE, DATABASE, SQLITE_FOLDERS, RAW))
@@ -110,7 +110,7 @@ def _others(kind: Kind, primary: Form, forms: Forms, out: Staging) -> list[Form]
     if lacks_copies or not any(form.has_units for form in (primary, *found) if form):
         found.append(forms.secondary(TASK_TIME))
     # Only the first brings host data, since its keys mean nothing to another form's spans.
-    return [form if form is host else replace(form, tables={}) for form in found if form]
+    return [form if form is host else replace(form, tables={}, labelled_spans=None) for form in found if form]
 
 
 def _read_sides(sides: Sides, roles: Sequence[str], out: Staging) -> None:

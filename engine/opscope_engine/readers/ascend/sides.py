@@ -50,6 +50,8 @@ class Sides:
 
     def offer(self, form: Form) -> None:
         """Fill the tables that are still empty."""
+        if form.labelled_spans and "host_spans" not in self._out.staged:
+            self._out.nest_host_spans(form.labelled_spans)
         for table, query in form.tables.items():
             if table == "host_spans" and table not in self._out.staged:
                 self._out.add(table, query)

@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from itertools import count
@@ -11,16 +11,18 @@ from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from opscope_engine.errors import ProfileError
 from opscope_engine.jobs import current_job
 from opscope_engine.readers.contract import ProfileFile
-from opscope_engine.store.database import identifier
+from opscope_engine.store.database import Arrays, identifier
 
 if TYPE_CHECKING:
     from opscope_engine.store.staging import Staging
 
 MAX_UNPACKED_BYTES = 1 << 30
-_BATCH_ROWS = 100_000
+_BATCH_ROWS = 50_000
 
 _serial = count()
 
@@ -96,7 +98,7 @@ class Tables:
     def copy(self, table: str, **columns: str) -> str:
         """Return what to select the copy from. Each column is `"TYPE"`, or `"TYPE spelling..."` to rename it.
 
-        Any table or column can be absent, and is then empty or NULL. `rowid` is a column too. The type
+        Any table or column can be absent, and is then empty or NULL. Rows keep their order. The type
         `STRING` is text that the file stores as an id.
         """
         strings = [name for name, spec in columns.items() if spec.startswith("STRING")]
@@ -118,32 +120,44 @@ class Tables:
             name: spelling
             for name, spec in columns.items()
             for spelling in reversed(spec.split()[1:] or [name])
-            if present and spelling.lower() in (*present, "rowid")
+            if spelling.lower() in present
         }
         if found:
-            values = ", ".join(f"""unnest(from_json(?, '["{types[name]}"]')) AS {identifier(name)}""" for name in found)
-            insert = f"INSERT INTO {copy} BY NAME SELECT {values}"
-            read = partial(self._batch, table, [(spelling, types[name]) for name, spelling in found.items()])
+            values = ", ".join(
+                f"""unnest(from_json({identifier(name)}, '["{types[name]}"]')) AS {identifier(name)}"""
+                for name in found
+            )
+            insert = f"INSERT INTO {copy} BY NAME SELECT {values} FROM batch"
+            read = partial(self._batch, table, {name: (spelling, types[name]) for name, spelling in found.items()})
             batch, last = read(-(2**63))
             while last is not None:
                 # DuckDB parses a batch while SQLite prints the next, which takes about as long.
-                with self._out.meanwhile(methodcaller("execute", insert, batch)):
+                with self._out.meanwhile(methodcaller("execute", insert, using={"batch": batch})):
                     batch, last = read(last)
-            self._out.execute(insert, batch)
+            self._out.execute(insert, using={"batch": batch})
         return copy
 
-    def _batch(self, table: str, columns: list[tuple[str, str]], after: int) -> tuple[list[str], int | None]:
+    def _batch(self, table: str, columns: Mapping[str, tuple[str, str]], after: int) -> tuple[Arrays, int | None]:
         """Each column as one JSON array, so that Python never holds a row. Then the last rowid, if more may follow."""
-        values = ", ".join(f"{_value_sql(identifier(name), kind)} AS c{n}" for n, (name, kind) in enumerate(columns))
-        arrays = ", ".join(f"json_group_array(c{n})" for n in range(len(columns)))
-        query = f"""
-            SELECT max(place), count(*), {arrays} FROM (
-                SELECT _rowid_ AS place, {values} FROM {identifier(table)}
-                WHERE _rowid_ > ? ORDER BY _rowid_ LIMIT {_BATCH_ROWS})"""
-        last, rows, *batch = self._connection.execute(query, [after]).fetchone()
-        if rows and not (isinstance(last, int) and last > after):
+        rest = f"FROM {identifier(table)} WHERE _rowid_ > ?"
+        query = f"SELECT _rowid_ {rest} ORDER BY _rowid_ LIMIT 1 OFFSET {_BATCH_ROWS - 1}"
+        (last,) = self._connection.execute(query, [after]).fetchone() or (None,)
+        if last is not None and not (isinstance(last, int) and last > after):
             raise sqlite3.DatabaseError(f"the rows of {table} are out of order")
-        return batch, last if rows == _BATCH_ROWS else None
+
+        def printed(values: Iterable[str]) -> list[str]:
+            query = f"SELECT {', '.join(f'json_group_array({value})' for value in values)} {rest} AND _rowid_ <= ?"
+            return list(self._connection.execute(query, [after, 2**63 - 1 if last is None else last]).fetchone())
+
+        arrays = printed(identifier(name) for name, _ in columns.values())
+        if any(map(_may_be_inexact, arrays, (kind for _, kind in columns.values()))):
+            arrays = printed(_value_sql(identifier(name), kind) for name, kind in columns.values())
+        return {name: np.array([array], object) for name, array in zip(columns, arrays, strict=True)}, last
+
+
+def _may_be_inexact(array: str, kind: str) -> bool:
+    """Whether it needs `_value_sql`, which doubles the work of printing."""
+    return "Inf" in array or ("." if kind == "BIGINT" else "e+") in array
 
 
 def _value_sql(column: str, kind: str) -> str:
