@@ -96,6 +96,7 @@ class Table(ABC):
 
 
 _BATCH_ROWS = 20_000
+_MOST_KNOWN_VALUES = 20_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -140,6 +141,16 @@ class StoredResult:
         self.db = db
         self.name = f"results.r{next(self._numbers)}"
         weakref.finalize(self, self._drop, db, self.name).atexit = False
+        self._vocabularies: dict[str, str | None] = {}
+
+    def may_hold(self, key: str, word: str) -> bool:
+        """A search is typed a letter at a time, and most columns have a few values, which rule it out at once."""
+        if key not in self._vocabularies:
+            self._vocabularies[key] = self.db.value(f"""
+                SELECT coalesce(string_agg(lower(value::VARCHAR), ' '), '')
+                FROM (SELECT DISTINCT {identifier(key)} AS value FROM {self.name} LIMIT {_MOST_KNOWN_VALUES})
+                HAVING count(*) < {_MOST_KNOWN_VALUES}""")
+        return (vocabulary := self._vocabularies[key]) is None or word in vocabulary
 
     @staticmethod
     def _drop(db: Database, name: str) -> None:
@@ -159,15 +170,17 @@ class QueryTable(Table):
 
     def select_sql(self, values: str) -> str:
         """A query of the rows that match, in their order."""
-        matches = [
-            " OR ".join(f"contains(lower({identifier(key)}::VARCHAR), {literal(word)})" for key in keys) or "false"
-            for word, keys in self._searched.items()
-        ]
-        query = f"SELECT {values} FROM {self.result.name} stored WHERE ({') AND ('.join(matches) or 'true'})"
+        matches = " AND ".join(f"({self._match_sql(word, keys)})" for word, keys in self._searched.items())
+        query = f"SELECT {values} FROM {self.result.name} stored WHERE {matches or 'true'}"
         if not self.ordering:
             return query
         direction = "DESC" if self.ordering.descending else "ASC"
         return f"{query} ORDER BY stored.{identifier(self.ordering.key)} {direction} NULLS LAST, {self.row_id}"
+
+    def _match_sql(self, word: str, keys: Sequence[str]) -> str:
+        likely = (key for key in keys if self.size <= _MOST_KNOWN_VALUES or self.result.may_hold(key, word))
+        tests = (f"contains(lower({identifier(key)}::VARCHAR), {literal(word)})" for key in likely)
+        return " OR ".join(tests) or "false"
 
     @cached_property
     def _row_ids(self) -> Ints | None:

@@ -41,6 +41,14 @@ def test_a_filter_is_plain_words_in_any_case(table):
     assert len(table.filtered("9")) == 0
 
 
+def test_a_long_table_is_searched_in_columns_of_few_values_and_of_many(profile):
+    table = profile.sql("""
+        SELECT 'Op' || i AS name, ['Cube', 'MTE', NULL][i % 3 + 1] AS bound, NULL::VARCHAR AS scope
+        FROM range(30000) rows(i)""")
+    counts = {"cub": 10_000, "op29999": 1, "mte op2999": 4, "emt": 0, "e": 20_000}
+    assert {search: len(table.filtered(search)) for search in counts} == counts
+
+
 def test_a_number_is_found_in_labels(profile):
     table = profile.sql("SELECT name, start_ns + 70 AS label FROM tasks")
     assert names(table.filtered("71 copy")) == ["small COPY"]
