@@ -12,6 +12,7 @@ from opscope_engine.errors import ProfileError, first_line
 from opscope_engine.profile import Profile
 from opscope_engine.selection import Selection
 from opscope_engine.store.database import identifier, literal
+from opscope_engine.store.parquet import GROUP_ROWS
 from opscope_engine.store.schema import TABLES
 from opscope_engine.table import Table
 from opscope_engine.writers import no_formula_sql, write_csv, write_json
@@ -34,8 +35,8 @@ def export_tasks(selections: Sequence[Selection], path: Path, *, replace: bool =
 
             return write_trace(selections, partial)
         tasks = " UNION ALL BY NAME ".join(f"({_task_rows(selection, suffix)})" for selection in selections)
-        options = f"FORMAT {suffix[1:]}, USE_TMP_FILE false"
-        return int(profile.db.value(f"COPY ({tasks}) TO {literal(partial)} ({options})"))
+        options = "FORMAT csv" if suffix == ".csv" else f"FORMAT parquet, ROW_GROUP_SIZE {GROUP_ROWS}"
+        return int(profile.db.value(f"COPY ({tasks}) TO {literal(partial)} ({options}, USE_TMP_FILE false)"))
 
 
 def export_table(table: Table, profile: Profile, path: Path, *, replace: bool = False) -> int:

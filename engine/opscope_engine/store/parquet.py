@@ -9,6 +9,8 @@ from opscope_engine.store.schema import ID_COLUMNS, TABLES
 from opscope_engine.store.summary import Summary
 
 IDS_PER_CAPTURE = 10**10
+GROUP_ROWS = 1 << 15
+"""Small row groups bound the writer's memory, and let a look-up by id skip most of the file."""
 
 # One file holds all three, so a wide table is parsed and written in a single pass.
 TASK_TABLES = ("tasks", "counters", "launches")
@@ -42,9 +44,8 @@ def nulls_sql(types: Mapping[str, str]) -> str:
 
 
 def write_parquet(db: Queries, query: str, path: Path, using: Mapping[str, Arrays] | None = None) -> int:
-    # Small row groups bound the writer's memory, and let a look-up by id skip most of the file. Version 2 stores
-    # times and ids as differences, which is half the size and quicker to read.
-    options = "FORMAT parquet, ROW_GROUP_SIZE 32768, WRITE_BLOOM_FILTER false, PARQUET_VERSION v2"
+    # Version 2 stores times and ids as differences, which is half the size and quicker to read.
+    options = f"FORMAT parquet, ROW_GROUP_SIZE {GROUP_ROWS}, WRITE_BLOOM_FILTER false, PARQUET_VERSION v2"
     return int(db.value(f"COPY ({query}) TO {literal(path)} ({options})", using=using))
 
 
