@@ -45,7 +45,7 @@ def test_a_long_table_is_searched_in_columns_of_few_values_and_of_many(profile):
     table = profile.sql("""
         SELECT 'Op' || i AS name, ['Cube', 'MTE', NULL][i % 3 + 1] AS bound, NULL::VARCHAR AS scope
         FROM range(30000) rows(i)""")
-    counts = {"cub": 10_000, "op29999": 1, "mte op2999": 4, "emt": 0, "e": 20_000}
+    counts = {"cub": 10_000, "op29999": 1, "mte op2999": 3, "emt": 0, "e": 20_000}
     assert {search: len(table.filtered(search)) for search in counts} == counts
 
 
