@@ -24,5 +24,6 @@ def growth_rows(make_input, arguments, full, quick, bench):
 ROWS = {
     "trace-copies": partial(growth_rows, inputs.kineto, ("v100", "plain"), (10, 100), (1, 2)),
     "table-rows": partial(growth_rows, inputs.kernel_table, ("kernel_details",), (10**6, 10**7), (1000, 10_000)),
+    "database-copies": partial(growth_rows, inputs.database, (), (1000, 10_000), (2, 4)),
     "ranks": partial(growth_rows, inputs.job, (), (128, 1024), (2, 16)),
 }
