@@ -172,12 +172,12 @@ class DelimitedFile:
                 )
             if column.kind == "duration":
                 checks.append(f"coalesce(c{place}, 0) >= 0")
-        numbers = ", ".join(["0", *(f"c{place}" for place, kind in enumerate(types) if kind == "DOUBLE")])
+        huge = (f"abs(c{place}) >= {_PLAIN_LIMIT}" for place, kind in enumerate(types) if kind == "DOUBLE")
         options = f"nullstr = {list(MISSING)}, decimal_separator = '{self._plain_mark}'"
         return f"""
             {self._select(values)} FROM {self._read_csv(types, options)}
-            WHERE CASE WHEN {" AND ".join(checks)} AND greatest({numbers}) < {_PLAIN_LIMIT}
-                AND least({numbers}) > -{_PLAIN_LIMIT} THEN true ELSE error('A row has a fault.') END"""
+            WHERE CASE WHEN {" AND ".join(checks)} AND ({" OR ".join(["false", *huge])}) IS NOT TRUE
+                THEN true ELSE error('A row has a fault.') END"""
 
     def _careful_sql(self) -> str:
         values = {}

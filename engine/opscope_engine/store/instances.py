@@ -46,7 +46,7 @@ def _prepare(make: Callable[[], Instance]) -> None:
 
 def _emptied(instance: Instance, attached: str) -> Instance:
     try:
-        instance.execute(f"DETACH {attached}; SET threads = 1; SET temp_directory = ''")
+        instance.execute(f"DETACH {attached}; SET temp_directory = ''")
     except duckdb.Error:
         # One that has spilled is tied to its folder.
         instance.close()
