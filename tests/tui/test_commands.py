@@ -21,6 +21,13 @@ def as_json(*args):
     return json.loads(outcome.out)
 
 
+def test_a_crash_while_indexing_is_told_and_is_no_interrupt(job, monkeypatch):
+    monkeypatch.delenv("OPSCOPE_DEBUG")
+    monkeypatch.setattr("opscope_engine.store.indexing.finish", lambda _: 1 / 0)
+    outcome = opscope("report", job, "--no-cache")
+    assert outcome.status == 2 and "ZeroDivisionError" in outcome.err
+
+
 def test_the_json_report_covers_every_device(job):
     report = as_json("report", job)
     assert report["schema"] == 1 and [device["rank"] for device in report["devices"]] == [0, 1]

@@ -113,7 +113,7 @@ def _run(args: list[str], opened: ExitStack) -> int:
         return 128 + received[-1]
     # Python's own status for a crash is 1, which here would read as a failed regression gate.
     except Exception as error:
-        if job.cancelled:
+        if received[1:]:
             return 128 + received[-1]
         if os.environ.get("OPSCOPE_DEBUG"):
             raise
