@@ -83,6 +83,21 @@ def test_the_app_ends_cleanly_in_the_middle_of_a_query(table, places, how):
             assert LEAVE_ALTERNATE_SCREEN in terminal.received[-400:] and SHOW_CURSOR in terminal.received[-400:]
 
 
+def test_the_environment_stays_as_it_is_once_a_thread_runs(table):
+    script = """
+import os, sys
+def watch(event, args):
+    if event in ("os.putenv", "os.unsetenv") and "opscope_engine.store.instances" in sys.modules:
+        os._exit(99)
+sys.addaudithook(watch)
+from opscope_tui.cli import main
+main()"""
+    with Terminal("-c", script, table, program=sys.executable) as terminal:
+        terminal.wait_until(lambda: "exposed comm" in terminal.text or terminal.process.poll() is not None)
+        terminal.send("q")
+        assert terminal.wait_for_exit() == 0
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_command_stops_on_a_signal_and_leaves_nothing(long_table, places, number):
     temp, cache = places

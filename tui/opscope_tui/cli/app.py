@@ -1,5 +1,4 @@
 import gc
-import os
 import sys
 
 import click
@@ -18,8 +17,6 @@ def app(request: Request) -> int:
 
         print_report(request, "text")
         return 0
-    # A page takes several rounds of layout, and Textual would wait a sixtieth of a second before each.
-    os.environ.setdefault("TEXTUAL_FPS", "240")
     # What the imports make lives to the end. Collecting among it slows the start, and later stalls a key.
     gc.disable()
     from opscope_tui.app import OpscopeApp

@@ -4,13 +4,18 @@ import ctypes
 import gc
 import os
 
+# All are set here, before any thread starts: DuckDB reads the environment, and crashes if it grows meanwhile.
 _ENVIRONMENT = {
     # numpy would start a thread for every core of the server, for algebra that we never do.
     "OPENBLAS_NUM_THREADS": "1",
+    # numpy would otherwise set this itself, while it is imported.
+    "OPENBLAS_MAIN_FREE": "1",
     # Our arrays are short-lived, and waiting for huge pages costs them more than it saves.
     "NUMPY_MADVISE_HUGEPAGE": "0",
     # Fresh pages are a tenth of a cold run. So DuckDB's threads share what they free, and keep it a few seconds.
     "DUCKDB_JE_MALLOC_CONF": "narenas:1,dirty_decay_ms:4000",
+    # A page takes several rounds of layout, and Textual would wait a sixtieth of a second before each.
+    "TEXTUAL_FPS": "240",
 }
 # The same for numpy, by glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
 _MALLOC_OPTIONS = {-1: 64 << 20, -2: 32 << 20, -3: 32 << 20}
