@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from opscope_engine.store.database import identifier
+from opscope_engine.store.database import identifier, literal
+from opscope_engine.store.labels import word_sql
 
 BOUNDS = ("cube", "vector", "scalar", "mte")
 
@@ -55,11 +56,11 @@ def with_bounds(tasks_sql: str, counters: Iterable[str]) -> str:
     """Add `bound`, `bound_pipe` and `bound_ratio` to a query of tasks and their counters."""
     ratios = pipe_ratio_sql(counters)
     highest = f"greatest({', '.join(ratios.values())})"
-    pipes = " ".join(f"WHEN {ratio} THEN '{pipe}'" for pipe, ratio in ratios.items())
-    classes = " ".join(f"WHEN '{pipe}' THEN '{bound}'" for pipe, bound in BOUND_OF_PIPE.items())
+    pipe = word_sql({ratio: pipe for pipe, ratio in ratios.items()}, "bound_ratio")
+    bound = word_sql({literal(pipe): bound for pipe, bound in BOUND_OF_PIPE.items()}, "bound_pipe")
     return f"""
-        SELECT *, CASE bound_pipe {classes} END AS bound FROM (
-            SELECT *, CASE bound_ratio {pipes} END AS bound_pipe FROM (
+        SELECT *, {bound} AS bound FROM (
+            SELECT *, {pipe} AS bound_pipe FROM (
                 SELECT *, CASE WHEN kind = 'compute' AND unit IS DISTINCT FROM 'AI_CPU'
                     THEN nullif(greatest({highest}, 0), 0) END AS bound_ratio
                 FROM ({tasks_sql})))"""

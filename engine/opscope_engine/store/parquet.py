@@ -11,6 +11,8 @@ from opscope_engine.store.summary import Summary
 IDS_PER_CAPTURE = 10**10
 GROUP_ROWS = 1 << 15
 """Small row groups bound the writer's memory, and let a look-up by id skip most of the file."""
+# The writer clears a table of twice this size for each column of each row group. A ratio has 1,001 values.
+_DICTIONARY_VALUES = 2000
 
 # One file holds all three, so a wide table is parsed and written in a single pass.
 TASK_TABLES = ("tasks", "counters", "launches")
@@ -45,7 +47,8 @@ def nulls_sql(types: Mapping[str, str]) -> str:
 
 def write_parquet(db: Queries, query: str, path: Path, using: Mapping[str, Arrays] | None = None) -> int:
     # Version 2 stores times and ids as differences, which is half the size and quicker to read.
-    options = f"FORMAT parquet, ROW_GROUP_SIZE {GROUP_ROWS}, WRITE_BLOOM_FILTER false, PARQUET_VERSION v2"
+    options = f"""FORMAT parquet, ROW_GROUP_SIZE {GROUP_ROWS}, DICTIONARY_SIZE_LIMIT {_DICTIONARY_VALUES},
+        WRITE_BLOOM_FILTER false, PARQUET_VERSION v2"""
     return int(db.value(f"COPY ({query}) TO {literal(path)} ({options})", using=using))
 
 

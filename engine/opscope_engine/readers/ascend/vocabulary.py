@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 
 from opscope_engine.counters.pipes import counter_name
+from opscope_engine.store.database import literal
+from opscope_engine.store.labels import word_sql
 
 _UNITS = {
     "AI_CORE": ("AI_CORE", "KERNEL_AICORE"),
@@ -70,14 +72,14 @@ def database_counters_sql(counters: Iterable[str]) -> str:
 
 
 def unit_sql(task_type: str) -> str:
-    cases = " ".join(f"WHEN '{word}' THEN '{unit}'" for unit, words in _UNITS.items() for word in words)
-    return f"CASE {task_type} {cases} END"
+    return word_sql({literal(word): unit for unit, words in _UNITS.items() for word in words}, task_type)
 
 
 def kernel_kind_sql(name: str, task_type: str) -> str:
     """For a row of a kernel table. At level 0 only the name tells communication from compute."""
-    return f"""CASE WHEN {task_type} IN ('HCCL', 'COMMUNICATION') OR prefix({name}, 'hcom_')
-        OR suffix({name}, 'AivKernel') OR suffix({name}, 'AicpuKernel') THEN 'communication' ELSE 'compute' END"""
+    communicates = f"""{task_type} IN ('HCCL', 'COMMUNICATION') OR prefix({name}, 'hcom_')
+        OR suffix({name}, 'AivKernel') OR suffix({name}, 'AicpuKernel')"""
+    return word_sql({communicates: "communication", "true": "compute"})
 
 
 def is_copy_sql(name: str, task_type: str) -> str:
