@@ -2,7 +2,9 @@
 
 import csv
 import gzip
+import random
 import re
+from decimal import ROUND_HALF_UP, Decimal
 
 import pytest
 
@@ -122,6 +124,32 @@ def test_a_late_line_break_in_a_large_ragged_table_is_survived(tmp_path):
     profile = open_profile(write(tmp_path / "k.csv", content), Options(cache=False, threads=2))
     assert profile.devices[0].compute_tasks == 10_001
     assert profile.notes == ["k.csv: ragged rows left out, with more or fewer cells than the header: 1."]
+
+
+def test_late_cells_whose_lines_look_like_rows_stay_cells(tmp_path):
+    name = f"Add,{at(0)},1\n" * 150
+    rows = [PLAIN_HEADER, *[["A" * 4000, at(0.5), 1]] * 100, *[[f"{name}end", at(0.5), 1]] * 4700]
+    profile = open_profile(write(tmp_path / "k.csv", rows), Options(cache=False, threads=2))
+    assert (profile.devices[0].compute_tasks, profile.notes) == (4800, [])
+
+
+def test_a_very_long_row_of_a_narrow_table_is_kept(tmp_path):
+    rows = [PLAIN_HEADER, *(["Add", at(n + 0.5), 1] for n in range(3000)), ["A" * 900_000, at(4000), 1]]
+    profile = opened(write(tmp_path / "k.csv", rows))
+    assert (profile.devices[0].compute_tasks, profile.notes) == (3001, [])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_starts_are_exact_however_far_from_the_first(seed, tmp_path):
+    pick = random.Random(seed)
+    first_us = pick.choice([7, 10**12 + 7, 10**15 + 7, EPOCH_NS // 1000 + 7, 39 * 10**14 + 7])
+    reach_us = pick.choice([1000, 5 * 10**11, 10**13])
+    lowest_us = 10**15 if first_us > 10**15 else 0
+    wholes = [first_us, *(max(first_us + pick.randint(-reach_us, reach_us), lowest_us) for _ in range(20))]
+    starts = [f"{whole}{pick.choice(['', '.5', '.25', '.001', '.9995', '.0004999'])}" for whole in wholes]
+    profile = opened(write(tmp_path / "k.csv", [PLAIN_HEADER, *(["Add", start, 1] for start in starts)]))
+    expected = sorted(int((Decimal(start) * 1000).to_integral_value(ROUND_HALF_UP)) for start in starts)
+    assert [start for (start,) in rows_of(profile, "tasks", "start_ns", "ORDER BY 1")] == expected
 
 
 @pytest.mark.parametrize(

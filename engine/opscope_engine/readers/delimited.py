@@ -30,6 +30,7 @@ from opscope_engine.readers.delimited_columns import (
     typed_sql,
 )
 from opscope_engine.store.database import file_literal, identifier, literal
+from opscope_engine.store.parquet import GROUP_ROWS
 
 if TYPE_CHECKING:
     from opscope_engine.store.staging import Staging
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 _SAMPLE_BYTES = 1 << 16
 # Below this size a second thread has nothing to do.
 _PARALLEL_BYTES = 8 << 20
+# Round sizes, since DuckDB's reader loses its place at the end of a buffer that batches do not divide.
+_BATCH_BYTES = (2_000_000, 4_000_000, 8_000_000)
 # Larger numbers are left to the careful pass, which knows each column's range.
 _PLAIN_LIMIT = "1e15"
 
@@ -48,7 +51,13 @@ _FAULTS = {
 _UNREADABLE = "rows left out because they are not UTF-8 text or are too long"
 
 # By exact type: the parallel reader raises the base class, whose other heirs are not the file's fault.
-_CONTENT_ERRORS = (duckdb.Error, duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException)
+_CONTENT_ERRORS = (
+    duckdb.Error,
+    duckdb.ConversionException,
+    duckdb.InvalidInputException,
+    duckdb.NotImplementedException,
+    duckdb.OutOfRangeException,
+)
 
 _serial = count()
 
@@ -163,7 +172,7 @@ class DelimitedFile:
         values, checks = {}, ["true"]
         for name, place in self._places.items():
             column = self.layout[name]
-            values[name] = plain_sql(f"c{place}", column)
+            values[name] = plain_sql(f"c{place}", column, self.header)
             if column.kind not in ("text", "instant"):
                 types[place] = "DOUBLE"
             if column.needed:
@@ -173,11 +182,17 @@ class DelimitedFile:
             if column.kind == "duration":
                 checks.append(f"coalesce(c{place}, 0) >= 0")
         huge = (f"abs(c{place}) >= {_PLAIN_LIMIT}" for place, kind in enumerate(types) if kind == "DOUBLE")
-        options = f"nullstr = {list(MISSING)}, decimal_separator = '{self._plain_mark}'"
+        options = f"nullstr = {list(MISSING)}, decimal_separator = '{self._plain_mark}', {self._batch_options()}"
         return f"""
             {self._select(values)} FROM {self._read_csv(types, options)}
             WHERE CASE WHEN {" AND ".join(checks)} AND ({" OR ".join(["false", *huge])}) IS NOT TRUE
                 THEN true ELSE error('A row has a fault.') END"""
+
+    def _batch_options(self) -> str:
+        """A thread takes four longest lines at a time. Batches of more rows than a row group pile up unwritten."""
+        group_bytes = GROUP_ROWS * _SAMPLE_BYTES // max(len(self.header.sample), 1)
+        batch_bytes = max(size for size in _BATCH_BYTES if size <= max(group_bytes, _BATCH_BYTES[0]))
+        return f"max_line_size = {batch_bytes // 4}, buffer_size = {2 * batch_bytes}"
 
     def _careful_sql(self) -> str:
         values = {}

@@ -23,6 +23,8 @@ _TYPES = {"text": "VARCHAR", "number": "DOUBLE"}
 # Far above any real time or size, and low enough that two of them can be added.
 _MAX_WHOLE = 4 * 10**18
 _MIN_UNIX_NS = 10**18
+# What a DECIMAL(18, 3) holds: eleven days.
+_PLAIN_RANGE_NS = 10**15
 # All that a spreadsheet keeps of a Unix time that it shows as 1.73641E+15.
 _ROUNDED_INSTANT = r"\s*\d([.,]\d{0,9})?[eE]\+?0?1[5-8]\s*"
 
@@ -179,17 +181,19 @@ def typed_sql(value: str, column: Column) -> str:
     return f"({value})::{_TYPES.get(column.kind, 'BIGINT')}"
 
 
-def plain_sql(cell: str, column: Column) -> str:
+def plain_sql(cell: str, column: Column, header: Header) -> str:
     """The value of a cell as a profiler writes it. Only text and instants are not yet doubles."""
-    if column.kind == "instant":
-        digits = r"[1-3]\d{15}" if column.unix else r"[0-3]?\d{1,15}"
-        # Dropping the point costs a fraction of parsing so wide a decimal.
-        return f"""CASE WHEN {column.scale == 1000} AND regexp_full_match({cell}, '{digits}\\.\\d{{3}}\\t?')
-                THEN replace({cell}, '.', '')::BIGINT
-            WHEN regexp_full_match({cell}, '{digits}(\\.\\d*)?\\t?')
-                THEN ({cell}::DECIMAL(24, 3) * {column.scale})::BIGINT
-            WHEN {cell} IS NOT NULL THEN error('A time is not plain.') END"""
-    return _scaled_sql(cell, column)
+    return _plain_instant_sql(cell, column, header) if column.kind == "instant" else _scaled_sql(cell, column)
+
+
+def _plain_instant_sql(cell: str, column: Column, header: Header) -> str:
+    """Counted from some days before the first row, since DuckDB is slow to scale a decimal of over 18 digits."""
+    scale, first = int(column.scale), re.match("[0-9]{1,19}", "".join(header.cells(column)[:1]))
+    from_ns = (int(first[0]) * scale if first else 0) - _PLAIN_RANGE_NS // 2
+    origin = min(max(from_ns, _MIN_UNIX_NS if column.unix else 0), _MAX_WHOLE - _PLAIN_RANGE_NS) // scale
+    since_ns = f"({cell}::DECIMAL(24, 3) - {origin})::DECIMAL(18, 3) * {scale}"
+    return f"""CASE WHEN contains({cell}, 'E') OR contains({cell}, 'e') THEN error('A time may be rounded.')
+        ELSE ({since_ns})::UBIGINT::BIGINT + {origin * scale} END"""
 
 
 def respelled_sql(cell: str, column: Column, mark: str) -> str:
