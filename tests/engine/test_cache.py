@@ -1,3 +1,4 @@
+import errno
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from opscope_engine import Options, open_profile
+from opscope_engine.store import activity
 from opscope_engine.store.cache import Cache
 from tests.support.kernels import write_kernels
 
@@ -60,6 +62,22 @@ def test_a_cache_that_cannot_be_written_does_not_stop_the_run(table, options):
     profile = open_profile(table, options)
     assert profile.devices[0].tasks == 10
     assert any("Nothing was cached" in note for note in profile.notes)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_cache_that_fills_up_on_a_side_thread_is_passed_over(table, options, threads, monkeypatch):
+    save = activity._save
+
+    def save_outside_the_cache(lanes, folder, device):
+        if folder.parent == options.cache_dir:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save(lanes, folder, device)
+
+    monkeypatch.setattr(activity, "_save", save_outside_the_cache)
+    profile = open_profile(table, replace(options, threads=threads))
+    assert profile.select().activity.busy.length_ns == 1_800_000
+    assert any("No space left" in note for note in profile.notes)
+    assert not any(options.cache_dir.iterdir())
 
 
 def test_no_cache_leaves_nothing(table, options):

@@ -2,9 +2,11 @@
 
 import random
 
+import pytest
+
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.operators import operators
-from opscope_engine.analysis.overlap import read_activity
+from opscope_engine.intervals import Intervals
 from tests.support.staged import capture, span, staged_job, staged_profile, task
 
 
@@ -36,9 +38,23 @@ def test_operators_from_the_sums_equal_those_from_the_tasks():
             assert list(operators(selection, by, extras=False)) == list(from_tasks)
 
 
-def test_each_device_has_its_own_activity():
-    for selection in staged_profile(random_tasks(0)).selections:
-        for lane, expected in vars(read_activity(selection, "true")).items():
+LANES = {
+    "compute": "kind = 'compute'",
+    "communication": "kind = 'communication'",
+    "copy": "kind = 'copy'",
+    "core": "kind = 'compute' AND unit = 'AI_CORE'",
+    "aicpu": "kind = 'compute' AND unit = 'AI_CPU'",
+    "busy": "true",
+}
+
+
+@pytest.mark.parametrize("kinds", [("compute", "communication", "copy"), ("compute",), ("communication",)])
+def test_each_device_has_its_own_activity(kinds):
+    for selection in staged_profile([row for row in random_tasks(0) if row["kind"] in kinds]).selections:
+        for lane, where in LANES.items():
+            expected = Intervals.union(
+                *selection.arrays(f"SELECT start_ns, start_ns + dur_ns FROM tasks WHERE {where}").values()
+            )
             stored = getattr(selection.activity, lane)
             assert (stored.starts.tolist(), stored.ends.tolist()) == (expected.starts.tolist(), expected.ends.tolist())
 

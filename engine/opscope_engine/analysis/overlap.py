@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -55,7 +55,8 @@ class Activity:
         return UnitSplit(core.length_ns - both_ns, aicpu.length_ns - both_ns, both_ns)
 
 
-_CORE, _AICPU, _OTHER_COMPUTE, _COMMUNICATION, _COPY = range(5)
+_CORE, _AICPU, _OTHER_COMPUTE, _COMMUNICATION, _COPY = 1, 2, 4, 8, 16
+_COMPUTE = _CORE | _AICPU | _OTHER_COMPUTE
 
 
 def read_activity(db: Queries, where: str) -> Activity:
@@ -65,9 +66,11 @@ def read_activity(db: Queries, where: str) -> Activity:
             WHEN unit IN {CORE_UNITS} THEN {_CORE} WHEN unit = 'AI_CPU' THEN {_AICPU}
             ELSE {_OTHER_COMPUTE} END::TINYINT AS lane
         FROM tasks WHERE {where}""")
-    core, aicpu, other, communication, copy = (
-        Intervals.union(tasks["start_ns"][chosen], tasks["end_ns"][chosen])
-        for chosen in (tasks["lane"] == lane for lane in range(5))
-    )
-    compute = core | (aicpu | other)
-    return Activity(compute, communication, copy, core, aicpu, busy=compute | (communication | copy))
+    present = int(np.bitwise_or.reduce(tasks["lane"]))
+
+    @cache
+    def covered(lanes: int) -> Intervals:
+        chosen = slice(None) if lanes == present else (tasks["lane"] & lanes) != 0
+        return Intervals.union(tasks["start_ns"][chosen], tasks["end_ns"][chosen])
+
+    return Activity(*(covered(lanes & present) for lanes in (_COMPUTE, _COMMUNICATION, _COPY, _CORE, _AICPU, present)))

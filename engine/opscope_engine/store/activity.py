@@ -1,17 +1,51 @@
 """A device's `Activity` in a cache entry. Nearly every analysis starts from it, so it is worked out only once."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 
-from opscope_engine.analysis.overlap import Activity
+from opscope_engine.analysis.overlap import Activity, read_activity
 from opscope_engine.intervals import Intervals
+from opscope_engine.jobs import current_job
+from opscope_engine.store.database import Queries, literal
 
 _LANES = [field.name for field in fields(Activity)]
 
 
-def save_activity(activity: Activity, folder: Path, device: int | None) -> None:
+class Activities:
+    """Those of a capture that is being indexed. They take one core, and so does most of a reader's last work."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._pool = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
+
+    def start(self, session: AbstractContextManager[Queries]) -> None:
+        """Save one for each device in the session's `tasks`, on another thread."""
+
+        def save_all() -> None:
+            with session as db:
+                for (device,) in db.rows("SELECT DISTINCT device FROM tasks"):
+                    _save(read_activity(db, f"device IS NOT DISTINCT FROM {literal(device)}"), self._folder, device)
+
+        self._saving = self._pool.submit(current_job().run, save_all)
+
+    def wait(self) -> None:
+        if self._saving:
+            self._saving.result()
+
+    def of(self, device: int | None) -> Activity:
+        self.wait()
+        return load_activity(self._folder, device)
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+def _save(activity: Activity, folder: Path, device: int | None) -> None:
     """As 64-bit integers: where each lane begins and how many intervals it has, then their starts and ends.
 
     Lanes are often one and the same, such as compute and busy, and then they are stored once.

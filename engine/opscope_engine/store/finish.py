@@ -4,10 +4,8 @@ from dataclasses import fields
 
 import numpy as np
 
-from opscope_engine.analysis.overlap import read_activity
 from opscope_engine.counters.pipes import BOUNDS
 from opscope_engine.intervals import Span
-from opscope_engine.store.activity import save_activity
 from opscope_engine.store.collectives import complete_collectives
 from opscope_engine.store.database import literal
 from opscope_engine.store.parquet import parquet_path, write_parquet
@@ -84,8 +82,7 @@ def _device_with_tasks(out: Staging, device: int | None) -> Device:
     ends = [start for _, start, _ in stepped[1:]] + last_ends
     windows = [Span(start, end) for (_, start, _), end in zip(stepped, ends, strict=True)]
 
-    activity = read_activity(out, here)
-    save_activity(activity, out.folder, device)
+    activity = out.activities.of(device)
     whole, *splits = activity.splits([window, *windows])
     steps = [Step(step, start, split) for (step, start, _), split in zip(stepped, splits, strict=True)]
     totals = np.array([(step.step, step.start_ns, *vars(step.time).values()) for step in steps], np.int64)

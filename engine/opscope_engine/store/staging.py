@@ -12,6 +12,7 @@ import duckdb
 
 from opscope_engine.jobs import current_job
 from opscope_engine.options import Options
+from opscope_engine.store.activity import Activities
 from opscope_engine.store.database import Arrays, Params, Session, file_literal
 from opscope_engine.store.host import SPAN_BYTES, Spans, labelled_spans, read_spans
 from opscope_engine.store.instances import connect, hand_back
@@ -51,9 +52,11 @@ class Staging(Session):
         self.empty_columns: dict[str, dict[str, str]] = {}
         self.staged: set[str] = set()
         self.row_counts: dict[str, int] = {}
+        self.activities = Activities(folder)
         self._spans: Spans | None = None
 
     def close(self) -> None:
+        self.activities.close()
         self.connection.close()
         hand_back(self._instance, _DATABASE)
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -129,12 +132,16 @@ class Staging(Session):
     def _write_tasks(self, query: str) -> int:
         path, unfinished = parquet_path(self.folder, "tasks"), parquet_path(self.scratch, "tasks")
         self.row_counts["tasks"] = write_parquet(self, query, unfinished)
+        self.activities.wait()
         unfinished.replace(path)
         self.execute(f"""
             CREATE OR REPLACE VIEW tasks AS
             SELECT file_row_number AS task_id, * {nulls_sql(self.empty_columns["tasks"])}
-            FROM read_parquet({file_literal(path)}, hive_partitioning = false);
-            CREATE OR REPLACE TABLE task_sums AS {capture_sums_sql(self.counters)}""")
+            FROM read_parquet({file_literal(path)}, hive_partitioning = false)""")
+        self.activities.start(self.beside())
+        if self.options.threads == 1:
+            self.activities.wait()
+        self.execute(f"CREATE OR REPLACE TABLE task_sums AS {capture_sums_sql(self.counters)}")
         return self.row_counts["tasks"]
 
     def ensure(self, table: str) -> None:
