@@ -163,18 +163,16 @@ def _ops(selection: Selection) -> QueryTable | Unavailable:
             FROM collectives WHERE {_in_step(selection)}"""
         ops = selection.profile.table((), selection.resolve(query))
     elif window := selection.window:
+        inside = f"""collectives WHERE task_id IS NOT NULL AND start_ns < {window.end_ns}
+            AND (start_ns + dur_ns > {window.start_ns} OR start_ns = {window.start_ns})"""
         timed = selection.arrays(f"""
-            SELECT task_id, greatest(start_ns, {window.start_ns}) AS from_ns,
-                least(start_ns + dur_ns, {window.end_ns}) AS to_ns
-            FROM collectives WHERE task_id IS NOT NULL AND start_ns < {window.end_ns}
-                AND (start_ns + dur_ns > {window.start_ns} OR start_ns = {window.start_ns})""")
+            SELECT greatest(start_ns, {window.start_ns}) AS from_ns, least(start_ns + dur_ns, {window.end_ns}) AS to_ns
+            FROM {inside}""")
         ends = np.stack([timed["from_ns"], timed["to_ns"]])
         first, last = ends - selection.activity.compute.covered_before(ends)
         ops = selection.profile.table(
             (),
-            selection.resolve(
-                f"SELECT {described}, timed.* EXCLUDE (task_id) FROM collectives JOIN timed USING (task_id)"
-            ),
+            selection.resolve(f"SELECT {described}, timed.* FROM (FROM {inside}) POSITIONAL JOIN timed"),
             using={"timed": timed | {"exposed_from_ns": first, "exposed_ns": last - first}},
         )
     else:
