@@ -1,5 +1,5 @@
 from importlib import import_module
-from threading import Thread
+from threading import Timer
 
 import click
 
@@ -17,12 +17,12 @@ def report(request: Request, form: str) -> None:
 
 
 def print_report(request: Request, form: str) -> None:
-    # Most of what follows waits for DuckDB, which leaves the interpreter free to import.
-    importing = Thread(target=import_module, args=["opscope_tui.present.report"])
+    # A long indexing and most of the report wait for DuckDB, which leaves the interpreter free to import.
+    _import_beside(after_s=0.2)
     selections = request.select_all(open_newest(request))
     from opscope_engine.report import build_report
 
-    importing.start()
+    _import_beside(after_s=0)
     result = build_report(selections)
     if form == "json":
         print_json(result.as_json())
@@ -30,3 +30,9 @@ def print_report(request: Request, form: str) -> None:
     from opscope_tui.present.report import report_blocks
 
     print_document(report_blocks(result), form, request.ascii_only)
+
+
+def _import_beside(after_s: float) -> None:
+    importing = Timer(after_s, import_module, ["opscope_tui.present.report"])
+    importing.daemon = True
+    importing.start()
