@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import random
 import shutil
 import sqlite3
 import sys
@@ -25,6 +26,8 @@ QWEN3_RANK = "ascend/pt-qwen3-4rank/rank_0_ascend_pt"
 TABLES = {
     "kernel_details": f"{QWEN3_RANK}/ASCEND_PROFILER_OUTPUT/kernel_details.csv",
     "op_summary": "ascend/csv-910b3-before-after/seeded_on_op_summary.csv",
+    "short_steps": "ascend/pt-2rank-text-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/kernel_details.csv",
+    "narrow": "ascend/csv-arithmetic-utilization/kernel_details.csv",
 }
 DATABASE = "ascend/pt-2rank-db-level1/rank0_ascend_pt/ASCEND_PROFILER_OUTPUT/ascend_pytorch_profiler_0.db"
 
@@ -87,7 +90,20 @@ def one_operator(folder, rows):
     _repeat_table(folder, "kernel_details", rows, same)
 
 
-def _repeat_table(folder, dialect, rows, overrides):
+@kept
+def varied_table(folder, rows):
+    """Durations and counters are cut by up to 5% at random, so that they do not repeat, as in a long capture."""
+    pick = random.Random(0)
+
+    def vary(row):
+        kept_share, names = 1 - pick.random() / 20, list(row)
+        measured = ("Duration(us)", *names[names.index("aicore_time(us)") :])
+        return {name: round(float(row[name]) * kept_share, 3) for name in measured if row[name] != "N/A"}
+
+    _repeat_table(folder, "kernel_details", rows, {}, vary)
+
+
+def _repeat_table(folder, dialect, rows, overrides, vary=lambda _: {}):
     with real(TABLES[dialect]).open(newline="") as file:
         source = [row | overrides for row in csv.DictReader(file)]
     start, duration = (
@@ -99,9 +115,11 @@ def _repeat_table(folder, dialect, rows, overrides):
     def moved(row, copy):
         whole_us, point, fraction = row[start].partition(".")
         step = {"Step Id": int(row["Step Id"]) + copy} if "Step Id" in row else {}
-        return (row | step | {start: f"{int(whole_us) + copy * period_us}{point}{fraction}"}).values()
+        return (row | step | vary(row) | {start: f"{int(whole_us) + copy * period_us}{point}{fraction}"}).values()
 
-    with (folder / f"{dialect}.csv").open("w", newline="") as file:
+    with (folder / ("op_summary.csv" if dialect == "op_summary" else "kernel_details.csv")).open(
+        "w", newline=""
+    ) as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(source[0])
         writer.writerows(islice((moved(row, copy) for copy in count() for row in source), rows))
