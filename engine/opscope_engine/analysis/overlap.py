@@ -50,9 +50,9 @@ class Activity:
         """AI Core against AI CPU, or None where no task is known to have run on either."""
         if not self.core and not self.aicpu:
             return None
-        core, aicpu = self.core.clip(window), self.aicpu.clip(window)
-        both_ns = (core & aicpu).length_ns
-        return UnitSplit(core.length_ns - both_ns, aicpu.length_ns - both_ns, both_ns)
+        aicpu = self.aicpu.clip(window)
+        both_ns = (self.core & aicpu).length_ns
+        return UnitSplit(int(self.core.covered_within(*window)) - both_ns, aicpu.length_ns - both_ns, both_ns)
 
 
 _CORE, _AICPU, _OTHER_COMPUTE, _COMMUNICATION, _COPY = 1, 2, 4, 8, 16
