@@ -94,7 +94,7 @@ class TaskQuery:
 
     def complete(self, device: int | None) -> None:
         """Derive what no file recorded: the device, and from the name the type and a MindSpore scope."""
-        scope = "CASE WHEN contains(own.name, '/') THEN regexp_extract(own.name, '^(.*)/', 1) END"
+        scope = "CASE WHEN contains(own.name, '/') THEN regexp_replace(own.name, '/[^/]*$', '') END"
         self._fill({"device": f"{literal(device)}::INTEGER", "op_type": op_type_sql("own.name"), "scope": scope}, "")
 
     def _fill(self, values: Mapping[str, str], join: str, better: Sequence[str] = ()) -> None:

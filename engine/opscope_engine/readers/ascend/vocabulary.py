@@ -96,10 +96,11 @@ def device_task_kind_sql(name: str, task_type: str) -> str:
 
 def op_type_sql(name: str) -> str:
     """The type that a name implies, for level 0: `aclnnMm_MatMulCommon_MatMulV2`, `trans_Cast_19`, `Conv2D17`."""
-    leaf = f"regexp_replace({name}, '^.*/', '')"
+    leaf = f"split_part({name}, '/', -1)"
     return f"""coalesce(nullif(CASE
         WHEN prefix({name}, 'hcom_') THEN regexp_extract({name}, '^hcom_[^_]*_?')
-        WHEN regexp_matches({name}, '^aclnn.*_|_MemSet$') THEN regexp_extract({name}, '[^_]*$')
+        WHEN prefix({name}, 'aclnn') AND contains({name}, '_') OR suffix({name}, '_MemSet')
+            THEN split_part({name}, '_', -1)
         WHEN regexp_matches({name}, '-op\\d') THEN regexp_replace({leaf}, '-op\\d.*', '')
         WHEN regexp_matches({name}, 'V\\d+$') THEN regexp_replace({leaf}, '(V\\d)\\d*$', '\\1')
         ELSE regexp_replace({leaf}, '^trans_|(?:[-_]?\\d+)+$', '', 'g') END, ''), {name})"""
