@@ -125,9 +125,11 @@ class Staging(Session):
         return self._write_tasks(query)
 
     def drop_tasks(self, task_ids: str) -> None:
-        """Leave out those of a query. The rest get new ids."""
+        """Leave out those of a query, which has at least one. The rest get new ids."""
         derived = ", ".join(["task_id", *self.empty_columns["tasks"]])
-        self._write_tasks(f"SELECT * EXCLUDE ({derived}) FROM tasks WHERE task_id NOT IN ({task_ids})")
+        # NOT IN would be a join, which shuffles rows, and ids must not depend on the threads.
+        dropped = f"(SELECT bitstring_agg(task_id, 0, {self.row_counts['tasks']}) FROM ({task_ids}))"
+        self._write_tasks(f"SELECT * EXCLUDE ({derived}) FROM tasks WHERE get_bit({dropped}, task_id::INTEGER) = 0")
 
     def _write_tasks(self, query: str) -> int:
         path, unfinished = parquet_path(self.folder, "tasks"), parquet_path(self.scratch, "tasks")
