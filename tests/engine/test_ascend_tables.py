@@ -133,6 +133,15 @@ def test_late_cells_whose_lines_look_like_rows_stay_cells(tmp_path):
     assert (profile.devices[0].compute_tasks, profile.notes) == (4800, [])
 
 
+@pytest.mark.parametrize("column", ["Name", "Type", "Accelerator Core", "Input Shapes"])
+@pytest.mark.parametrize("padded", [" {}", "{} "])
+def test_one_late_cell_with_a_stray_space_reads_as_the_others(column, padded, tmp_path):
+    header, matmul, *_ = kernel_rows()
+    last = [padded.format(cell) if name == column else cell for name, cell in zip(header, matmul, strict=True)]
+    profile = opened(write(tmp_path / "k.csv", [header, *[matmul] * 60, last]))
+    assert rows_of(profile, "tasks", "count(*)", "GROUP BY name, op_type, unit, input_shapes") == [(61,)]
+
+
 def test_a_very_long_row_of_a_narrow_table_is_kept(tmp_path):
     rows = [PLAIN_HEADER, *(["Add", at(n + 0.5), 1] for n in range(3000)), ["A" * 900_000, at(4000), 1]]
     profile = opened(write(tmp_path / "k.csv", rows))
@@ -205,6 +214,15 @@ def test_a_vector_kernel_that_repeats_its_communication_op_is_counted_once(tmp_p
     assert rows_of(profile, "collectives", "task_id, dur_ns", "ORDER BY 1") == [(0, 5000), (2, 2000)]
     assert profile.devices[0].communication_tasks == 2
     assert profile.notes == ["AivKernel tasks that repeat a communication op, left out: 1."]
+
+
+def test_tasks_keep_their_order_when_repeated_ops_are_left_out(tmp_path):
+    names = ["Add", "hcom_allGather__1_0_1", "AivKernel"]
+    rows = [[name, at(10 * n + 2 * (name != "Add") + 0.5), 1, 0] for n in range(50_000) for name in names]
+    path = write(tmp_path / "k.csv", [[*PLAIN_HEADER, "Wait Time(us)"], *rows])
+    starts = rows_of(open_profile(path, Options(cache=False, threads=4)), "tasks", "start_ns", "ORDER BY task_id")
+    assert len(starts) == 100_000
+    assert starts == sorted(starts)
 
 
 def without(column):

@@ -53,6 +53,8 @@ class Column:
     needed: bool = False
     unix: bool = False
     """Whether an instant is known to be a Unix time, so that any other, such as 0, is garbage."""
+    detail: bool = False
+    """Whether text only describes its row. Searching a large table's details for stray spaces would add 3% to it."""
 
     @property
     def required(self) -> "Column":
@@ -69,6 +71,10 @@ class Column:
 
 def text(*headers: str) -> Column:
     return Column("text", headers)
+
+
+def detail(*headers: str) -> Column:
+    return Column("text", headers, detail=True)
 
 
 def number(*headers: str) -> Column:

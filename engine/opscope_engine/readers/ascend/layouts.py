@@ -1,6 +1,6 @@
 """The vendor's CSV tables, under every header that they have had."""
 
-from opscope_engine.readers.delimited_columns import Layout, duration, instant_us, number, small_id, text, whole
+from opscope_engine.readers.delimited_columns import Layout, detail, duration, instant_us, number, small_id, text, whole
 
 _KIB, _MIB = 1 << 10, 1 << 20
 
@@ -21,14 +21,14 @@ KERNELS: Layout = {
     "wait_ns": duration("Wait Time(us)", "Task Wait Time(us)"),
     "block_dim": small_id("Block Dim", "Block Num"),
     "mix_block_dim": small_id("Mix Block Dim", "Mix Block Num"),
-    "op_state": text("OP State"),
-    "hf32": text("HF32 Eligible"),
-    "input_shapes": text("Input Shapes"),
-    "input_dtypes": text("Input Data Types"),
-    "input_formats": text("Input Formats"),
-    "output_shapes": text("Output Shapes"),
-    "output_dtypes": text("Output Data Types"),
-    "output_formats": text("Output Formats"),
+    "op_state": detail("OP State"),
+    "hf32": detail("HF32 Eligible"),
+    "input_shapes": detail("Input Shapes"),
+    "input_dtypes": detail("Input Data Types"),
+    "input_formats": detail("Input Formats"),
+    "output_shapes": detail("Output Shapes"),
+    "output_dtypes": detail("Output Data Types"),
+    "output_formats": detail("Output Formats"),
 }
 
 TASK_TIME: Layout = {
