@@ -1,6 +1,7 @@
 """PyTorch's profiler, from 2021 on."""
 
 from dataclasses import replace
+from functools import partial
 
 from opscope_engine.readers.chrome import kineto_collectives, kineto_device, kineto_memory
 from opscope_engine.readers.chrome.chunks import Header, whole_number
@@ -71,17 +72,14 @@ def read(out: Staging, header: Header, categories: set[str]) -> None:
         if on_device:
             kineto_device.create_device_events(beside, on_device)
 
-    def write_what_needs_no_tasks(beside: Staging) -> None:
-        beside.store_host_spans()
-        memory.add_allocations(beside, spans)
-
     spans = _nest_spans(out, "fwdbwd" in categories, read_what_needs_no_spans)
     if not on_device:
         _add_operator_tasks(out, categories)
-    with out.meanwhile(write_what_needs_no_tasks):
+    with out.meanwhile(Staging.store_host_spans):
         if on_device:
             kineto_device.add_tasks(out, spans)
-    kineto_collectives.add_collectives(out)
+    with out.meanwhile(partial(memory.add_allocations, spans=spans)):
+        kineto_collectives.add_collectives(out)
 
 
 def _add_operator_tasks(out: Staging, categories: set[str]) -> None:
