@@ -80,14 +80,14 @@ def kineto(folder, name, layout, times):
 
 @kept
 def kernel_table(folder, dialect, rows):
-    _repeat_table(folder, dialect, rows, {})
+    _repeat_table(folder, dialect, rows)
 
 
 @kept
 def one_operator(folder, rows):
     """Every row has one type and shape, so that the app lists them all in one table of launches."""
     same = {"Type": "MatMulV2", "Input Shapes": '"4096"', "Accelerator Core": "AI_CORE"}
-    _repeat_table(folder, "kernel_details", rows, same)
+    _repeat_table(folder, "kernel_details", rows, lambda _: same)
 
 
 @kept
@@ -100,12 +100,12 @@ def varied_table(folder, rows):
         measured = ("Duration(us)", *names[names.index("aicore_time(us)") :])
         return {name: round(float(row[name]) * kept_share, 3) for name in measured if row[name] != "N/A"}
 
-    _repeat_table(folder, "kernel_details", rows, {}, vary)
+    _repeat_table(folder, "kernel_details", rows, vary)
 
 
-def _repeat_table(folder, dialect, rows, overrides, vary=lambda _: {}):
+def _repeat_table(folder, dialect, rows, changes=lambda _: {}):
     with real(TABLES[dialect]).open(newline="") as file:
-        source = [row | overrides for row in csv.DictReader(file)]
+        source = list(csv.DictReader(file))
     start, duration = (
         next(key for key in source[0] if key.endswith(f"{end}(us)")) for end in ("Start Time", "Duration")
     )
@@ -115,11 +115,10 @@ def _repeat_table(folder, dialect, rows, overrides, vary=lambda _: {}):
     def moved(row, copy):
         whole_us, point, fraction = row[start].partition(".")
         step = {"Step Id": int(row["Step Id"]) + copy} if "Step Id" in row else {}
-        return (row | step | vary(row) | {start: f"{int(whole_us) + copy * period_us}{point}{fraction}"}).values()
+        return (row | step | changes(row) | {start: f"{int(whole_us) + copy * period_us}{point}{fraction}"}).values()
 
-    with (folder / ("op_summary.csv" if dialect == "op_summary" else "kernel_details.csv")).open(
-        "w", newline=""
-    ) as file:
+    name = "op_summary.csv" if dialect == "op_summary" else "kernel_details.csv"
+    with (folder / name).open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(source[0])
         writer.writerows(islice((moved(row, copy) for copy in count() for row in source), rows))

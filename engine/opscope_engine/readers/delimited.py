@@ -169,31 +169,31 @@ class DelimitedFile:
     def _quick_sql(self) -> str:
         """For a table as a profiler writes it: a fraction of the careful query's cost, and an error at any fault."""
         types = ["VARCHAR"] * len(self.header.names)
-        values, checks, padded = {}, ["true"], []
+        values, checks, faults = {}, ["true"], ["false"]
         for name, place in self._places.items():
             column = self.layout[name]
             values[name] = plain_sql(f"c{place}", column, self.header)
             if column.kind not in ("text", "instant"):
                 types[place] = "DOUBLE"
+                faults.append(f"abs(c{place}) >= {_PLAIN_LIMIT}")
             if column.needed:
                 checks.append(
                     f"lower(c{place}) NOT IN {TOTAL_LABELS}" if column.kind == "text" else f"c{place} IS NOT NULL"
                 )
             if column.kind == "text" and not (column.detail and self._parallel):
-                padded.append(f"prefix(c{place}, ' ') OR suffix(c{place}, ' ')")
+                faults.append(f"prefix(c{place}, ' ') OR suffix(c{place}, ' ')")
             if column.kind == "duration":
                 checks.append(f"coalesce(c{place}, 0) >= 0")
-        huge = (f"abs(c{place}) >= {_PLAIN_LIMIT}" for place, kind in enumerate(types) if kind == "DOUBLE")
         options = f"nullstr = {list(MISSING)}, decimal_separator = '{self._plain_mark}', {self._batch_options()}"
         return f"""
             {self._select(values)} FROM {self._read_csv(types, options)}
-            WHERE CASE WHEN {" AND ".join(checks)} AND ({" OR ".join(["false", *huge, *padded])}) IS NOT TRUE
+            WHERE CASE WHEN {" AND ".join(checks)} AND ({" OR ".join(faults)}) IS NOT TRUE
                 THEN true ELSE error('A row has a fault.') END"""
 
     def _batch_options(self) -> str:
         """A thread takes four longest lines at a time. Batches of more rows than a row group pile up unwritten."""
         group_bytes = GROUP_ROWS * _SAMPLE_BYTES // max(len(self.header.sample), 1)
-        batch_bytes = max(size for size in _BATCH_BYTES if size <= max(group_bytes, _BATCH_BYTES[0]))
+        batch_bytes = max((size for size in _BATCH_BYTES if size <= group_bytes), default=_BATCH_BYTES[0])
         return f"max_line_size = {batch_bytes // 4}, buffer_size = {2 * batch_bytes}"
 
     def _careful_sql(self) -> str:

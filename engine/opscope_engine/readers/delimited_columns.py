@@ -54,7 +54,7 @@ class Column:
     unix: bool = False
     """Whether an instant is known to be a Unix time, so that any other, such as 0, is garbage."""
     detail: bool = False
-    """Whether text only describes its row. Searching a large table's details for stray spaces would add 3% to it."""
+    """Whether text only describes its row. A large table's details are not searched for stray spaces: it is slow."""
 
     @property
     def required(self) -> "Column":
