@@ -5,9 +5,10 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedIOBase
+from queue import Queue
 from typing import Any
 
 from opscope_engine.errors import ProfileError
@@ -37,9 +38,9 @@ def array_start(data: bytes | memoryview) -> re.Match[bytes] | None:
 
 
 class Chunks:
-    """Iterates over arrays of whole events, each in a file from `take_file`. Then `head` and `tail` hold the rest."""
+    """Iterates over arrays of whole events, each in a file taken from `spare`. Then `head` and `tail` hold the rest."""
 
-    def __init__(self, file: ProfileFile, take_file: Callable[[], ArrayFile], threads: int) -> None:
+    def __init__(self, file: ProfileFile, spare: Queue[ArrayFile], threads: int) -> None:
         self.file = file
         self.head = b""
         """Up to and with the bracket that opens the array."""
@@ -47,14 +48,14 @@ class Chunks:
         """From the last event on."""
         self.damaged = False
         """Whether a gzip stream broke off."""
-        self._take_file = take_file
+        self._spare = spare
         # Each thread holds a chunk, and several times its size while it parses.
         self._most_bytes = 2 * CHUNK_BYTES // max(threads, 2)
         self._least_bytes = min(CHUNK_BYTES // 8, max(file.size_bytes, MIB // 16))
         self._read_bytes = self._packed_bytes = 0
 
     def __iter__(self) -> Iterator[ArrayFile]:
-        array = self._take_file()
+        array = self._spare.get()
         with self.file.open() as stream:
             while text := self._read_on(stream, array):
                 first = 1
@@ -66,7 +67,8 @@ class Chunks:
                 if cut:
                     array.resize(cut.start() + 1)[-1:] = b"]"
                     yield array
-                    array = self._take_file()
+                    array = self._spare.get()
+        self._spare.put(array)
         if not self.head:
             raise ProfileError(f"{self.file.path}: ends before its first trace event. Is it still being written?")
 

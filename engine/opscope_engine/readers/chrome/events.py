@@ -26,10 +26,11 @@ import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from queue import LifoQueue
 
 import duckdb
 
@@ -39,7 +40,7 @@ from opscope_engine.options import MIB
 from opscope_engine.readers.chrome.array_file import ArrayFile
 from opscope_engine.readers.chrome.chunks import Chunks, Header
 from opscope_engine.readers.chrome.repair import Salvage, TooDeep, salvage
-from opscope_engine.readers.chrome.times import AS_DECIMALS, AS_DOUBLES, Times, has_long_fraction
+from opscope_engine.readers.chrome.times import AS_DECIMALS, AS_DOUBLES, LONG_NS, Times, has_long_fraction
 from opscope_engine.readers.chrome.views import create_views
 from opscope_engine.readers.contract import ProfileFile
 from opscope_engine.store.database import Queries, file_literal, identifier, literal
@@ -51,6 +52,7 @@ _LANE = "coalesce(pid, '') AS pid, coalesce(tid, '') AS tid"
 _PARQUET = "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 2048"
 # Every chunk looks up its labels among these, so there must be a limit. Others are described again.
 _MOST_KNOWN_LABELS = 1 << 17
+_IS_COUNTER = """starts_with(description, '["C"')"""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ def read_events(
     files = [files] if isinstance(files, ProfileFile) else files
     around_events: list[bytes] = []
     with ExitStack() as resources, ThreadPoolExecutor(out.options.threads) as pool:
-        parser = _Parser(out, args or {}, keep, resources)
+        arrays = [resources.enter_context(closing(ArrayFile())) for _ in range(out.options.threads)]
+        parser = _Parser(out, args or {}, keep, arrays)
         for file in files:
             try:
                 around_events += parser.parse_file(file, pool)
@@ -98,10 +101,12 @@ def read_events(
 class _Parser:
     """Turns each chunk into a Parquet file, so that memory does not follow the size of the trace."""
 
-    def __init__(self, out: Staging, args: Mapping[str, Arg], keep: str, resources: ExitStack) -> None:
+    def __init__(self, out: Staging, args: Mapping[str, Arg], keep: str, arrays: Sequence[ArrayFile]) -> None:
         self.out = out
-        self.resources = resources
-        self.spare_files: list[ArrayFile] = []
+        self.spare: LifoQueue[ArrayFile] = LifoQueue()
+        """A chunk is read only when one of these is free."""
+        for array in arrays:
+            self.spare.put(array)
         self.folder = Path(tempfile.mkdtemp(dir=out.scratch))
         self.chunk_count = 0
         args = {"row_name": Arg("name"), "row_labels": Arg("labels"), **args}
@@ -111,27 +116,29 @@ class _Parser:
         self.shared = dict.fromkeys(("ph", "cat", "name", "pid", "tid"), "VARCHAR") | {
             identifier(name): arg.type for name, arg in args.items() if arg.repeats
         }
-        out.execute("CREATE OR REPLACE TABLE described_labels (label BIGINT, description VARCHAR[])")
+        out.execute("CREATE OR REPLACE TABLE described_labels (label BIGINT, description VARCHAR)")
 
     def create_labels(self) -> None:
         """Chunks that are parsed side by side may both describe a label."""
-        parts = (f"description[{n}]::{kind} AS {name}" for n, (name, kind) in enumerate(self.shared.items(), 1))
+        parts = (f"parts[{n}]::{kind} AS {name}" for n, (name, kind) in enumerate(self.shared.items(), 1))
+        distinct = "SELECT DISTINCT ON (label) label, description FROM described_labels"
         self.out.execute(f"""
             CREATE OR REPLACE TABLE parsed_labels AS
-            SELECT DISTINCT ON (label) label, {", ".join(parts)} FROM described_labels;
+            SELECT label, {", ".join(parts)}
+            FROM (SELECT label, from_json(description, '["VARCHAR"]') AS parts FROM ({distinct}));
             DROP TABLE described_labels""")
 
     def parse_file(self, file: ProfileFile, pool: ThreadPoolExecutor) -> list[bytes]:
         """Returns the text before and after the events."""
-        chunks, job = Chunks(file, self._take_file, self.out.options.threads), current_job()
+        chunks, job = Chunks(file, self.spare, self.out.options.threads), current_job()
         running: deque[Future[Salvage]] = deque()
         results: list[Salvage] = []
         for array in chunks:
             running.append(pool.submit(job.run, partial(self._parse, array, self._next_path())))
-            if len(running) > self.out.options.threads:
+            while running and running[0].done():
                 results.append(running.popleft().result())
-        last = self._salvage(chunks.tail, array := self._take_file(), self._next_path())
-        self.spare_files.append(array)
+        last = self._salvage(chunks.tail, array := self.spare.get(), self._next_path())
+        self.spare.put(array)
         results += [*(future.result() for future in running), last]
 
         after = [result.after_array.encode(errors="replace") for result in results if result.after_array is not None]
@@ -147,16 +154,13 @@ class _Parser:
         self.chunk_count += 1
         return self.folder / f"{self.chunk_count:09}.events"
 
-    def _take_file(self) -> ArrayFile:
-        return self.spare_files.pop() if self.spare_files else self.resources.enter_context(closing(ArrayFile()))
-
     def _parse(self, array: ArrayFile, path: Path) -> Salvage:
         try:
             self._store(array, path)
         except duckdb.InvalidInputException:
             return self._salvage(bytes(array.content[1:-1]), array, path)
         finally:
-            self.spare_files.append(array)
+            self.spare.put(array)
         return Salvage()
 
     def _salvage(self, text: bytes, array: ArrayFile, path: Path) -> Salvage:
@@ -173,30 +177,36 @@ class _Parser:
             # A counter's label is never known, so that it shows in every chunk.
             are_counters = db.arrays(f"""
                 INSERT INTO described_labels SELECT DISTINCT ON (label) label, description FROM {rows}
-                WHERE description IS NOT NULL RETURNING description[1] = 'C' AS is_counter""")["is_counter"]
+                WHERE description IS NOT NULL RETURNING {_IS_COUNTER} AS is_counter""")["is_counter"]
             if are_counters.any():
                 _store_counters(db, array, path.with_suffix(".counters"))
 
     def _write_rows(self, db: Queries, array: ArrayFile, path: Path) -> None:
         """First in the quickest way that nearly every chunk allows, then in the way that takes any."""
-        times = AS_DECIMALS if has_long_fraction(array.content) else AS_DOUBLES
-        try:
-            self._copy(db, array.source_sql(most_event_bytes=MIB), times, path)
-        except duckdb.InvalidInputException:
-            self._copy(db, array.source_sql(), AS_DECIMALS, path)
+        times = AS_DECIMALS if has_long_fraction(array.content[: MIB // 8]) else AS_DOUBLES
+        with suppress(duckdb.InvalidInputException):
+            latest_ns = self._copy(db, array.source_sql(most_event_bytes=MIB), times, path)
+            if times is AS_DECIMALS or latest_ns < LONG_NS or not has_long_fraction(array.content):
+                return
+        self._copy(db, array.source_sql(), AS_DECIMALS, path)
 
-    def _copy(self, db: Queries, source: str, times: Times, path: Path) -> None:
-        """Text costs most to write, so a row has that of its label only until the label is known."""
+    def _copy(self, db: Queries, source: str, times: Times, path: Path) -> int:
+        """Returns how far the times reach from zero.
+
+        Text costs most to write, so a row has that of its label only until the label is known.
+        """
         events = f"""
             SELECT ph, cat, name, id, {_LANE}, {times.start_ns} AS start_ns, {times.dur_ns} AS dur_ns,
                 {self.args_columns}
             FROM {_read_json(source, times, self.args_type)}"""
-        known = f"SELECT label FROM described_labels WHERE description[1] != 'C' LIMIT {_MOST_KNOWN_LABELS}"
+        known = f"SELECT label FROM described_labels WHERE NOT {_IS_COUNTER} LIMIT {_MOST_KNOWN_LABELS}"
         description = ", ".join(f"{name}::VARCHAR" for name in self.shared)
         rows = f"""
-            SELECT label, {self.own}, CASE WHEN label NOT IN ({known}) THEN [{description}] END AS description
+            SELECT label, {self.own}, CASE WHEN label NOT IN ({known}) THEN json_array({description})::VARCHAR END AS description
             FROM (SELECT {label_sql(self.shared)} AS label, * FROM ({events}) WHERE {self.keep})"""
-        db.execute(f"COPY ({rows}) TO {literal(path)} ({_PARQUET})")
+        [written] = db.records(f"COPY ({rows}) TO {literal(path)} ({_PARQUET}, RETURN_STATS)")
+        starts = written["column_statistics"]['"start_ns"']
+        return max(abs(int(starts.get(end, 0))) for end in ("min", "max"))
 
 
 def _store_counters(db: Queries, array: ArrayFile, path: Path) -> None:
