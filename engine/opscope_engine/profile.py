@@ -47,7 +47,7 @@ class Profile:
         self.options = options
         self.memo = Memo(capacity=48)
         self._scratch = scratch
-        self.db = Database(connect(options.threads, options.memory_limit_bytes, scratch.path / "spill"))
+        self.db = Database(connect(options.threads, options.memory_limit_bytes, scratch.path / "spill").connection)
         self.db.execute("CREATE SCHEMA results")
 
     def close(self) -> None:

@@ -11,7 +11,29 @@ from pathlib import Path
 
 import duckdb
 
-Instance = duckdb.DuckDBPyConnection
+
+class Instance:
+    def __init__(self) -> None:
+        self.connection = duckdb.connect(
+            config={
+                "threads": 1,
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                # DuckDB takes a streamed table for a tiny one, and would join it in quadratic time.
+                "asof_loop_join_threshold": 0,
+                # The system caches the content of files already.
+                "enable_external_file_cache": False,
+            }
+        )
+        self.connection.execute("SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true")
+        self._limit_bytes: int | None = None
+
+    def limit_memory(self, limit_bytes: int) -> None:
+        """Setting even the same limit gives all free pages back to the system, and fresh ones are slow to get."""
+        if limit_bytes != self._limit_bytes:
+            self.connection.execute(f"SET memory_limit = '{limit_bytes:d}B'")
+            self._limit_bytes = limit_bytes
+
 
 _spare: list[Future[Instance]] = []
 
@@ -19,17 +41,17 @@ _spare: list[Future[Instance]] = []
 def start_ahead() -> None:
     """Have an instance on its way for the next call of `connect`."""
     if not _spare:
-        _prepare(_start)
+        _prepare(Instance)
 
 
 def connect(threads: int, memory_limit_bytes: int, spill_dir: Path) -> Instance:
     try:
         instance = _spare.pop(0).result()
     except IndexError:
-        instance = _start()
+        instance = Instance()
     # The default for spills is the working folder, which may be the profile.
-    instance.execute("SET temp_directory = ?", [str(spill_dir)])
-    instance.execute(f"SET threads = {threads:d}; SET memory_limit = '{memory_limit_bytes:d}B'")
+    instance.connection.execute(f"SET threads = {threads:d}; SET temp_directory = ?", [str(spill_dir)])
+    instance.limit_memory(memory_limit_bytes)
     return instance
 
 
@@ -46,25 +68,9 @@ def _prepare(make: Callable[[], Instance]) -> None:
 
 def _emptied(instance: Instance, attached: str) -> Instance:
     try:
-        instance.execute(f"DETACH {attached}; SET temp_directory = ''")
+        instance.connection.execute(f"DETACH {attached}; SET temp_directory = ''")
     except duckdb.Error:
         # One that has spilled is tied to its folder.
-        instance.close()
-        return _start()
-    return instance
-
-
-def _start() -> Instance:
-    instance = duckdb.connect(
-        config={
-            "threads": 1,
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            # DuckDB takes a streamed table for a tiny one, and would join it in quadratic time.
-            "asof_loop_join_threshold": 0,
-            # The system caches the content of files already.
-            "enable_external_file_cache": False,
-        }
-    )
-    instance.execute("SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true")
+        instance.connection.close()
+        return Instance()
     return instance

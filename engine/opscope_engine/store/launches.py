@@ -53,10 +53,11 @@ def create_step_spans(db: Session, spans: Spans) -> Arrays:
 def with_launches(tasks_sql: str, keys: Collection[str]) -> str:
     """Add the launch columns to a query of tasks, and give a task with no step the one that launched it.
 
-    `keys` are those of `KEY_COLUMNS` that any task may have.
+    `keys` are those of `KEY_COLUMNS` that any task may have. A call is never an operator.
     """
     # DuckDB drops a join whose other side is `WHERE false`.
-    call, op = (f"(FROM keyed_spans WHERE {name in keys})" for name in KEY_COLUMNS)
+    call = f"(FROM keyed_spans WHERE {'call_key' in keys} AND operator_id IS DISTINCT FROM span_id)"
+    op = f"(FROM keyed_spans WHERE {'op_key' in keys})"
     # The operator decides the step: a task queue can delay the runtime call into the next one.
     return f"""
         SELECT tasks.* REPLACE (coalesce(tasks.step, if(op.key IS NULL, call.step, op.step)) AS step),

@@ -41,7 +41,7 @@ class Staging(Session):
         """For a reader's working files. Removed with the session."""
         self.scratch.mkdir()
         self._instance = connect(options.threads, options.memory_limit_bytes, self.scratch / "spill")
-        self._instance.execute(f"ATTACH ':memory:' AS {_DATABASE}")
+        self._instance.connection.execute(f"ATTACH ':memory:' AS {_DATABASE}")
         super().__init__(self._new_connection())
         self.options = options
         self.facts = Facts()
@@ -62,7 +62,7 @@ class Staging(Session):
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _new_connection(self) -> duckdb.DuckDBPyConnection:
-        return self._instance.cursor().execute(f"USE {_DATABASE}; SET enable_progress_bar = false")
+        return self._instance.connection.cursor().execute(f"USE {_DATABASE}; SET enable_progress_bar = false")
 
     @contextmanager
     def beside(self) -> Iterator["Staging"]:
@@ -182,16 +182,20 @@ class Staging(Session):
             self.ensure("host_spans")
             spans = unstaged or "SELECT rowid, * FROM host_spans"
             columns = read_spans(self, spans if isinstance(spans, Labelled) else labelled_spans(self, spans), keys)
-            # The columns are held outside DuckDB, which spills sooner to make room for them.
-            limit_bytes = self.options.memory_limit_bytes
-            limit_bytes -= min(len(columns["label_id"]) * SPAN_BYTES, limit_bytes // 2)
-            self.execute(f"DROP TABLE host_spans; SET memory_limit = '{limit_bytes}B'")
+            self.execute("DROP TABLE host_spans")
+            self._make_room(len(columns["label_id"]) * SPAN_BYTES)
             with self.meanwhile(meanwhile) if meanwhile else nullcontext():
                 self._spans = Spans(self, columns)
                 steps = create_step_spans(self, self._spans)
                 if keyed:
                     create_keyed_spans(self, self._spans, steps)
         return self._spans
+
+    def _make_room(self, size_bytes: int) -> None:
+        """For columns that are held outside DuckDB: it spills sooner, unless they are few beside its limit."""
+        limit_bytes = self.options.memory_limit_bytes
+        if size_bytes > limit_bytes // 8:
+            self._instance.limit_memory(limit_bytes - min(size_bytes, limit_bytes // 2))
 
     def store_host_spans(self) -> None:
         """Write them, if there is such a table. Then it is a view that has the columns of the tree."""

@@ -200,9 +200,9 @@ class _Parser:
                 {self.args_columns}
             FROM {_read_json(source, times, self.args_type)}"""
         known = f"SELECT label FROM described_labels WHERE NOT {_IS_COUNTER} LIMIT {_MOST_KNOWN_LABELS}"
-        description = ", ".join(f"{name}::VARCHAR" for name in self.shared)
+        description = f"json_array({', '.join(f'{name}::VARCHAR' for name in self.shared)})::VARCHAR"
         rows = f"""
-            SELECT label, {self.own}, CASE WHEN label NOT IN ({known}) THEN json_array({description})::VARCHAR END AS description
+            SELECT label, {self.own}, CASE WHEN label NOT IN ({known}) THEN {description} END AS description
             FROM (SELECT {label_sql(self.shared)} AS label, * FROM ({events}) WHERE {self.keep})"""
         [written] = db.records(f"COPY ({rows}) TO {literal(path)} ({_PARQUET}, RETURN_STATS)")
         starts = written["column_statistics"]['"start_ns"']
