@@ -19,6 +19,8 @@ from opscope_engine.store.parquet import IDS_PER_CAPTURE, Entry, table_sql
 from opscope_engine.store.summary import Device
 from opscope_engine.table import Column, QueryTable, StoredResult, Table
 
+_MOST_NAMED_RUNS = 12
+
 
 class Scratch:
     """A private temporary folder, removed on `close` or when the program ends."""
@@ -89,6 +91,15 @@ class Profile:
             for note in entry.summary.notes:
                 ranks_by_note.setdefault(note, []).append(entry.summary.facts.rank or 0)
         return [*self.run_notes, *(self.about(ranks, note) for note, ranks in ranks_by_note.items())]
+
+    @property
+    def other_runs_note(self) -> str | None:
+        if not self.other_runs:
+            return None
+        names = [run.description for run in self.other_runs[:_MOST_NAMED_RUNS]]
+        if unnamed := len(self.other_runs) - len(names):
+            names.append(f"and {unnamed:,} more")
+        return f"Opened the newest run, {self.run.description}. Runs are never summed; the others: {'; '.join(names)}."
 
     def about(self, ranks: Sequence[int], note: str) -> str:
         """A note, with the ranks that it concerns unless that is all of them."""

@@ -10,7 +10,7 @@ from opscope_engine.advice.advisor import advise
 from opscope_engine.advice.finding import Advice
 from opscope_engine.analysis.bounds import bound_classes
 from opscope_engine.analysis.causes import Causes, find_causes
-from opscope_engine.analysis.completeness import other_runs_note, run_notes
+from opscope_engine.analysis.completeness import run_notes
 from opscope_engine.analysis.operators import operators
 from opscope_engine.jobs import current_job
 from opscope_engine.missing import Unavailable
@@ -46,7 +46,7 @@ class Report:
                 "operators": None if isinstance(self.operators, Unavailable) else self.operators.records(TOP_ROWS),
                 **self.causes.as_json(),
             },
-            "notes": [*self.notes, *self.advice.notes, *filter(None, [other_runs_note(profile)])],
+            "notes": [*self.notes, *self.advice.notes, *filter(None, [profile.other_runs_note])],
         }
 
 

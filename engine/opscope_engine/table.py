@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import duckdb
 
@@ -45,8 +45,7 @@ class Column:
     meaning: str = ""
 
 
-@dataclass(frozen=True)
-class Ordering:
+class Ordering(NamedTuple):
     key: str
     descending: bool = True
 

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from opscope_engine.advice.blame import outside_work_ns
 from opscope_engine.advice.case import USUAL_SHARE, Answer, Case, Rule
@@ -20,8 +21,7 @@ _ALL_JUDGED_TASKS = 200_000
 _PARTS_OF_TIME = ("compute_ns", "exposed_communication_ns", "exposed_copy_ns", "idle_ns")
 
 
-@dataclass(frozen=True)
-class _Examined:
+class _Examined(NamedTuple):
     findings: list[Finding]
     not_run: dict[str, Unavailable]
     notes: list[str]

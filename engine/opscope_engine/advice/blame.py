@@ -1,6 +1,7 @@
 """Shares out a device's gaps among the rules, each gap to one, so that no two findings count the same idle time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +26,7 @@ _INFERENCE_RUNTIMES = ("onert", "onnxruntime")
 _VERBOSE_LOG_LEVELS = ("0", "1")
 
 
-@dataclass(frozen=True)
-class Blame:
+class Blame(NamedTuple):
     in_activities: Gaps
     """While the host loads data, synchronises, compiles, allocates or collects garbage."""
     late_launches: Gaps

@@ -1,7 +1,7 @@
 """What a rule finds, and the ranked advice that the findings make."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.host_activity import Cause
@@ -93,8 +93,7 @@ class Finding(Diagnosis):
         }
 
 
-@dataclass(frozen=True)
-class JobFinding:
+class JobFinding(NamedTuple):
     """What a comparison of the ranks finds."""
 
     rule: Literal["straggler", "stage-imbalance", "slow-link"]
@@ -109,8 +108,7 @@ class JobFinding:
     """Why a straggler is late: compute, clock or host."""
 
 
-@dataclass(frozen=True)
-class JobAdvice:
+class JobAdvice(NamedTuple):
     findings: tuple[JobFinding, ...] = ()
     window_ns: int = 0
     """The time that was judged."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import wraps
 
 from opscope_engine.advice.case import Case, once_per_case
@@ -221,7 +220,7 @@ def _with_pipes(test: Callable[[Case, dict[str, str]], Test]) -> Callable[[Case]
             return ", ".join(f"{pipe} {percent(ratio, 0)}" for ratio, pipe in ratios[:-4:-1] if ratio) + " busy"
 
         found = test(case, {pipe: f"coalesce({sql}, 0)" for pipe, sql in pipe_ratio_sql(case.counters).items()})
-        return replace(found, kernel=f"{_LONG} AND {found.kernel}", figures=busiest, totals_can_tell=True)
+        return found._replace(kernel=f"{_LONG} AND {found.kernel}", figures=busiest, totals_can_tell=True)
 
     return with_pipes
 

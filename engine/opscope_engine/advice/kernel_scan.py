@@ -23,8 +23,7 @@ _HEADING_CHARACTERS = 36
 _TYPE_HASH = "(hash(op_type) >> 32)::UINTEGER"
 
 
-@dataclass(frozen=True)
-class Test:
+class Test(NamedTuple):
     """SQL over a task's columns. A task meets it if `kernel` and `task` both hold."""
 
     kernel: str
@@ -42,8 +41,7 @@ class Test:
         return f"({self.kernel}) AND ({self.task})"
 
 
-@dataclass(frozen=True)
-class KernelRule:
+class KernelRule(NamedTuple):
     id: str
     title: str
     test: Callable[[Case], Test | Unavailable | None]

@@ -1,6 +1,6 @@
 """Whether a capture is complete: its ranks and steps, and what it does and does not hold."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opscope_engine.analysis.operators import has_shapes
 from opscope_engine.missing import Need, capture_setting
@@ -12,8 +12,7 @@ from opscope_engine.store.summary import ASCEND
 _MAX_WORLD_SIZE = 1 << 20
 
 
-@dataclass(frozen=True)
-class Content:
+class Content(NamedTuple):
     name: str
     recorded: bool
     setting: str | None
@@ -69,12 +68,3 @@ def run_notes(profile: Profile) -> list[str]:
     if no_copies:
         notes.append(profile.about(no_copies, "No copies were recorded; any that ran count as idle."))
     return [*notes, *profile.notes]
-
-
-def other_runs_note(profile: Profile, most: int = 12) -> str | None:
-    if not profile.other_runs:
-        return None
-    names = [run.description for run in profile.other_runs[:most]]
-    if unnamed := len(profile.other_runs) - len(names):
-        names.append(f"and {unnamed:,} more")
-    return f"Opened the newest run, {profile.run.description}. Runs are never summed; the others: {'; '.join(names)}."

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from opscope_engine.missing import Unavailable
 from opscope_engine.selection import Selection, remembered
@@ -17,8 +17,7 @@ DEFAULT_TRANSFER_BYTES_PER_US = 400
 _SETTING = "PROFILING_MODE=1 USE_SCHEDULER=1 EXECUTOR=Dataflow"
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(NamedTuple):
     """What one backend takes for one operator type, or for a copy to another backend, by size."""
 
     backend: str

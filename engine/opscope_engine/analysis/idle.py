@@ -1,6 +1,7 @@
 """Idle time as tables: by cause, by host call, and gap by gap."""
 
 from dataclasses import asdict, dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,8 +34,7 @@ class IdleSummary:
     """The part of `unknown` in which the next task had been launched already."""
 
 
-@dataclass(frozen=True)
-class HostCall:
+class HostCall(NamedTuple):
     name: str
     gaps: int
     idle_ns: int

@@ -1,6 +1,7 @@
 """Memory over time, its peak, and what holds it. One recorded component at a time, as they overlap."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,8 +52,7 @@ class Series:
         return list(highest_held(self.time_ns, self.bytes, cell_edges(span, cells), before=-1).tolist())
 
 
-@dataclass(frozen=True)
-class MemoryCurve:
+class MemoryCurve(NamedTuple):
     span: Span
     allocated: Series
     reserved: Series

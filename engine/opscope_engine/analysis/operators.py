@@ -1,7 +1,6 @@
 """The operator table, and the launches behind each of its rows."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -144,8 +143,7 @@ def launches(selection: Selection, among: TaskFilter = ALL_TASKS) -> Table | Una
     return table.sorted("dur_ns")
 
 
-@dataclass(frozen=True)
-class Histogram:
+class Histogram(NamedTuple):
     """Launches by duration. The bins widen geometrically, so that one outlier does not flatten the rest."""
 
     counts: tuple[int, ...]

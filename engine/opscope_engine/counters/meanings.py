@@ -1,12 +1,10 @@
 """What each counter column measures, in words, whichever way an export spells it."""
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
-@dataclass(frozen=True)
-class CounterMeaning:
+class CounterMeaning(NamedTuple):
     title: str
     unit: str
     """`µs`, `cycles`, `ratio` (1 is all of it), `%`, `GB/s`, `KB`, `ops`, `count`, or empty when unknown."""

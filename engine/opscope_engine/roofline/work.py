@@ -4,8 +4,7 @@ work = task_work(selection)
 f"SELECT op_type, {RATES_SQL} FROM {work.source} GROUP BY op_type"
 """
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,8 +47,7 @@ def rate_columns(selection: Selection) -> tuple[Column, ...]:
     )
 
 
-@dataclass(frozen=True)
-class TaskWork:
+class TaskWork(NamedTuple):
     source: str
     """The selected tasks, with `has_work`, `work_flops`, `work_bytes` and `work_operator`, which chose the formula.
     `compute_floor_ns` and `memory_floor_ns` are the least times that those amounts allow at the device's peaks."""

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from opscope_engine.options import Source
 from opscope_engine.readers.contract import Capture
@@ -42,8 +43,7 @@ def entry_name(capture: Capture, source: Source) -> str:
     return f"entry-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
 
-@dataclass(frozen=True)
-class CachedItem:
+class CachedItem(NamedTuple):
     folder: Path
     size_bytes: int
     used_at_s: float

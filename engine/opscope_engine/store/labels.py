@@ -5,8 +5,8 @@ at the cost of a small integer. Parquet stores it as text.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 from opscope_engine.store.database import Arrays, Queries, literal
 
@@ -20,8 +20,7 @@ def label_sql(columns: Iterable[str]) -> str:
     return f"(hash({', '.join(columns)}) >> 1)::BIGINT"
 
 
-@dataclass(frozen=True)
-class Labelled:
+class Labelled(NamedTuple):
     """Two things that can follow FROM, each with a `label`. A row whose label is not in `labels` is left out."""
 
     rows: str

@@ -1,17 +1,15 @@
 """The tables that readers fill and analyses query. Times are integer nanoseconds; unknown is NULL."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(NamedTuple):
     name: str
     type: str
     meaning: str
 
 
-@dataclass(frozen=True)
-class TableSchema:
+class TableSchema(NamedTuple):
     name: str
     row: str
     fields: tuple[Field, ...]

@@ -97,13 +97,12 @@ def takes_request(command: Command) -> Command:
 
 def open_newest(request: Request, *paths: Path) -> Profile:
     """Open `paths`, or else the request's, for the rest of the command. The other runs there are named."""
-    from opscope_engine.analysis.completeness import other_runs_note
     from opscope_engine.opening import open_profile
 
     if not paths and not request.paths:
         raise click.UsageError("Give a PATH, or --demo.")
     profile = open_profile(paths or request.paths, request.options)
-    tell(other_runs_note(profile))
+    tell(profile.other_runs_note)
     opened: ExitStack = click.get_current_context().obj
     return opened.enter_context(profile)
 

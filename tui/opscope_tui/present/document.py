@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -17,34 +17,29 @@ _MARKDOWN_CELL = 120
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|~&#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=](?=[-+= ])")
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     text: str
     level: int = 2
 
 
-@dataclass(frozen=True)
-class Paragraph:
+class Paragraph(NamedTuple):
     text: Part
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(NamedTuple):
     """A list item: a lead line, and paragraphs under it."""
 
     text: Part
     details: Sequence[Part] = ()
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(NamedTuple):
     """Lines whose alignment matters."""
 
     draw: Draw
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(NamedTuple):
     table: Table
     most: int = 10
     cells: Cells | None = None

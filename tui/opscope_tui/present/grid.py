@@ -1,7 +1,7 @@
 """Lays a table out in a given width, for the table widget and for commands alike."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -20,8 +20,7 @@ _MAIN_COLUMNS = 5
 _READABLE_NAME_WIDTH = 36
 
 
-@dataclass(frozen=True)
-class Drawn:
+class Drawn(NamedTuple):
     """A column that is drawn rather than written, such as a bar. `draw` gets the row and the width."""
 
     draw: Callable[[Row, int], Text]
@@ -34,8 +33,7 @@ class Drawn:
 Cells = Mapping[str, Drawn]
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     columns: tuple[Column, ...]
     widths: tuple[int, ...]
     cells: Cells

@@ -1,6 +1,6 @@
 """The triage summary of one device, as the first screen and the report both give it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -16,8 +16,7 @@ from opscope_tui.present.split import pulse_lines, split_lines, time_sentence, u
 from opscope_tui.present.text import Part, Room, joined, labelled, line
 
 
-@dataclass(frozen=True)
-class Overview:
+class Overview(NamedTuple):
     sentence: Text
     time: TimeSplit | None
     strip: tuple[Activity, Span] | None

@@ -1,6 +1,5 @@
 """PyTorch's profiler, from 2021 on."""
 
-from dataclasses import replace
 from functools import partial
 
 from opscope_engine.readers.chrome import kineto_collectives, kineto_device, kineto_memory
@@ -115,7 +114,7 @@ def _nest_spans(out: Staging, has_flows: bool, meanwhile: Work) -> Spans:
         keys=f"""CASE WHEN category = 'runtime' THEN nullif(correlation, 0)
             WHEN category != 'python' AND category != 'module' THEN {OWN_KEY} END AS key""",
         where=f"NOT list_contains({[*KERNELS, *COPIES, *_NOT_WORK]}, coalesce(cat, ''))",
-        events=replace(EVENTS, rows=f"(FROM {EVENTS.rows} LEFT JOIN ({backward}) USING (event_id))"),
+        events=EVENTS._replace(rows=f"(FROM {EVENTS.rows} LEFT JOIN ({backward}) USING (event_id))"),
         meanwhile=meanwhile,
     )
 
