@@ -17,6 +17,8 @@ class Instance:
         self.connection = duckdb.connect(
             config={
                 "threads": 1,
+                # These would read ahead beyond the cap on threads, which costs more than it saves.
+                "async_threads": 0,
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 # DuckDB takes a streamed table for a tiny one, and would join it in quadratic time.
