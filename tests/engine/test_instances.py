@@ -15,7 +15,7 @@ def test_the_next_session_has_no_tables_and_its_own_limits(tmp_path, monkeypatch
     first = staging(tmp_path / "first", threads=3)
     first.execute("CREATE TABLE secret AS SELECT 1; CREATE TEMPORARY TABLE passing AS SELECT 2")
     first.close()
-    monkeypatch.delattr(instances, "_start")
+    monkeypatch.delattr(instances, "Instance")
     second = staging(tmp_path / "second", threads=2, memory_limit_bytes=256 * MIB)
     assert second.rows("FROM duckdb_tables()") == []
     settings = ", ".join(f"current_setting('{name}')" for name in ("threads", "memory_limit", "temp_directory"))

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from opscope_engine.store.staging import Staging
 
 HEAD_BYTES = 8192
+_SMALL_BYTES = 8 << 20
+_USUAL_GZIP_RATIO = 20
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,11 @@ class Capture:
 
     def having(self, role: str) -> list[ProfileFile]:
         return [file for its_role, file in self.files if its_role == role]
+
+    @property
+    def is_small(self) -> bool:
+        sizes = (file.size_bytes * (_USUAL_GZIP_RATIO if file.path.suffix == ".gz" else 1) for _, file in self.files)
+        return sum(sizes) <= _SMALL_BYTES
 
     @property
     def recency_ns(self) -> int:

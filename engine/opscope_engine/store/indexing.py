@@ -45,7 +45,7 @@ def index_capture(capture: Capture, options: Options, cache: Cache) -> Entry:
 
 
 def _fill(capture: Capture, options: Options, folder: Path) -> Summary:
-    out = Staging(folder, options)
+    out = Staging(folder, options, capture.is_small)
     out.facts.rank = capture.rank
     try:
         reader_named(capture.reader).read(capture, out)

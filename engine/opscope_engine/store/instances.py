@@ -11,6 +11,18 @@ from pathlib import Path
 
 import duckdb
 
+# Planning is most of a small run, and these passes find nothing to improve in our queries.
+_IDLE_OPTIMIZERS = (
+    "aggregate_reuse",
+    "common_subplan",
+    "duplicate_groups",
+    "join_elimination",
+    "outer_join_simplification",
+    "redundant_order_keys",
+    "self_join_aggregate",
+    "top_n_window_elimination",
+)
+
 
 class Instance:
     def __init__(self) -> None:
@@ -27,7 +39,10 @@ class Instance:
                 "enable_external_file_cache": False,
             }
         )
-        self.connection.execute("SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true")
+        known = self.connection.execute("FROM duckdb_optimizers()").fetchall()
+        self.connection.execute(f"""
+            SET enable_progress_bar = false; SET GLOBAL parquet_metadata_cache = true;
+            SET disabled_optimizers = '{",".join(name for (name,) in known if name in _IDLE_OPTIMIZERS)}'""")
         self._limit_bytes: int | None = None
 
     def limit_memory(self, limit_bytes: int) -> None:

@@ -35,12 +35,13 @@ class Staging(Session):
     Ids, nesting, launches, steps by launch, bounds and totals are derived here, for every format alike.
     """
 
-    def __init__(self, folder: Path, options: Options) -> None:
+    def __init__(self, folder: Path, options: Options, small: bool = False) -> None:
+        """Each query of a `small` capture runs on one thread: handing out the work would cost more than it saves."""
         self.folder = folder
         self.scratch = folder / "scratch"
         """For a reader's working files. Removed with the session."""
         self.scratch.mkdir()
-        self._instance = connect(options.threads, options.memory_limit_bytes, self.scratch / "spill")
+        self._instance = connect(1 if small else options.threads, options.memory_limit_bytes, self.scratch / "spill")
         self._instance.connection.execute(f"ATTACH ':memory:' AS {_DATABASE}")
         super().__init__(self._new_connection())
         self.options = options

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import sys
 
 # All are set here, before any thread starts: DuckDB reads the environment, and crashes if it grows meanwhile.
 _ENVIRONMENT = {
@@ -28,5 +29,7 @@ def tune_process() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for option, size_bytes in _MALLOC_OPTIONS.items():
             mallopt(option, size_bytes)
+    # A thread that imports or draws would otherwise hold up each small query of another by 5 ms.
+    sys.setswitchinterval(0.0005)
     # Start-up makes many objects and no garbage, and the bulk data is never Python's.
     gc.set_threshold(1_000_000)
