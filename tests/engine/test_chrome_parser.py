@@ -94,6 +94,21 @@ def test_times_are_exact(parse, ts, start_ns):
     assert parse(f"[{event}, {event}]").rows(SPANS) == [("a", start_ns, 125)] * 2
 
 
+@pytest.mark.parametrize(("ts", "start_ns"), [("1736412345678901.001", 1736412345678901001), ("-1.5", -1500)])
+@pytest.mark.parametrize("usual_us", [5, 1736412345678900])
+def test_one_fraction_far_into_whole_times_is_kept(parse, usual_us, ts, start_ns):
+    usual = json.dumps(span("x" * 1000, usual_us, 1))
+    events = [*[usual] * 300, f'{{"ph": "X", "name": "late", "ts": {ts}, "dur": 1}}', usual]
+    assert parse(f"[{','.join(events)}]").value("SELECT start_ns FROM events WHERE name = 'late'") == start_ns
+
+
+def test_a_label_keeps_its_text_and_what_is_absent(parse):
+    texts = ["", "null", "NULL", " a ", "a\0b", "a\nb", '["C", "\\"]', "😀", None]
+    events = [span(text, n + 1, 1, note=text) for n, text in enumerate(texts)]
+    out = parse(json.dumps(events), {"note": Arg("note")})
+    assert out.rows("SELECT name, note FROM events ORDER BY event_id") == [(text, text) for text in texts]
+
+
 @pytest.mark.parametrize("digits", range(1, 17))
 def test_times_of_any_size_keep_their_nanoseconds(parse, digits):
     pick = random.Random(digits)

@@ -1,5 +1,7 @@
 """An instance that has indexed one capture serves the next, and must bring nothing with it."""
 
+import pytest
+
 from opscope_engine.options import MIB, Options
 from opscope_engine.store import instances
 from opscope_engine.store.staging import Staging
@@ -30,3 +32,16 @@ def test_a_session_can_spill_after_one_that_did(tmp_path, monkeypatch):
         assert any((out.scratch / "spill").iterdir())
         out.close()
         assert not out.scratch.exists()
+
+
+@pytest.mark.parametrize(("spans", "limit"), [(1000, "128.0 MiB"), (1 << 19, "88.0 MiB"), (1 << 20, "64.0 MiB")])
+def test_many_host_spans_lower_the_limit_for_their_session_alone(tmp_path, monkeypatch, spans, limit):
+    monkeypatch.setattr(instances, "_spare", [])
+    first = staging(tmp_path / "first", memory_limit_bytes=128 * MIB)
+    first.nest_host_spans(f"""
+        SELECT range AS rowid, 't' AS thread, 'operator' AS category, 'a' AS name, range AS start_ns, 1 AS dur_ns
+        FROM range({spans})""")
+    assert first.value("SELECT current_setting('memory_limit')") == limit
+    first.close()
+    second = staging(tmp_path / "second", memory_limit_bytes=128 * MIB)
+    assert second.value("SELECT current_setting('memory_limit')") == "128.0 MiB"

@@ -51,7 +51,7 @@ class Chunks:
         self._spare = spare
         # Each thread holds a chunk, and several times its size while it parses.
         self._most_bytes = 2 * CHUNK_BYTES // max(threads, 2)
-        self._least_bytes = min(CHUNK_BYTES // 8, max(file.size_bytes, MIB // 16))
+        self._least_bytes = min(CHUNK_BYTES // 4, max(file.size_bytes, MIB // 16))
         self._read_bytes = self._packed_bytes = 0
 
     def __iter__(self) -> Iterator[ArrayFile]:
