@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import resource
 from itertools import count
 
 import pytest
@@ -250,6 +251,15 @@ def test_cancelling_stops_the_parse_and_closes_its_files(parse, monkeypatch):
         job.run(lambda: parse(json.dumps([span("op", n + 1, 1) for n in range(500)])))
     assert len(stored) <= 2
     assert not [entry for entry in os.scandir("/proc/self/fd") if "memfd:events" in os.path.realpath(entry)]
+
+
+def test_more_threads_than_may_open_a_file(parse):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft, 1000), hard))
+    try:
+        assert parse(json.dumps([span("a", 1, 1)]), threads=1024).rows(SPANS) == [("a", 1000, 1000)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 def found(tmp_path, **contents):

@@ -12,6 +12,7 @@ from pathlib import Path
 import duckdb
 
 # Planning is most of a small run, and these passes find nothing to improve in our queries.
+# The setting is global, so a user's SQL goes without them too.
 _IDLE_OPTIMIZERS = (
     "aggregate_reuse",
     "common_subplan",

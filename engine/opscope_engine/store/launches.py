@@ -50,13 +50,14 @@ def create_step_spans(db: Session, spans: Spans) -> Arrays:
     )
 
 
-def with_launches(tasks_sql: str, keys: Collection[str]) -> str:
+def with_launches(tasks_sql: str, keys: Collection[str], is_call: str = "true") -> str:
     """Add the launch columns to a query of tasks, and give a task with no step the one that launched it.
 
-    `keys` are those of `KEY_COLUMNS` that any task may have. A call is never an operator.
+    `keys` are those of `KEY_COLUMNS` that any task may have. `is_call` narrows the keyed spans that a `call_key` can
+    name, which makes the join smaller.
     """
     # DuckDB drops a join whose other side is `WHERE false`.
-    call = f"(FROM keyed_spans WHERE {'call_key' in keys} AND operator_id IS DISTINCT FROM span_id)"
+    call = f"(FROM keyed_spans WHERE {'call_key' in keys} AND {is_call})"
     op = f"(FROM keyed_spans WHERE {'op_key' in keys})"
     # The operator decides the step: a task queue can delay the runtime call into the next one.
     return f"""

@@ -1,4 +1,4 @@
-"""The call tree that host spans imply by time, on whole columns. `take` is a quarter quicker than indexing."""
+"""The call tree that host spans imply by time, on whole columns."""
 
 from typing import Any
 
@@ -66,6 +66,7 @@ def _climb(holder: Ints, parent: Ints, ends: Ints, times: Ints) -> None:
     """Replace each holder by its parent, until it lasts to its time or there is none."""
     # The last place is that of NONE.
     ends = np.append(ends, np.iinfo(np.int64).max)
+    # `take` is a quarter quicker than indexing.
     searching = np.flatnonzero(ends.take(holder) < times)
     tried, times = holder.take(searching), times.take(searching)
     while len(searching):

@@ -40,7 +40,7 @@ def array_start(data: bytes | memoryview) -> re.Match[bytes] | None:
 class Chunks:
     """Iterates over arrays of whole events, each in a file taken from `spare`. Then `head` and `tail` hold the rest."""
 
-    def __init__(self, file: ProfileFile, spare: Queue[ArrayFile], threads: int) -> None:
+    def __init__(self, file: ProfileFile, spare: Queue[ArrayFile]) -> None:
         self.file = file
         self.head = b""
         """Up to and with the bracket that opens the array."""
@@ -50,8 +50,8 @@ class Chunks:
         """Whether a gzip stream broke off."""
         self._spare = spare
         # Each thread holds a chunk, and several times its size while it parses.
-        self._most_bytes = 2 * CHUNK_BYTES // max(threads, 2)
-        self._least_bytes = min(CHUNK_BYTES // 4, max(file.size_bytes, MIB // 16))
+        self._most_bytes = 2 * CHUNK_BYTES // max(spare.maxsize, 2)
+        self._least_bytes = min(CHUNK_BYTES // 4, self._most_bytes, max(file.size_bytes, MIB // 16))
         self._read_bytes = self._packed_bytes = 0
 
     def __iter__(self) -> Iterator[ArrayFile]:

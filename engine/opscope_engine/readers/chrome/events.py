@@ -52,7 +52,11 @@ _LANE = "coalesce(pid, '') AS pid, coalesce(tid, '') AS tid"
 _PARQUET = "FORMAT parquet, COMPRESSION uncompressed, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 2048"
 # Every chunk looks up its labels among these, so there must be a limit. Others are described again.
 _MOST_KNOWN_LABELS = 1 << 17
+# A description is a JSON list that begins with `ph`.
 _IS_COUNTER = """starts_with(description, '["C"')"""
+# One thread reads the chunks, and cannot keep more busy.
+_MOST_THREADS = 16
+_TELLING_BYTES = MIB // 8
 
 
 @dataclass(frozen=True)
@@ -83,8 +87,9 @@ def read_events(
     """
     files = [files] if isinstance(files, ProfileFile) else files
     around_events: list[bytes] = []
-    with ExitStack() as resources, ThreadPoolExecutor(out.options.threads) as pool:
-        arrays = [resources.enter_context(closing(ArrayFile())) for _ in range(out.options.threads)]
+    threads = min(out.options.threads, _MOST_THREADS)
+    with ExitStack() as resources, ThreadPoolExecutor(threads) as pool:
+        arrays = [resources.enter_context(closing(ArrayFile())) for _ in range(threads)]
         parser = _Parser(out, args or {}, keep, arrays)
         for file in files:
             try:
@@ -103,8 +108,8 @@ class _Parser:
 
     def __init__(self, out: Staging, args: Mapping[str, Arg], keep: str, arrays: Sequence[ArrayFile]) -> None:
         self.out = out
-        self.spare: LifoQueue[ArrayFile] = LifoQueue()
-        """A chunk is read only when one of these is free."""
+        self.spare: LifoQueue[ArrayFile] = LifoQueue(len(arrays))
+        """A chunk is read only when one of these is free. An error may lose one, but it also ends the parse."""
         for array in arrays:
             self.spare.put(array)
         self.folder = Path(tempfile.mkdtemp(dir=out.scratch))
@@ -130,7 +135,7 @@ class _Parser:
 
     def parse_file(self, file: ProfileFile, pool: ThreadPoolExecutor) -> list[bytes]:
         """Returns the text before and after the events."""
-        chunks, job = Chunks(file, self.spare, self.out.options.threads), current_job()
+        chunks, job = Chunks(file, self.spare), current_job()
         running: deque[Future[Salvage]] = deque()
         results: list[Salvage] = []
         for array in chunks:
@@ -183,10 +188,11 @@ class _Parser:
 
     def _write_rows(self, db: Queries, array: ArrayFile, path: Path) -> None:
         """First in the quickest way that nearly every chunk allows, then in the way that takes any."""
-        times = AS_DECIMALS if has_long_fraction(array.content[: MIB // 8]) else AS_DOUBLES
+        times = AS_DECIMALS if has_long_fraction(array.content[:_TELLING_BYTES]) else AS_DOUBLES
         with suppress(duckdb.InvalidInputException):
-            latest_ns = self._copy(db, array.source_sql(most_event_bytes=MIB), times, path)
-            if times is AS_DECIMALS or latest_ns < LONG_NS or not has_long_fraction(array.content):
+            farthest_ns = self._copy(db, array.source_sql(most_event_bytes=MIB), times, path)
+            rounded = times is AS_DOUBLES and farthest_ns >= LONG_NS and has_long_fraction(array.content)
+            if not rounded:
                 return
         self._copy(db, array.source_sql(), AS_DECIMALS, path)
 

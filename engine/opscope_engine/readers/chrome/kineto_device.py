@@ -54,12 +54,13 @@ def add_tasks(out: Staging, spans: Spans) -> None:
     keyed = """
         SELECT device_events.* EXCLUDE (external_id), op_key, NULL::INTEGER AS step
         FROM device_events LEFT JOIN fallbacks USING (key)"""
+    launched = with_launches(keyed, keys, is_call="operator_id IS DISTINCT FROM span_id")
     labels = spans.labelled.labels
     shaped_labels = out.arrays(f"SELECT input_shapes IS NOT NULL AS shaped FROM {labels} ORDER BY label_id")["shaped"]
     shaped = np.flatnonzero(shaped_labels[spans.label_id])
     out.add_tasks(
         f"""SELECT launched.* EXCLUDE (call_key, op_key), input_shapes, input_dtypes
-        FROM ({with_launches(keyed, keys)}) launched
+        FROM ({launched}) launched
         LEFT JOIN (FROM shaped JOIN {labels} USING (label_id)) ON span_id = op_span_id""",
         {"shaped": {"span_id": shaped, "label_id": spans.label_id[shaped]}},
     )

@@ -17,7 +17,7 @@ _FINE_BELOW_US = 2**43
 """Below this, doubles are less than a nanosecond apart."""
 _LONG_DIGITS = 14
 LONG_NS = 10 ** (_LONG_DIGITS + 2)
-"""From here on, a double may hide a fraction, and only `has_long_fraction` can tell."""
+"""From here on, a double may hide whole nanoseconds, and only `has_long_fraction` can tell."""
 _MOST_US = 29 * 10**14
 _TOO_FINE = "error('A time needs more digits.')"
 """Sends the chunk to `AS_DECIMALS`."""
