@@ -26,7 +26,7 @@ import tempfile
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -40,7 +40,7 @@ from opscope_engine.options import MIB
 from opscope_engine.readers.chrome.array_file import ArrayFile
 from opscope_engine.readers.chrome.chunks import Chunks, Header
 from opscope_engine.readers.chrome.repair import Salvage, TooDeep, salvage
-from opscope_engine.readers.chrome.times import AS_DECIMALS, AS_DOUBLES, LONG_NS, Times, has_long_fraction
+from opscope_engine.readers.chrome.times import AS_DECIMALS, Times, likely_times
 from opscope_engine.readers.chrome.views import create_views
 from opscope_engine.readers.contract import ProfileFile
 from opscope_engine.store.database import Queries, file_literal, identifier, literal
@@ -56,7 +56,6 @@ _MOST_KNOWN_LABELS = 1 << 17
 _IS_COUNTER = """starts_with(description, '["C"')"""
 # One thread reads the chunks, and cannot keep more busy.
 _MOST_THREADS = 16
-_TELLING_BYTES = MIB // 8
 
 
 @dataclass(frozen=True)
@@ -188,19 +187,13 @@ class _Parser:
 
     def _write_rows(self, db: Queries, array: ArrayFile, path: Path) -> None:
         """First in the quickest way that nearly every chunk allows, then in the way that takes any."""
-        times = AS_DECIMALS if has_long_fraction(array.content[:_TELLING_BYTES]) else AS_DOUBLES
-        with suppress(duckdb.InvalidInputException):
-            farthest_ns = self._copy(db, array.source_sql(most_event_bytes=MIB), times, path)
-            rounded = times is AS_DOUBLES and farthest_ns >= LONG_NS and has_long_fraction(array.content)
-            if not rounded:
-                return
-        self._copy(db, array.source_sql(), AS_DECIMALS, path)
+        try:
+            self._copy(db, array.source_sql(most_event_bytes=MIB), likely_times(array.content), path)
+        except duckdb.InvalidInputException:
+            self._copy(db, array.source_sql(), AS_DECIMALS, path)
 
-    def _copy(self, db: Queries, source: str, times: Times, path: Path) -> int:
-        """Returns how far the times reach from zero.
-
-        Text costs most to write, so a row has that of its label only until the label is known.
-        """
+    def _copy(self, db: Queries, source: str, times: Times, path: Path) -> None:
+        """Text costs most to write, so a row has that of its label only until the label is known."""
         events = f"""
             SELECT ph, cat, name, id, {_LANE}, {times.start_ns} AS start_ns, {times.dur_ns} AS dur_ns,
                 {self.args_columns}
@@ -210,9 +203,7 @@ class _Parser:
         rows = f"""
             SELECT label, {self.own}, CASE WHEN label NOT IN ({known}) THEN {description} END AS description
             FROM (SELECT {label_sql(self.shared)} AS label, * FROM ({events}) WHERE {self.keep})"""
-        [written] = db.records(f"COPY ({rows}) TO {literal(path)} ({_PARQUET}, RETURN_STATS)")
-        starts = written["column_statistics"]['"start_ns"']
-        return max(abs(int(starts.get(end, 0))) for end in ("min", "max"))
+        db.execute(f"COPY ({rows}) TO {literal(path)} ({_PARQUET})")
 
 
 def _store_counters(db: Queries, array: ArrayFile, path: Path) -> None:

@@ -1,27 +1,19 @@
 """An event's `ts` and `dur`, in microseconds, as exact nanoseconds.
 
 A double rounds epoch microseconds to a quarter of one, but a DECIMAL column makes all of the parse a sixth slower.
-So a chunk is read with doubles where they lose nothing: whole numbers, and any time on a clock of up to 100 days.
+So there are two quicker ways, each of which raises an error at a time that it might not read exactly.
 """
 
 import re
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from opscope_engine.intervals import Ints
-from opscope_engine.options import MIB
-
 _FINE_BELOW_US = 2**43
-"""Below this, doubles are less than a nanosecond apart."""
-_LONG_DIGITS = 14
-LONG_NS = 10 ** (_LONG_DIGITS + 2)
-"""From here on, a double may hide whole nanoseconds, and only `has_long_fraction` can tell."""
+"""Below this, which is 100 days, doubles are less than a nanosecond apart."""
 _MOST_US = 29 * 10**14
 _TOO_FINE = "error('A time needs more digits.')"
 """Sends the chunk to `AS_DECIMALS`."""
-_SCALED_UP = re.compile(rb"\.\d+[eE][+\d]")
+_LATE_TIME = re.compile(rb'"ts"\s*:\s*"?\d{14,}(\.)?')
+_TELLING_BYTES = 1 << 16
 
 
 class Times(NamedTuple):
@@ -40,10 +32,17 @@ def _from_double(us: str) -> str:
 
 AS_DOUBLES = Times(
     {"ts": "DOUBLE", "dur": "DOUBLE"},
-    f"""CASE WHEN abs(ts) < {_FINE_BELOW_US} THEN {_from_double("ts")}
-        WHEN abs(ts) BETWEEN 1e{_LONG_DIGITS - 1} AND {_MOST_US} AND ts = trunc(ts) THEN ts::BIGINT * 1000
-        WHEN abs(ts) <= {_MOST_US} THEN {_TOO_FINE} END""",
+    f"CASE WHEN abs(ts) < {_FINE_BELOW_US} THEN {_from_double('ts')} WHEN abs(ts) <= {_MOST_US} THEN {_TOO_FINE} END",
     f"CASE WHEN abs(dur) < 1e12 THEN {_from_double('dur')} END",
+)
+
+# As text, a number that had a fraction keeps its point. Sixteen characters leave an epoch time no room for one.
+AS_WHOLE = Times(
+    {"ts": "VARCHAR", "dur": "DOUBLE"},
+    f"""CASE WHEN strlen(ts) = 16 AND TRY_CAST(ts AS BIGINT) BETWEEN {10**15} AND {_MOST_US}
+        THEN TRY_CAST(ts AS BIGINT) * 1000
+        WHEN ts IS NULL OR regexp_full_match(ts, '-?[0-9]{{1,15}}') THEN ts::BIGINT * 1000 ELSE {_TOO_FINE} END""",
+    AS_DOUBLES.dur_ns,
 )
 
 # Division is 40 times slower past 18 digits, so epoch times are first moved near zero.
@@ -57,22 +56,8 @@ AS_DECIMALS = Times(
 )
 
 
-def has_long_fraction(text: memoryview) -> bool:
-    """Whether any number has so many whole digits, written out or by an exponent, that a double could hide the rest."""
-    codes = np.frombuffer(text, np.uint8)
-    # In blocks that fit the processor's cache.
-    for first in range(0, len(codes), MIB // 2):
-        points = np.flatnonzero(codes[first : first + MIB // 2] == ord(".")) + first
-        if len(_beside_digits(codes, points, range(-_LONG_DIGITS, 0))):
-            return True
-        long = _beside_digits(codes, points, range(_LONG_DIGITS, 0, -1))
-        if _SCALED_UP.search(codes.take(long[:, None] + np.arange(3 * _LONG_DIGITS), mode="clip").tobytes()):
-            return True
-    return False
-
-
-def _beside_digits(codes: NDArray[np.uint8], places: Ints, offsets: range) -> Ints:
-    for offset in offsets:
-        if not len(places := places[codes.take(places + offset, mode="clip") - ord("0") < 10]):
-            break
-    return places
+def likely_times(chunk: memoryview) -> Times:
+    """The quickest way that its first events allow."""
+    if late := _LATE_TIME.search(chunk[:_TELLING_BYTES]):
+        return AS_DECIMALS if late[1] else AS_WHOLE
+    return AS_DOUBLES
