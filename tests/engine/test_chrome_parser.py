@@ -95,9 +95,24 @@ def test_times_are_exact(parse, ts, start_ns):
     assert parse(f"[{event}, {event}]").rows(SPANS) == [("a", start_ns, 125)] * 2
 
 
-@pytest.mark.parametrize(("ts", "start_ns"), [("1736412345678901.001", 1736412345678901001), ("-1.5", -1500)])
+@pytest.mark.parametrize(
+    ("ts", "start_ns"),
+    [
+        ("1736412345678901.001", 1736412345678901001),
+        ('"1736412345678901"', 1736412345678901000),
+        ("1736412345678.25", 1736412345678250),
+        ('"17364123456789e2"', 1736412345678900000),
+        ('"1736412345678e-3"', 1736412345678),
+        ("17364123456789", 17364123456789000),
+        ("3736412345678901", None),
+        ('"soon"', None),
+        ("null", None),
+        ("-1.5", -1500),
+        ("-7", -7000),
+    ],
+)
 @pytest.mark.parametrize("usual_us", [5, 1736412345678900])
-def test_one_fraction_far_into_whole_times_is_kept(parse, usual_us, ts, start_ns):
+def test_an_unusual_time_far_into_a_chunk_is_exact(parse, usual_us, ts, start_ns):
     usual = json.dumps(span("x" * 1000, usual_us, 1))
     events = [*[usual] * 300, f'{{"ph": "X", "name": "late", "ts": {ts}, "dur": 1}}', usual]
     assert parse(f"[{','.join(events)}]").value("SELECT start_ns FROM events WHERE name = 'late'") == start_ns

@@ -95,10 +95,12 @@ def read_events(
                 around_events += parser.parse_file(file, pool)
             except TooDeep:
                 raise ProfileError(f"{file.path}: an event nests brackets too deeply to be read.") from None
-    parser.create_labels()
-    header = Header(*around_events)
-    source = files[0].path.name if len(files) == 1 else files[0].path.parent.name
-    create_views(out, parser.folder, list(args or {}), header.base_ns, source)
+        # Giving back their pages takes as long as the small queries that follow.
+        pool.submit(resources.pop_all().close)
+        parser.create_labels()
+        header = Header(*around_events)
+        source = files[0].path.name if len(files) == 1 else files[0].path.parent.name
+        create_views(out, parser.folder, list(args or {}), header.base_ns, source)
     return header
 
 
@@ -197,7 +199,7 @@ class _Parser:
         events = f"""
             SELECT ph, cat, name, id, {_LANE}, {times.start_ns} AS start_ns, {times.dur_ns} AS dur_ns,
                 {self.args_columns}
-            FROM {_read_json(source, times, self.args_type)}"""
+            FROM (SELECT *, {times.shared} FROM {_read_json(source, times, self.args_type)})"""
         known = f"SELECT label FROM described_labels WHERE NOT {_IS_COUNTER} LIMIT {_MOST_KNOWN_LABELS}"
         description = f"json_array({', '.join(f'{name}::VARCHAR' for name in self.shared)})::VARCHAR"
         rows = f"""

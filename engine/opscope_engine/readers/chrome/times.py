@@ -20,6 +20,8 @@ class Times(NamedTuple):
     types: dict[str, str]
     start_ns: str
     dur_ns: str
+    shared: str = ""
+    """Further select items, for what `start_ns` uses twice: inside a CASE, DuckDB would work it out twice."""
 
 
 def _from_double(us: str) -> str:
@@ -39,10 +41,10 @@ AS_DOUBLES = Times(
 # As text, a number that had a fraction keeps its point. Sixteen characters leave an epoch time no room for one.
 AS_WHOLE = Times(
     {"ts": "VARCHAR", "dur": "DOUBLE"},
-    f"""CASE WHEN strlen(ts) = 16 AND TRY_CAST(ts AS BIGINT) BETWEEN {10**15} AND {_MOST_US}
-        THEN TRY_CAST(ts AS BIGINT) * 1000
-        WHEN ts IS NULL OR regexp_full_match(ts, '-?[0-9]{{1,15}}') THEN ts::BIGINT * 1000 ELSE {_TOO_FINE} END""",
+    f"""CASE WHEN strlen(ts) = 16 AND whole_us BETWEEN {10**15} AND {_MOST_US} THEN whole_us * 1000
+        WHEN ts IS NULL OR regexp_full_match(ts, '-?[0-9]{{1,15}}') THEN whole_us * 1000 ELSE {_TOO_FINE} END""",
     AS_DOUBLES.dur_ns,
+    "TRY_CAST(ts AS BIGINT) AS whole_us",
 )
 
 # Division is 40 times slower past 18 digits, so epoch times are first moved near zero.
