@@ -1,10 +1,11 @@
 """Real Ascend profiles against independent answers, the vendor's own figures, and one another."""
 
 import csv
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cache
 
 import pytest
+from msgspec.structs import replace
 
 from opscope_engine.core.options import Options
 from opscope_engine.domain.summary import Chip

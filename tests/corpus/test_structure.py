@@ -2,10 +2,10 @@
 
 import gzip
 import json
-from dataclasses import asdict
 from functools import cache
 
 import pytest
+from msgspec.structs import asdict
 
 from opscope_engine import model_structure, model_times, open_profile, serving_summary
 from tests.support.corpus import CORPUS
@@ -57,7 +57,7 @@ def found_facts(case):
     }
     if structure.experts:
         facts |= dict(
-            zip(("experts", "local_experts", "experts_per_token"), vars(structure.experts).values(), strict=True)
+            zip(("experts", "local_experts", "experts_per_token"), asdict(structure.experts).values(), strict=True)
         )
     if hasattr(serving, "steps"):
         facts |= {fact: asdict(serving.steps[0].batch)[fact] for fact in BATCH_FACTS}

@@ -6,11 +6,11 @@ import random
 import sqlite3
 import tempfile
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import duckdb
 import pytest
+from msgspec.structs import replace
 
 from opscope_engine import ProfileError, open_profile
 from opscope_engine.core.options import Options

@@ -5,11 +5,11 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import count
 
 import pytest
 from distributed import LocalCluster
+from msgspec.structs import replace
 
 from opscope_engine import Options, ProfileError, find_runs
 from opscope_engine.core.jobs import Job

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from msgspec.structs import replace
 
 from opscope_engine.advice.advisor import advise
 from opscope_engine.output.report import build_report

@@ -1,5 +1,6 @@
 import json
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from opscope_engine import build_report, open_profile
 from opscope_tui.present.document import document_markdown

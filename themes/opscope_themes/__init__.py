@@ -1,9 +1,9 @@
 """Themes are data: a TOML file each, here or in the user's own folder."""
 
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from rich.color import Color, ColorParseError
 from rich.errors import StyleSyntaxError
 from rich.style import Style
@@ -18,8 +18,7 @@ class ThemeError(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Theme:
+class Theme(Struct, frozen=True):
     name: str
     dark: bool
     background: Color

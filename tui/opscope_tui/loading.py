@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from threading import Thread
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.jobs import Job
@@ -19,8 +21,7 @@ from opscope_engine.store.table import Table
 from opscope_tui.request import Request
 
 
-@dataclass(frozen=True)
-class Opened:
+class Opened(Struct, frozen=True):
     selection: Selection
     base: Selection | None = None
     """The run that `selection` is compared with."""

@@ -6,9 +6,11 @@ A `Draw` runs on the UI thread at every resize, and only formats what its page a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.core.intervals import Span
 from opscope_engine.domain.captures import Stage
@@ -25,8 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Spot:
+class Spot(Struct, frozen=True):
     """A place on the timeline: a task, a host span, or a stretch of time."""
 
     task_id: int | None = None
@@ -36,8 +37,7 @@ class Spot:
     """The device that it is on, if that may not be the current one."""
 
 
-@dataclass(frozen=True)
-class Ask:
+class Ask(Struct, frozen=True):
     """A text box on a page. What the user enters makes the page that replaces this one."""
 
     placeholder: str
@@ -45,8 +45,7 @@ class Ask:
     text: str = ""
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(Struct, frozen=True, dict=True):
     """A table with lines above it, or, with no table, lines that scroll. `Row` arguments are the cursor's row."""
 
     title: str
@@ -80,8 +79,7 @@ class Page:
         return None if self.table is None else fetch_rows(self.table, self.cursor)
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     """Where the user is in a table, to be found again in a newer one."""
 
     table: Table
@@ -102,8 +100,7 @@ class Place:
         return replace(page, table=table, cursor=cursor)
 
 
-@dataclass(frozen=True)
-class Custom:
+class Custom(Struct, frozen=True):
     """A page that is a widget of its own. Fetch its data first: `make` runs on the UI thread.
 
     The widget may post `Go` (see `widgets/messages.py`). If it has `show_spot(spot)`, `o` can land on it.
@@ -141,8 +138,7 @@ def on_device(target: Target | None, selection: Selection) -> Target | None:
     return replace(target, title=f"{selection.device.label}: {target.title}", **changes)
 
 
-@dataclass(frozen=True)
-class View:
+class View(Struct, frozen=True):
     name: str
     build: Callable[[Selection], Content]
     applies: Callable[[Selection], bool] = lambda _: True
@@ -153,8 +149,7 @@ class View:
     """The last stage that can change it."""
 
 
-@dataclass(frozen=True)
-class Tab:
+class Tab(Struct, frozen=True):
     name: str
     views: Sequence[View]
     """The views that `v` goes through."""

@@ -1,19 +1,20 @@
 """The pages of a table that are in memory, so that drawing a row never runs a query."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.store.table import Column, Row, Table
 
 PAGE_ROWS = 200
 
 
-@dataclass(frozen=True)
-class FetchedRows:
+class FetchedRows(Struct, frozen=True):
     table: Table
     pages: Mapping[int, list[Row]]
     """Rows by page number. The first page always stays, as the sample that sets the widths of columns."""
-    subtotal: Mapping[Column, float] = field(default_factory=dict)
+    subtotal: Mapping[Column, float] = {}
     """Of a table that is filtered."""
 
     def get(self, index: int) -> Row | None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
 
 from opscope_engine.core.options import Options
 from opscope_tui.settings import Settings
@@ -13,8 +14,7 @@ if TYPE_CHECKING:
     from opscope_engine.query.profile import Profile, Selection
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     paths: tuple[Path, ...] = ()
     options: Options = field(default_factory=Options)
     settings: Settings = field(default_factory=Settings)

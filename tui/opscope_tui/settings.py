@@ -1,10 +1,10 @@
 """The one optional settings file: theme, keys, peaks and limits."""
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
 from platformdirs.unix import Unix
 
 from opscope_engine.core.errors import ProfileError
@@ -16,12 +16,11 @@ FOLDERS = Unix("opscope")
 _LIMITS = {"threads": "threads", "memory": "memory_limit_bytes", "cache": "cache_limit_bytes"}
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     theme: str | None = None
-    keys: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, str] = {}
     """The keys of an action, by its id."""
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = {}
     """Fields of `Options`."""
 
 

@@ -1,8 +1,9 @@
 """The tabs and their views. Each lambda puts off the import of its module until a worker builds the page."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from opscope_engine.domain.captures import Stage
 from opscope_engine.domain.missing import Unavailable

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from dataclasses import replace
 from typing import Any, NamedTuple
+
+from msgspec.structs import asdict, replace
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, judged_steps
 from opscope_engine.advice.evidence import Evidence
@@ -172,7 +173,7 @@ def _finding(rule: str, found: Diagnosis, selection: Selection, judged_ns: int, 
         "during": None,
     }
     return Finding(
-        **vars(found) | settled,
+        **asdict(found) | settled,
         rule=rule,
         share=found.recoverable_ns / max(judged_ns, 1),
         step_ns=_in_typical_step(found, selection),

@@ -1,8 +1,7 @@
 """The rule about communication that compute does not hide, with an action for each kind of parallelism."""
 
-from dataclasses import replace
-
 import numpy as np
+from msgspec.structs import replace
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, DeviceRule
 from opscope_engine.advice.evidence import MOST_NAMED, Evidence

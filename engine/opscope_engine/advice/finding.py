@@ -1,8 +1,9 @@
 """What a rule finds, and the ranked advice that the findings make."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.advice.evidence import Evidence
 from opscope_engine.analysis.filters import TaskFilter
@@ -15,23 +16,19 @@ from opscope_engine.query.profile import Selection
 SMALLER_SHARE = 0.01
 
 
-@dataclass(frozen=True)
-class Operators:
+class Operators(Struct, frozen=True):
     among: TaskFilter
 
 
-@dataclass(frozen=True)
-class Collectives:
+class Collectives(Struct, frozen=True):
     among: TaskFilter
 
 
-@dataclass(frozen=True)
-class IdleGaps:
+class IdleGaps(Struct, frozen=True):
     cause: IdleCause | None = None
 
 
-@dataclass(frozen=True)
-class MemoryAt:
+class MemoryAt(Struct, frozen=True):
     entry: int | None
     """Of a snapshot. None is a trace's failed request."""
     in_segments: bool = False
@@ -42,8 +39,7 @@ Behind = Operators | Collectives | IdleGaps | MemoryAt | Span | Literal["ranks",
 """Where to look next: some tasks, some gaps, a stretch of time, or a comparison of the ranks."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Diagnosis:
+class Diagnosis(Struct, frozen=True, kw_only=True):
     """What a rule's check finds."""
 
     summary: str
@@ -79,8 +75,7 @@ class Diagnosis:
         return {name: value for s in sentences if isinstance(s, Evidence) for name, value in s.figures.items()}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding(Diagnosis):
+class Finding(Diagnosis, frozen=True, kw_only=True):
     rule: str
     selection: Selection
     """The device, and the time, that it was found in."""
@@ -127,8 +122,7 @@ class Finding(Diagnosis):
         }
 
 
-@dataclass(frozen=True)
-class NotRun:
+class NotRun(Struct, frozen=True):
     rules: tuple[str, ...]
     why: Unavailable
 
@@ -149,8 +143,7 @@ class NotJudged(NamedTuple):
     share: float | None = None
 
 
-@dataclass(frozen=True)
-class Advice:
+class Advice(Struct, frozen=True):
     findings: tuple[Finding, ...]
     """Most recoverable time first, and the smaller ones last."""
     not_run: tuple[NotRun, ...]

@@ -1,7 +1,8 @@
 """Rules about a device that stands idle while the host is in one kind of call."""
 
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from opscope_engine.advice.case import Case, DeviceRule, tasks
 from opscope_engine.advice.evidence import Evidence

@@ -47,7 +47,7 @@ class JobCase(NamedTuple):
         return int(job.judged(self.step).sum()) if job.members[0].device.steps else 0
 
 
-class JobRule(Rule[JobCase, Diagnosis]):
+class JobRule(Rule[JobCase, Diagnosis], frozen=True, eq=False):
     """Its diagnosis names the device to look at."""
 
 

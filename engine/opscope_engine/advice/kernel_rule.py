@@ -21,7 +21,7 @@ WHOLE_GRAPH = "CUDA graph"
 """The type of a task that stands for all the kernels of a graph."""
 
 
-class KernelRule(Rule[Case, Test]):
+class KernelRule(Rule[Case, Test], frozen=True, eq=False):
     def answer(self, case: Case) -> Answer:
         test, runnable = _tests(case)[self], _runnable(case)
         if test is None or (case.window and isinstance(test, Unavailable)):

@@ -1,11 +1,11 @@
 """The one pass over the compute tasks that all kernel rules share. A task goes to the first rule that it meets."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.advice.case import Case
@@ -47,8 +47,7 @@ class Test(NamedTuple):
         return f"({self.kernel}) AND ({self.task})"
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(Struct, frozen=True, dict=True):
     """A column for each fact about the compute tasks, in order of start."""
 
     task_offset: NDArray[np.int32]

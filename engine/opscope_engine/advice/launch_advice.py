@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import asdict, replace
 
 from opscope_engine.advice import measured
 from opscope_engine.advice.evidence import Evidence, short
@@ -44,7 +45,7 @@ def _advice(kernels: Sequence[tuple[Selection, Sequence[Kernel]]]) -> Advice:
             elif found and found.recoverable_ns > 0:
                 found = _of_all(found, launches, is_alone=len(kernels) == 1)
                 share, action = found.recoverable_ns / whole_ns, rule.action(found, set())
-                diagnosis = vars(replace(found, selection=selection))
+                diagnosis = asdict(replace(found, selection=selection))
                 findings.append(Finding(**diagnosis, rule=rule.id, share=share, step_ns=None, action=action))
     findings.sort(key=lambda finding: -finding.recoverable_ns)
     not_judged = lost_data([selection for selection, _ in kernels])

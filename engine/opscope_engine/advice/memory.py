@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import asdict, replace
 
 from opscope_engine.advice.evidence import MOST_NAMED, Evidence
 from opscope_engine.advice.finding import Advice, Diagnosis, Finding, MemoryAt, NotJudged, NotRun, Verdict
@@ -88,7 +88,7 @@ def failure_evidence(failure: OutOfMemory) -> tuple[str, ...]:
         "It is the last of {failures:failed request}.": failure.failures > 1,
         "Allocations follow it, so the program may have caught the error.": failure.went_on,
     }
-    figures = vars(failure) | {"cached_bytes": failure.cached_bytes, "names": holders}
+    figures = asdict(failure) | {"cached_bytes": failure.cached_bytes, "names": holders}
     return tuple(Evidence(sentence, **figures) for sentence, holds in sentences.items() if holds)
 
 
@@ -182,7 +182,7 @@ def memory_findings(selections: Sequence[Selection]) -> tuple[list[Finding], lis
             if isinstance(answer, Unavailable):
                 not_run[rule.id].append(answer)
             elif answer:
-                diagnosis, action = vars(replace(answer, selection=selection)), rule.action(answer, signs)
+                diagnosis, action = asdict(replace(answer, selection=selection)), rule.action(answer, signs)
                 found[rule.id].append(Finding(**diagnosis, rule=rule.id, share=0, step_ns=None, action=action))
     findings = [_on_worst_device(found[rule.id]) for rule in MEMORY_RULES if rule.id in found]
     return findings, [NotRun((rule,), why[0]) for rule, why in not_run.items() if len(why) == len(selections)]

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from opscope_engine.advice.evidence import MOST_NAMED, Evidence, short
 from opscope_engine.advice.finding import Diagnosis, Finding, Operators

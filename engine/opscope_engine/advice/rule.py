@@ -1,8 +1,9 @@
 """A rule: its id, what it needs, its check, its actions and where to look next."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar, cast
+
+from msgspec import Struct
 
 from opscope_engine.advice.evidence import Evidence
 from opscope_engine.advice.finding import Behind, Diagnosis
@@ -26,8 +27,7 @@ Answer = Diagnosis | Unavailable | None
 """None is a rule that found nothing, or that has no meaning on this hardware."""
 
 
-@dataclass(frozen=True, eq=False)
-class Rule(Generic[Subject, Result]):
+class Rule(Struct, Generic[Subject, Result], frozen=True, eq=False):
     id: str
     check: Callable[[Subject], Result | Unavailable | None]
     actions: Sequence[Action]

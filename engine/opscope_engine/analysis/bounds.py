@@ -1,6 +1,6 @@
 """What limits the compute time of a selection."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from opscope_engine.analysis.filters import ALL_TASKS
 from opscope_engine.analysis.operators import no_tasks, operator_parts
@@ -9,8 +9,7 @@ from opscope_engine.platforms.counters.pipes import BOUNDS
 from opscope_engine.query.profile import Selection, remembered
 
 
-@dataclass(frozen=True)
-class BoundClass:
+class BoundClass(Struct, frozen=True):
     bound: str | None
     """None holds the unclassified tasks."""
     tasks: int
@@ -25,8 +24,7 @@ class BoundClass:
         return self.weak_ns / self.total_ns if self.bound and self.total_ns else None
 
 
-@dataclass(frozen=True)
-class BoundSummary:
+class BoundSummary(Struct, frozen=True):
     classes: tuple[BoundClass, ...]
     """The bound classes, largest first."""
     unclassified: BoundClass

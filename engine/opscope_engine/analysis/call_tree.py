@@ -1,8 +1,7 @@
 """The host's calls as a tree of whole columns, and the part of the host's time that a selection covers."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.core.intervals import Ints, Span
@@ -10,8 +9,7 @@ from opscope_engine.core.nesting import NONE, nearest
 from opscope_engine.query.profile import Selection, remembered
 
 
-@dataclass(frozen=True, eq=False)
-class CallTree:
+class CallTree(Struct, frozen=True, eq=False):
     """The nesting of host spans, which are named by index: `span_id - first_id`."""
 
     parent: Ints

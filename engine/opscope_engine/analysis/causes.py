@@ -1,7 +1,9 @@
 """The answers to "why" that the report gives for one device: steps, gaps, communication, launch site and memory."""
 
-from dataclasses import asdict, dataclass
 from typing import Any
+
+from msgspec import Struct, to_builtins
+from msgspec.structs import asdict
 
 from opscope_engine.analysis.communication import CommunicationSummary, communication_summary
 from opscope_engine.analysis.idle import IdleSummary, LaunchDelay, gap_table, idle_summary, launch_delay
@@ -17,8 +19,7 @@ from opscope_engine.store.table import Table
 TOP_ROWS = 5
 
 
-@dataclass(frozen=True)
-class Causes:
+class Causes(Struct, frozen=True):
     selection: Selection
     steps: Table | Unavailable
     idle: IdleSummary | Unavailable
@@ -38,16 +39,16 @@ class Causes:
         if not isinstance(steps, Unavailable):
             found["step_marks"] = [row for row in steps.records(len(steps)) if row["mark"]]
         if not isinstance(idle, Unavailable):
-            delay = self.delay and asdict(self.delay)
-            found["gaps"] = asdict(idle) | {"largest": _top_rows(self.largest_gaps), "launch_delay": delay}
+            delay = self.delay and to_builtins(self.delay)
+            found["gaps"] = to_builtins(idle) | {"largest": _top_rows(self.largest_gaps), "launch_delay": delay}
         if not isinstance(communication, Unavailable):
-            links = [asdict(link) | {"gb_s": link.gb_s} for link in communication.links]
-            found["communication"] = asdict(communication) | {"links": links}
+            links = [to_builtins(link) | {"gb_s": link.gb_s} for link in communication.links]
+            found["communication"] = to_builtins(communication) | {"links": links}
         if not isinstance(launch, Unavailable):
             call = {"calls": launch.calls, "delay_ns": launch.delay_ns}
             found["top_launch"] = {"op_type": self.top_op_type, **call, **_site_json(launch.site)}
         if not isinstance(memory, Unavailable):
-            found["memory"] = asdict(memory) | {"live_at_peak": _top_rows(self.live_at_peak)}
+            found["memory"] = to_builtins(memory) | {"live_at_peak": _top_rows(self.live_at_peak)}
         return found
 
 

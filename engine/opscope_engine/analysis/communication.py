@@ -1,9 +1,9 @@
 """Communication, and how much of it compute does not hide. Times are unions, so overlapping ops count once."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.operators import no_tasks
@@ -28,8 +28,7 @@ _HIDDEN = Column("hidden_ns", "Hidden", Unit.NS, meaning="with compute running")
 _LEAST_KNOWN_SHARE = 0.9
 
 
-@dataclass(frozen=True)
-class CommunicationTime:
+class CommunicationTime(Struct, frozen=True):
     """The totals of some ops. Those that depend on tasks are None on a rank that has only totals."""
 
     count: int
@@ -40,8 +39,7 @@ class CommunicationTime:
     transit_ns: int | None
 
 
-@dataclass(frozen=True)
-class LinkUse:
+class LinkUse(Struct, frozen=True):
     link: str
     bytes: int
     transit_ns: int
@@ -51,8 +49,7 @@ class LinkUse:
         return self.bytes / self.transit_ns
 
 
-@dataclass(frozen=True)
-class CommunicationSummary:
+class CommunicationSummary(Struct, frozen=True):
     collectives: CommunicationTime | None
     pipeline: CommunicationTime | None
     """Sends and receives."""

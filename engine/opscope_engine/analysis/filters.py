@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from opscope_engine.core.sql import identifier, literal
 from opscope_engine.query.profile import Selection
@@ -11,8 +11,7 @@ from opscope_engine.store.table import QueryTable
 BATCH_TASKS = 1 << 20
 
 
-@dataclass(frozen=True)
-class TaskFilter:
+class TaskFilter(Struct, frozen=True):
     sql: str = "true"
     """A condition on the columns of `selected`."""
     stored: tuple[QueryTable, ...] = ()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 from numpy.typing import NDArray
 
 from opscope_engine.analysis.host_activity import IdleCause, host_activity, linked_tasks, on_driving_threads
@@ -25,8 +26,7 @@ LONGEST_LAUNCH_NS = 10_000_000
 _LONG_GAP_NS = 500_000
 
 
-@dataclass(frozen=True, eq=False)
-class Gaps:
+class Gaps(Struct, frozen=True, eq=False, dict=True):
     """Idle intervals in order of time, with a column for each fact."""
 
     start_ns: Ints
@@ -49,7 +49,7 @@ class Gaps:
             chosen = np.flatnonzero(chosen)
         starts = self.start_ns[chosen]
         # A column of one value over and over stays that, and takes no memory.
-        others = (getattr(self, field.name) for field in fields(self)[1:])
+        others = astuple(self)[1:]
         return Gaps(starts, *(column[chosen] if column.strides[0] else column[: len(starts)] for column in others))
 
     @cached_property

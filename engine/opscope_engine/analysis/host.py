@@ -1,8 +1,7 @@
 """The host's operators and runtime calls: from spans, or from the totals that a file records."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.call_tree import call_tree, in_host_window, spans_where
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
@@ -26,8 +25,7 @@ _SHARE = Column(
 )
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(Struct, frozen=True):
     """A layer of host calls. Layers nest, so their times are never added."""
 
     name: str

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.core.intervals import Intervals, Ints, pairs
 from opscope_engine.core.nesting import NONE
@@ -47,8 +47,7 @@ _NAMES = {
 _SHORTEST_NS = {"aclopCompile": 10_000_000, "opCompile": 1_000_000, "aten::": 20_000}
 
 
-@dataclass(frozen=True, eq=False)
-class Calls:
+class Calls(Struct, frozen=True, eq=False, dict=True):
     """Host spans of one activity. None holds another, so both their starts and their ends rise."""
 
     span_ids: Ints

@@ -1,9 +1,10 @@
 """Idle time as tables: by cause, by host call, and gap by gap."""
 
-from dataclasses import asdict, dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from opscope_engine.analysis.gaps import CAUSES, find_gaps, has_causes, touch_unrecorded
 from opscope_engine.analysis.host_activity import IdleCause, on_driving_threads
@@ -18,8 +19,7 @@ from opscope_engine.store.database import Row
 from opscope_engine.store.table import Column, Table, list_table
 
 
-@dataclass(frozen=True)
-class CauseTotal:
+class CauseTotal(Struct, frozen=True):
     cause: IdleCause
     gaps: int
     idle_ns: int
@@ -28,8 +28,7 @@ class CauseTotal:
     longest_ns: int
 
 
-@dataclass(frozen=True)
-class IdleSummary:
+class IdleSummary(Struct, frozen=True):
     idle_ns: int
     causes: tuple[CauseTotal, ...]
     """The causes that have a gap, largest first. They add up to `idle_ns`."""
@@ -49,8 +48,7 @@ class HostCall(NamedTuple):
     """The call behind the longest of those gaps."""
 
 
-@dataclass(frozen=True)
-class LaunchDelay:
+class LaunchDelay(Struct, frozen=True):
     """The time from the start of a launch to the start of its task."""
 
     median_ns: int
@@ -134,7 +132,7 @@ def gap_table(selection: Selection, cause: IdleCause | None = None, most: int | 
         Column("queued", "Queued", shown=False, meaning="whether the next task had been launched already"),
         Column("start_ns", "Start", Unit.ID, shown=False),
     )
-    found = {field.name: np.ascontiguousarray(getattr(gaps, field.name)) for field in fields(gaps)}
+    found = {name: np.ascontiguousarray(column) for name, column in asdict(gaps).items()}
     found["step"], found["in_step"] = StepWindows.of(selection.device.steps.windows).at(gaps.start_ns)
     return selection.table(
         columns,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from opscope_engine.core.intervals import Span
 from opscope_engine.domain.missing import Unavailable
@@ -16,8 +17,7 @@ _FRAMEWORK_FRAME = re.compile(r"^<(?!ipython|stdin)|(^|/)(torch|torch_npu|mindsp
 _AUTOGRAD = re.compile(r"^autograd::|^torch::autograd::|Backward\d*$")
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True):
     """Where on the host a span ran. Each sequence begins with the outermost."""
 
     span_id: int
@@ -40,8 +40,7 @@ class Site:
         return next(reversed(own or written), None)
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     site: Site
     calls: tuple[str, ...]
     """The runtime call and those that hold it, outermost first. Empty where only the operator is linked."""

@@ -1,7 +1,8 @@
 """The operator table of an accelerator whose kernels are known by the operators that launch them."""
 
-from dataclasses import replace
 from itertools import takewhile
+
+from msgspec.structs import replace
 
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.modules import NO_LAUNCH, NO_OPERATOR, task_operators

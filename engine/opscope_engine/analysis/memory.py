@@ -1,9 +1,10 @@
 """Memory over time, its peak, and what holds it. One recorded component at a time, as they overlap."""
 
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.analysis.call_tree import host_steps, host_window, in_host_window
 from opscope_engine.core.intervals import Ints, Span, cell_edges, highest_held
@@ -24,8 +25,7 @@ _OPERATOR = Column("operator", "Operator")
 _BLOCKS = Column("count", "Blocks", Unit.COUNT)
 
 
-@dataclass(frozen=True)
-class MemorySummary:
+class MemorySummary(Struct, frozen=True):
     component: str
     peak_bytes: int
     """The most allocated, or the most reserved where a component records only that."""
@@ -39,8 +39,7 @@ class MemorySummary:
     capacity_bytes: int | None
 
 
-@dataclass(frozen=True)
-class MemoryTotals:
+class MemoryTotals(Struct, frozen=True):
     """The peaks, and the state at the end. Only a snapshot has free blocks."""
 
     peak_allocated_bytes: int | None
@@ -50,8 +49,7 @@ class MemoryTotals:
     largest_free_block_bytes: int | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Series:
+class Series(Struct, frozen=True, eq=False):
     """Samples of memory use. A value holds from its sample to the next."""
 
     time_ns: Ints

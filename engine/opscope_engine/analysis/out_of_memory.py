@@ -1,7 +1,9 @@
 """The last request for memory that failed, in a snapshot or a trace, and what held the memory then."""
 
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from opscope_engine.analysis.memory import MemorySummary, live_at_peak, moment_of
 from opscope_engine.analysis.snapshot.history import history
@@ -13,8 +15,7 @@ from opscope_engine.store.table import Table
 _JSON_ROWS = 5
 
 
-@dataclass(frozen=True)
-class OutOfMemory:
+class OutOfMemory(Struct, frozen=True):
     failures: int
     requested_bytes: int
     allocated_bytes: int | None
@@ -49,7 +50,7 @@ class OutOfMemory:
         return [] if holders is None else [(row[holders.columns[0].key], row["bytes"]) for row in holders.page(0, most)]
 
     def as_json(self) -> dict[str, Any]:
-        figures = {name: value for name, value in vars(self).items() if name not in ("holders", "moment")}
+        figures = {name: value for name, value in asdict(self).items() if name not in ("holders", "moment")}
         return figures | {"holders": [{"name": name, "bytes": size} for name, size in self.largest_holders(_JSON_ROWS)]}
 
 

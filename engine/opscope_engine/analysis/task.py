@@ -1,7 +1,8 @@
 """Everything recorded about one task."""
 
-from dataclasses import dataclass
 from itertools import zip_longest
+
+from msgspec import Struct
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.domain.summary import Chip
@@ -12,15 +13,13 @@ from opscope_engine.store.database import Row
 VECTOR_UNITS = ("AI_VECTOR_CORE", "MIX_AIV")
 
 
-@dataclass(frozen=True)
-class RecordedTensor:
+class RecordedTensor(Struct, frozen=True):
     shape: str | None
     dtype: str | None
     format: str | None
 
 
-@dataclass(frozen=True)
-class TaskDetail:
+class TaskDetail(Struct, frozen=True):
     task: Row
     """Its row of `tasks`."""
     offset_ns: int

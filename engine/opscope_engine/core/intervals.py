@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 Ints = NDArray[np.int64]
@@ -25,8 +25,7 @@ class Span(NamedTuple):
         return self.end_ns - self.start_ns
 
 
-@dataclass(frozen=True, eq=False)
-class Intervals:
+class Intervals(Struct, frozen=True, eq=False, dict=True):
     """Sorted, disjoint, non-empty intervals. Build one with `union`; combine with `|`, `&` and `-`."""
 
     starts: Ints

@@ -3,8 +3,9 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
+
+from msgspec import Struct, field
 
 T = TypeVar("T")
 
@@ -19,11 +20,10 @@ class Origin(NamedTuple):
     rows: int
 
 
-@dataclass(frozen=True)
-class _Slot:
+class _Slot(Struct, frozen=True):
     source: Origin | None
     computing: threading.Lock = field(default_factory=threading.Lock)
-    answer: list[Any] = field(default_factory=list)
+    answer: list[Any] = []
 
 
 class Memo:

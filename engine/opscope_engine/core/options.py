@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -80,3 +80,6 @@ class Options:
     """The chip to look up in the store, where the profile does not name one."""
     peaks: Mapping[str, float] = field(default_factory=dict)
     """The user's own peak rates, in place of the chip's."""
+
+    def shared_among(self, workers: int) -> "Options":
+        return replace(self, threads=self.threads // workers, memory_limit_bytes=self.memory_limit_bytes // workers)

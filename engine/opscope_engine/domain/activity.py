@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.core.intervals import Intervals, Span
 
@@ -55,8 +56,7 @@ class UnitSplit:
         return self.aicpu_share > self.AICPU_SHARE_LIMIT
 
 
-@dataclass(frozen=True, eq=False)
-class Activity:
+class Activity(Struct, frozen=True, eq=False, dict=True):
     """When a device was doing each kind of work."""
 
     compute: Intervals

@@ -5,11 +5,12 @@ import os
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 HEAD_BYTES = 8192
 _SMALL_BYTES = 8 << 20
@@ -24,8 +25,7 @@ class Inaccessible(Exception):
         return f"{path}: cannot be read. {cause}."
 
 
-@dataclass(frozen=True)
-class ProfileFile:
+class ProfileFile(Struct, frozen=True, weakref=True):
     path: Path
     size_bytes: int
     modified_ns: int
@@ -97,8 +97,7 @@ class Stage(IntEnum):
     """All of every capture of a run."""
 
 
-@dataclass(frozen=True)
-class Capture:
+class Capture(Struct, frozen=True):
     """The files that one process recorded in one go."""
 
     reader: str

@@ -1,15 +1,15 @@
 """How an analysis says that it cannot answer, and which profiler setting would let it."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 Need = Literal[
     "tasks", "counters", "conflicts", "shapes", "stacks", "memory", "steps", "host", "communication", "messages"
 ]
 
 
-@dataclass(frozen=True)
-class Unavailable:
+class Unavailable(Struct, frozen=True):
     reason: str
     setting: str | None = None
     """Ready to copy into the capture script; None where no setting records the data."""

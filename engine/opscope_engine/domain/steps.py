@@ -1,13 +1,13 @@
 """A device's steps: which there are, where they come from, which is typical, and which one a time falls in."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.core.intervals import Ints, Span
@@ -29,8 +29,7 @@ class StepSource(StrEnum):
     SESSIONS = "the executions of several sessions"
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     step: int
     start_ns: int | None = None
     time: TimeSplit | None = None
@@ -48,8 +47,7 @@ class Step:
         return self.time.window_ns if self.time else self.traced_ns
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(Struct, frozen=True, dict=True):
     """A sequence of steps, in order of number."""
 
     all: tuple[Step, ...] = ()

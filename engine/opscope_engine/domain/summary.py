@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.units import listed
@@ -16,8 +17,7 @@ ASCEND = "Ascend"
 _MOST_NAMED = 8
 
 
-@dataclass(frozen=True)
-class Chip:
+class Chip(Struct, frozen=True):
     name: str | None = None
     cube_cores: int | None = None
     vector_cores: int | None = None
@@ -25,8 +25,7 @@ class Chip:
     memory_bytes: int | None = None
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(Struct, frozen=True):
     """A recorded communication group. `role` is its purpose, such as `pp` or `dp`, where known."""
 
     name: str
@@ -34,8 +33,7 @@ class Group:
     ranks: list[int]
 
 
-@dataclass
-class Facts:
+class Facts(Struct):
     """What a reader learns about a capture besides its tables."""
 
     rank: int | None = None
@@ -45,15 +43,15 @@ class Facts:
     form: str = "trace"
     """What supplied the tasks: csv, db, trace, raw, or totals when nothing did."""
     world_size: int | None = None
-    groups: list[Group] = field(default_factory=list)
-    settings: dict[str, str] = field(default_factory=dict)
+    groups: list[Group] = []
+    settings: dict[str, str] = {}
     """Named capture settings, such as level, metrics and scene. Never a copy of a header."""
-    environment: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = {}
     """Only the variables that advice looks at: the rest may hold secrets."""
     synthetic: bool = False
     incomplete: bool = False
     """Whether some of its work is known to be lost."""
-    unrecorded: list[Span] = field(default_factory=list)
+    unrecorded: list[Span] = []
     """The stretches in which its device work is known to be lost, and so only seems to be idle time."""
     window: Span | None = None
     """Set by an exported range, whose window need not start and end with a task."""
@@ -67,8 +65,7 @@ class Facts:
     """The Unix time at which its clock reads 0."""
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Struct, frozen=True):
     """The unit of analysis. The task counts are None where only totals were recorded."""
 
     rank: int | None
@@ -115,8 +112,7 @@ def named(devices: Iterable[Device]) -> str:
     return ", ".join([f"{'ranks' if ranks[1:] else 'rank'} {listed(ranks)}", *labels] if ranks else labels)
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(Struct, frozen=True):
     facts: Facts
     devices: tuple[Device, ...]
     span: Span | None

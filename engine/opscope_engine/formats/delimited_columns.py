@@ -5,11 +5,13 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 MISSING = ("", "N/A", "NA")
 # Sum and Mean are not among them: they are operators too.
@@ -43,8 +45,7 @@ def header_key(header: str) -> str:
     return re.sub(r"[\W_]+", "", re.sub("[µμ]", "u", header.lower()))
 
 
-@dataclass(frozen=True)
-class CsvColumn:
+class CsvColumn(Struct, frozen=True, dict=True):
     """A column to read, under the first of its `headers` that the file has. Without one it is all NULL."""
 
     kind: Literal["text", "number", "whole", "duration", "id", "instant"]
@@ -109,8 +110,7 @@ def fits(layout: Layout, keys: Set[str]) -> bool:
     return all(column.among(keys) for column in layout.values() if column.needed)
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Struct, frozen=True, dict=True):
     separator: str
     row_number: int
     """Counting from 1, with any title and empty rows."""

@@ -44,7 +44,7 @@ def flattened(file: ProfileFile, script: Path) -> Any:
     if file.size_bytes > MAX_BYTES:
         raise ProfileError(f"{file.path}: it is over the limit of {MAX_BYTES >> 30} GiB. Record fewer entries.")
     size_bytes = min(file.size_bytes * (_GZIP_RATIO if file.gzipped else 1), MAX_BYTES)
-    command = [sys.executable, "-SP", "-m", __name__, str(file.path), str(size_bytes), str(script)]
+    command = [sys.executable, "-P", "-m", __name__, str(file.path), str(size_bytes), str(script)]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     pipe = subprocess.PIPE
     with (

@@ -9,9 +9,10 @@ import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.domain.captures import Capture, ProfileFile

@@ -6,11 +6,11 @@ import zlib
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import duckdb
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError, first_line
 from opscope_engine.core.jobs import Progress, current_job
@@ -124,9 +124,7 @@ def index_missing(captures: Sequence[Capture], options: Options, index: Indexer)
 
 def _on_threads(options: Options, private: Cache, captures: dict[int, Capture]) -> Finished:
     workers = max(1, min(options.threads, len(captures), options.memory_limit_bytes // _MEMORY_PER_CAPTURE_BYTES))
-    share = replace(
-        options, threads=options.threads // workers, memory_limit_bytes=options.memory_limit_bytes // workers
-    )
+    share = options.shared_among(workers)
     job, starved = current_job(), []
     with ThreadPoolExecutor(workers) as pool:
         try:

@@ -1,9 +1,10 @@
 """Settles which captures of a likely run are one job, from their summaries. Nothing here reads a file."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from operator import add
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from opscope_engine.core.intervals import Span
 from opscope_engine.domain.captures import Capture, Companion, Origin

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Span

@@ -7,8 +7,10 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.units import counted
@@ -26,8 +28,7 @@ _MERGED_SIZE_RATIO = 1.5
 Group = list[Capture]
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True):
     captures: tuple[Capture, ...]
     unread: tuple[Unread, ...] = ()
     """What could not be read, and may be a part of this run or a newer one."""

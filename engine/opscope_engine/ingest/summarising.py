@@ -1,10 +1,11 @@
 """Sums a stored recording up, device by device, and derives its totals."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.sql import literal
@@ -73,7 +74,9 @@ def _device_with_tasks(
     activity = load_activity(folder, device)
     whole, *splits = activity.splits([window, *windows])
     steps = [Step(step, start, split) for (step, start, _), split in zip(stepped, splits, strict=True)]
-    totals = np.array([(step.step, step.start_ns, *vars(step.time).values()) for step in steps], np.int64)
+    totals = np.array(
+        [(*extent[:2], *vars(split).values()) for extent, split in zip(stepped, splits, strict=True)], np.int64
+    )
     columns = dict(zip(("step", "start_ns", *_SPLIT_NAMES), totals.reshape(-1, 8).T.copy(), strict=True))
     staging.execute(
         f"INSERT INTO step_totals BY NAME SELECT {literal(device)} AS device, * FROM splits", using={"splits": columns}

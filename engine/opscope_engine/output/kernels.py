@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from opscope_engine.advice.launch_advice import advise_on_launch
 from opscope_engine.analysis.kernel.cores import Core
 from opscope_engine.analysis.kernel.launches import Kernel, by_name, launches_of, typical_of
@@ -78,7 +80,7 @@ def _detail(selection: Selection, kernel: Kernel) -> dict[str, Any]:
             for path, flow in study.traffic.flows.items()
         ],
         "l2_read_hit_rate": study.traffic.read_hit_rate,
-        "roofline": roof and vars(roof) | {"roof_tflops": roof.roof_tflops},
+        "roofline": roof and asdict(roof) | {"roof_tflops": roof.roof_tflops},
         "stalls": [stall._asdict() for stall in study.stalls],
         "remarks": list(kernel.remarks),
         "simulated_cores": [_simulated(core, tops.get(core.name)) for core in study.kernel.cores if tops],

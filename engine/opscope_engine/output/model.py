@@ -1,7 +1,9 @@
 """A model as JSON, in full for the `model` command and in outline for the report."""
 
-from dataclasses import asdict
 from typing import Any
+
+from msgspec import to_builtins
+from msgspec.structs import asdict
 
 from opscope_engine.analysis.model.summary import ModelSummary
 from opscope_engine.analysis.structure.mfu import Utilisation
@@ -39,6 +41,7 @@ def model_json(summary: ModelSummary) -> dict[str, Any]:
         "device": selection.device.device,
         "steps": len(selection.device.steps),
         **asdict(structure),
+        "experts": to_builtins(structure.experts),
         "stacks": [stack._asdict() for stack in structure.stacks],
         **(outline_json(selection) or {}),
         "phase_times": [

@@ -1,9 +1,11 @@
 """The triage report: every device in outline, and one in depth."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from opscope_engine.advice.advisor import advise
 from opscope_engine.advice.finding import Advice
@@ -25,8 +27,7 @@ SCHEMA = 1
 TOP_ROWS = 10
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Struct, frozen=True):
     selections: tuple[Selection, ...]
     focus: Selection
     """The lowest device that has tasks."""
@@ -98,7 +99,7 @@ def _device_json(selection: Selection) -> dict[str, Any]:
         "time": time and vars(time).copy(),
         "units": units and vars(units).copy(),
         "bounds": bound_ns and {f"{bound}_ns": ns for bound, ns in bound_ns.items()},
-        "memory": memory and vars(memory).copy(),
+        "memory": memory and asdict(memory),
         "out_of_memory": failure and failure.as_json(),
         "step_source": str(device.steps.source) if device.steps else None,
         "steps": [

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
 from pathlib import Path
+
+from msgspec import to_builtins
+from msgspec.structs import asdict, replace
 
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.sql import identifier, literal
@@ -32,7 +34,7 @@ def write_trace(selections: Sequence[Selection], path: Path, notes: Sequence[str
     # Viewers read times as doubles, which are exact only near zero. Zero itself stands for a lost time.
     base_ns = min((s.summary.span.start_ns for s in selections if s.summary.span), default=0) - 1000
     header = {
-        EXPORT_KEY: [asdict(_describe(devices, notes)) for devices in captures.values()],
+        EXPORT_KEY: [to_builtins(_describe(devices, notes)) for devices in captures.values()],
         "baseTimeNanoseconds": base_ns,
         "displayTimeUnit": "ns",
     }

@@ -1,7 +1,8 @@
 """The most that a device can compute and move in a second."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from opscope_engine.domain.summary import Chip
 from opscope_engine.platforms.gpus import find_gpu
@@ -26,8 +27,7 @@ _CUBE_FLOPS_PER_CYCLE = 8192
 _VECTOR_FLOPS_PER_CYCLE = 256
 
 
-@dataclass(frozen=True)
-class Peaks:
+class Peaks(Struct, frozen=True):
     rates: Mapping[str, float]
     """By the names in `PEAK_KEYS`. What is unknown is absent."""
     source: str

@@ -1,7 +1,9 @@
 """What serving engines say about a step in the name of its range, and attention kernels in theirs."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from opscope_engine.platforms.op_classes import whole_words, words_of
 
@@ -23,8 +25,7 @@ _KERNEL_PHASES = {
 }
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     """The requests of one serving step. A count that was not recorded is None."""
 
     phase: str | None
@@ -47,7 +48,7 @@ class Batch:
     @property
     def detail(self) -> int:
         """How many of its facts are known."""
-        return sum(value is not None for value in vars(self).values())
+        return sum(value is not None for value in astuple(self))
 
 
 def batch_of_range(name: str) -> Batch | None:

@@ -1,8 +1,9 @@
 """How runtimes and accelerators differ. Analyses ask for a trait, never for a name, so a new one is a record here."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.domain.missing import Need
 from opscope_engine.domain.summary import ASCEND, Chip, Facts
@@ -10,8 +11,7 @@ from opscope_engine.platforms import recipes
 from opscope_engine.platforms.peaks import Peaks, ascend_peaks, gpu_peaks
 
 
-@dataclass(frozen=True)
-class Accelerator:
+class Accelerator(Struct, frozen=True):
     name: str
     is_device: bool = True
     """False where the tasks run on the host's own threads, so that nothing is launched."""
@@ -33,10 +33,9 @@ class Accelerator:
     """Off a multiple of this, a matrix's contiguous axis is slow whatever the counters say."""
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(Struct, frozen=True, eq=False):
     name: str
-    settings: Mapping[Need, str] = field(default_factory=dict, hash=False)
+    settings: Mapping[Need, str] = {}
     """The profiler setting that records each kind of data."""
     recipe: str | None = None
     """A whole capture with all of those settings."""

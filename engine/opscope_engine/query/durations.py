@@ -1,8 +1,9 @@
 """How long a run is, for choosing among runs before any is opened."""
 
 from contextlib import closing
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from opscope_engine.core.options import Options
 from opscope_engine.domain.captures import Capture, Stage

@@ -4,8 +4,9 @@ import os
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.options import Options

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields, replace
 from functools import cached_property, wraps
 from typing import ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 import duckdb
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Intervals, Span
@@ -193,8 +194,7 @@ class Profile:
         return run_query(self.db, query, stored, derived)
 
 
-@dataclass(frozen=True)
-class Selection(Queries):
+class Selection(Queries, Struct, frozen=True):
     """What an analysis looks at: one device, and all of its time, a step or a range.
 
     In its queries every table holds this device's rows alone, and `selected` the chosen tasks.
@@ -337,5 +337,5 @@ def remembered(analysis: Callable[Concatenate[Selection, P], T]) -> Callable[Con
 @remembered
 def _activity(selection: Selection) -> Activity:
     if not selection.has("tasks"):
-        return Activity(*(Intervals.union() for _ in fields(Activity)))
+        return Activity(*(Intervals.union() for _ in Activity.__struct_fields__))
     return load_activity(selection.entry.folder, selection.device.device)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 import duckdb
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError, first_line
 from opscope_engine.core.units import Unit

@@ -1,9 +1,10 @@
 """What a reader is given, and what it returns. `ingest/pipeline.py` checks, orders and stores that."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct, field
 
 from opscope_engine.domain.captures import Capture, ProfileFile
 from opscope_engine.domain.schema import TABLES
@@ -50,18 +51,17 @@ class OperatorTasks(NamedTuple):
     unit: str = "CPU"
 
 
-@dataclass
-class Recording:
+class Recording(Struct):
     """What one member of a job recorded. Ids, nesting, launches, steps, bounds and totals are derived from it."""
 
     facts: Facts = field(default_factory=Facts)
-    chips: dict[int | None, Chip] = field(default_factory=dict)
+    chips: dict[int | None, Chip] = {}
     """By device id. The chip under None stands for any device that has none of its own."""
     host_spans: str | Sequence[Row] | Nested | None = None
     """They need `thread`, `category`, `name`, `start_ns` and `dur_ns`. A span may have a `key` of the reader's
     choosing, and a `forward_key` that names another. A reader that needs their tree itself gives that."""
     tasks: Tasks | OperatorTasks | None = None
-    tables: Mapping[str, Rows] | Callable[[Staging], Mapping[str, Rows]] = field(default_factory=dict)
+    tables: Mapping[str, Rows] | Callable[[Staging], Mapping[str, Rows]] = {}
     """The other tables, by name. They are stored last, so they may read `tasks`, `task_sums` and `host_spans`, and a
     function that gives them may still complete the facts and chips."""
 

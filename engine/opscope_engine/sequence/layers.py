@@ -1,11 +1,11 @@
 """From blocks to layers, from layers to stacks, and from stacks to passes through the model."""
 
 from collections import Counter
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.core.intervals import Ints
 from opscope_engine.core.nesting import NONE
@@ -19,8 +19,7 @@ class Stack(NamedTuple):
     """In each layer."""
 
 
-@dataclass(eq=False)
-class Run:
+class Run(Struct, eq=False):
     """Layers that follow one another in one direction, with nothing between them."""
 
     visits: range

@@ -11,10 +11,11 @@ A segment's labels are a letter to a task, in lower case for the block before an
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 ATTENTION, MLP, MOE, NORM = b"a", b"m", b"e", b"n"
 EMBEDDING, HEAD, OTHER = b"1", b"2", b"0"
@@ -60,15 +61,14 @@ class _Trail(NamedTuple):
     grouped: bool = False
 
 
-@dataclass
-class _Habits:
+class _Habits(Struct):
     """What the inner segments of one direction look like."""
 
     backward: bool
     post_norm: bool = False
-    most_matmuls: dict[bool, int] = field(default_factory=dict)
+    most_matmuls: dict[bool, int] = {}
     """In a feed-forward block, by whether it has grouped experts."""
-    lead_matmuls: dict[int, int] = field(default_factory=dict)
+    lead_matmuls: dict[int, int] = {}
     gaps: set[bytes] = field(default_factory=set)
     """From the end of a trail to the first matmul of the next lead."""
 

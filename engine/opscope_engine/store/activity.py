@@ -1,6 +1,5 @@
 """A device's `Activity` in a cache entry. Nearly every analysis starts from it, so it is worked out only once."""
 
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from opscope_engine.core.sql import literal
 from opscope_engine.domain.activity import CORE_UNITS, Activity
 from opscope_engine.store.database import Queries
 
-_LANES = [field.name for field in fields(Activity)]
+_LANES = Activity.__struct_fields__
 
 
 def save_activities(folder: Path, db: Queries) -> None:

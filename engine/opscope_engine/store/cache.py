@@ -15,10 +15,11 @@ import time
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.core.options import Source
 from opscope_engine.core.units import Unit
@@ -79,8 +80,7 @@ class CachedItem(NamedTuple):
         return None
 
 
-@dataclass(frozen=True)
-class Cache:
+class Cache(Struct, frozen=True):
     root: Path
 
     def has(self, name: str) -> bool:

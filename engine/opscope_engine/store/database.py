@@ -1,6 +1,6 @@
 """The one way to query DuckDB, which a job can cancel."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -15,8 +15,10 @@ Arrays = dict[str, NDArray[Any]]
 Row = dict[str, Any]
 
 
-class Queries(ABC):
+class Queries:
     """Ways to run a query. `using` names numpy columns that the query reads as tables."""
+
+    __slots__ = ()
 
     @abstractmethod
     def _cursor(self) -> AbstractContextManager[duckdb.DuckDBPyConnection]: ...

@@ -1,8 +1,10 @@
 """How tables are laid out in a cache entry, and the queries that read them back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from opscope_engine.core.sql import file_literal, identifier, literal
 from opscope_engine.domain.schema import ID_COLUMNS, TABLES
@@ -21,8 +23,7 @@ TASK_TABLES = ("tasks", "counters", "launches")
 _ROW_NUMBERS = dict.fromkeys(TASK_TABLES, "task_id") | {"host_spans": "span_id"}
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """One capture, indexed."""
 
     folder: Path
@@ -130,7 +131,7 @@ def _per_file(values: Sequence[int | None]) -> str:
 
 def _devices_sql(entries: Mapping[int, Entry], numbered: bool) -> str:
     rows = ", ".join(
-        f"({', '.join(map(literal, (device.rank, device.device, *vars(device.chip).values(), capture_index)))})"
+        f"({', '.join(map(literal, (device.rank, device.device, *astuple(device.chip), capture_index)))})"
         for capture_index, entry in entries.items()
         for device in entry.summary.devices
     )

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import duckdb
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.core.intervals import Ints
 from opscope_engine.core.sql import identifier, literal
@@ -20,8 +21,7 @@ from opscope_engine.store.database import Database
 from opscope_engine.store.database import Row as Row
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     key: str
     """The name in rows, CSV and JSON. It carries the unit: `total_ns`."""
     title: str
@@ -38,8 +38,7 @@ class Ordering(NamedTuple):
     descending: bool = True
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Table(ABC):
+class Table(Struct, frozen=True, eq=False, kw_only=True, dict=True):
     """Rows are dicts by column key. They may hold further keys, for drilling in."""
 
     columns: tuple[Column, ...]
@@ -91,8 +90,7 @@ _BATCH_ROWS = 20_000
 _MOST_KNOWN_VALUES = 20_000
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ListTable(Table):
+class ListTable(Table, frozen=True, eq=False, kw_only=True, dict=True):
     """For answers whose size does not grow with the number of tasks."""
 
     rows: Sequence[Row]
@@ -151,8 +149,7 @@ class StoredResult:
             cursor.execute(f"DROP TABLE IF EXISTS {name}")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class QueryTable(Table):
+class QueryTable(Table, frozen=True, eq=False, kw_only=True, dict=True):
     """For answers of any size. Sorting and filtering move row ids, never rows."""
 
     result: StoredResult

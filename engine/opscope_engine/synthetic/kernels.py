@@ -1,7 +1,8 @@
 """Kernels whose shapes, durations and pipe ratios fit together on a 24-core Ascend chip."""
 
-from dataclasses import dataclass
 from math import prod
+
+from msgspec import Struct
 
 Shape = tuple[int, ...]
 
@@ -12,8 +13,7 @@ _LAUNCH_NS = 2_000
 _DTYPE_BYTES = {"DT_BF16": 2, "FLOAT": 4, "INT64": 8}
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Struct, frozen=True):
     op_type: str
     api: str
     """The CANN call that launches it."""

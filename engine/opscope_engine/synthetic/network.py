@@ -1,8 +1,9 @@
 """Who talks to whom in a generated job, and how fast."""
 
 import hashlib
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from opscope_engine.synthetic.program import Collective
 from opscope_engine.synthetic.spec import RANKS_PER_HOST, JobSpec
@@ -11,16 +12,14 @@ _BYTES_PER_NS = {"HCCS": 20.0, "RDMA": 22.0}
 _LATENCY_NS = 12_000
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(Struct, frozen=True):
     dst_rank: int
     link: str
     bytes: int
     transit_ns: int
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(Struct, frozen=True, dict=True):
     role: str
     ranks: range
 

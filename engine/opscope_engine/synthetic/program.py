@@ -1,8 +1,10 @@
 """One training step of a small transformer, as the calls that the host makes in order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import pairwise
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.synthetic.kernels import Kernel, attention, copy_to_device, matmul, on_aicpu, vector
 from opscope_engine.synthetic.spec import JobSpec
@@ -21,8 +23,7 @@ _CLIP = (_STEP, "train.py(44): clip_gradients")
 _OPTIMIZER = (_STEP, "torch/optim/adamw.py(220): step")
 
 
-@dataclass(frozen=True)
-class Collective:
+class Collective(Struct, frozen=True):
     op: str
     role: str
     """`dp`: among the ranks of a stage. `pp`: between each of them and its twin in the next stage."""
@@ -31,8 +32,7 @@ class Collective:
     """Whether later kernels wait for it."""
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     operator: str
     frames: tuple[str, ...]
     """The main thread's Python stack, outermost first."""

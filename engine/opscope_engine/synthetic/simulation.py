@@ -1,11 +1,11 @@
 """Runs the step program on every rank at once: devices follow their hosts, and collectives wait for every member."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.core.intervals import Ints
@@ -19,8 +19,7 @@ _DISPATCH_NS = 1_200
 _JITTER = 0.015
 
 
-@dataclass(frozen=True, eq=False)
-class Recording:
+class Recording(Struct, frozen=True, eq=False, dict=True):
     """What one rank did, on its own clock. Each array has a row per step and a column per call of `program`."""
 
     spec: JobSpec
@@ -61,8 +60,7 @@ class Recording:
         return {place: (nth, len(ops)) for ops in (reductions, handovers) for nth, place in enumerate(ops)}
 
 
-@dataclass(frozen=True, eq=False)
-class _Meeting:
+class _Meeting(Struct, frozen=True, eq=False):
     """A collective call. `ranks` has a row for each set of ranks that wait for one another."""
 
     ranks: Ints

@@ -1,8 +1,9 @@
 """What a generated job looks like, and which faults it has."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Literal, get_args
+
+from msgspec import Struct
 
 FileKind = Literal["kernels", "trace", "communication", "memory", "api", "steps"]
 
@@ -14,36 +15,31 @@ TASK_IDS = 65_536
 """The profiler's task ids wrap at this."""
 
 
-@dataclass(frozen=True)
-class SlowRank:
+class SlowRank(Struct, frozen=True):
     rank: int
     cause: Literal["compute", "host", "clock"] = "compute"
     """Slower attention and matmul kernels, a slower data loader, or every kernel at a lower clock."""
     factor: float = 1.3
 
 
-@dataclass(frozen=True)
-class SlowLink:
+class SlowLink(Struct, frozen=True):
     src_rank: int
     dst_rank: int
     factor: float = 4.0
 
 
-@dataclass(frozen=True)
-class SlowOperator:
+class SlowOperator(Struct, frozen=True):
     op_type: str
     factor: float = 2.0
 
 
-@dataclass(frozen=True)
-class SlowLayer:
+class SlowLayer(Struct, frozen=True):
     layer: int
     factor: float = 2.0
     """Of its attention kernels, forward and backward."""
 
 
-@dataclass(frozen=True)
-class JobSpec:
+class JobSpec(Struct, frozen=True):
     """A rank runs about `steps * (30 * layers + 17)` tasks. Equal specs give equal files."""
 
     ranks: int = 4

@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 
+from msgspec.structs import asdict
 from rich.text import Text
 
 from opscope_engine.analysis.communication import CommunicationSummary, CommunicationTime, LinkUse

@@ -1,7 +1,8 @@
 """The table that `ops` prints."""
 
-from dataclasses import replace
 from typing import Literal
+
+from msgspec.structs import replace
 
 from opscope_engine.analysis.cores import core_counters
 from opscope_engine.analysis.costs import cost_table

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
 from rich.text import Text
 
 from opscope_engine.analysis.filters import TaskFilter
@@ -125,8 +126,8 @@ def explanation_json(explanation: Explanation) -> dict[str, object]:
         "engine": first.engine,
         "package": first.package.label,
         "shadowed": [entry.package.label for entry in explanation.on(first.engine)[1:]],
-        "implementations": [vars(code) | {"path": str(code.path)} for code in explanation.implementations],
-        "prebuilt_inputs": [[tensor and vars(tensor) for tensor in variant] for variant in explanation.variants],
+        "implementations": [asdict(code) | {"path": str(code.path)} for code in explanation.implementations],
+        "prebuilt_inputs": [[tensor and asdict(tensor) for tensor in variant] for variant in explanation.variants],
         "entries": [_entry_json(entry, shadowed=entry not in explanation.served) for entry in explanation.entries],
         "notes": explanation.notes,
     }
@@ -138,8 +139,8 @@ def _entry_json(entry: Entry, *, shadowed: bool) -> dict[str, object]:
         "package": entry.package.label,
         "shadowed": shadowed,
         "table": str(entry.table),
-        "inputs": list(map(vars, entry.inputs)),
-        "outputs": list(map(vars, entry.outputs)),
-        "attributes": list(map(vars, entry.attributes)),
+        "inputs": list(map(asdict, entry.inputs)),
+        "outputs": list(map(asdict, entry.outputs)),
+        "attributes": list(map(asdict, entry.attributes)),
         "settings": entry.effective_settings,
     }

@@ -1,8 +1,8 @@
 """A job's ranks side by side, for the Ranks tab and the report."""
 
 import math
-from dataclasses import dataclass
 
+from msgspec import Struct
 from rich.text import Text
 
 from opscope_engine.advice.advisor import examine_job
@@ -39,8 +39,7 @@ _DURATION_WIDTH = 9
 _LEAST_SHOWN_SHARE = 0.001
 
 
-@dataclass(frozen=True)
-class JobSummary:
+class JobSummary(Struct, frozen=True):
     sentences: list[Text]
     table: Table
     cells: Cells

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from rich.text import Text
 
 from opscope_engine.analysis.filters import TaskFilter
@@ -50,8 +50,7 @@ def rates_detail(selection: Selection, among: TaskFilter) -> Draw:
     return lambda room: labelled("Rate", rates_text(rates), room.width) if rates else []
 
 
-@dataclass(frozen=True)
-class _Axis:
+class _Axis(Struct, frozen=True):
     """A logarithmic scale. Its ends are exponents of ten."""
 
     low: float

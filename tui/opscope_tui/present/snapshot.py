@@ -1,8 +1,8 @@
 """A memory snapshot in words and figures, for its tabs, the report and `diff`."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.analysis.out_of_memory import out_of_memory, telling_entry

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
+from msgspec import Struct
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
@@ -31,8 +31,7 @@ _LEAST_CELLS_BETWEEN_GUIDES = 10
 _LEAST_CELLS_FOR_AN_ELLIPSIS = 7
 
 
-@dataclass(frozen=True)
-class Columns:
+class Columns(Struct, frozen=True):
     """How a line is shared among the lane's label, its cells, and the figure that sums them up."""
 
     label: int
@@ -45,8 +44,7 @@ class Columns:
         return Columns(label, max(1, width - label - figure), figure)
 
 
-@dataclass(frozen=True)
-class _Selected:
+class _Selected(Struct, frozen=True):
     cell: int
     item: int | None
 

@@ -1,10 +1,10 @@
 """The Advice tab: the findings in order, each opening what lies behind it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.advice.advisor import advise, advise_on_job

@@ -1,7 +1,6 @@
 """The Bounds tab: compute time by the pipe that limits it."""
 
-from dataclasses import asdict, replace
-
+from msgspec.structs import asdict, replace
 from rich.text import Text
 
 from opscope_engine.analysis.bounds import bound_summary

@@ -1,9 +1,9 @@
 """The views of a kernel that `msprof op` ran alone. Where a run has several launches, each starts as a list of them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.analysis.kernel.changes import KernelChange, kernel_changes

@@ -1,7 +1,8 @@
 """The Mem tab: memory over time, above what holds it. `b` goes through the tables."""
 
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from opscope_engine.analysis.memory import (
     BEFORE_CAPTURE,

@@ -1,11 +1,11 @@
 """The Model tab: from a step's phases, parts and layers to the typical layer, and on to its launches."""
 
 from collections.abc import Callable, Sequence, Sized
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.analysis.model.breakdown import class_totals, phase_table, serving_step_table, time_table

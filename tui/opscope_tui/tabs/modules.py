@@ -1,8 +1,9 @@
 """Device time by module: a tree that opens level by level, and ends in a module's operators."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from opscope_engine.analysis.modules import missing_modules, module_level, module_table, module_tasks
 from opscope_engine.domain.missing import Unavailable

@@ -1,8 +1,8 @@
 """The first screen, and the page that says how complete the capture is."""
 
-from dataclasses import replace
 from functools import partial
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.advice.finding import Advice

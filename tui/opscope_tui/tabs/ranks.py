@@ -1,8 +1,8 @@
 """The Ranks tab: the whole job, whichever rank is open."""
 
-from dataclasses import replace
 from functools import partial
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.advice.advisor import examine_job

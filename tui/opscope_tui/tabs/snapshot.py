@@ -1,9 +1,9 @@
 """The pages of a memory snapshot. At any point, `b` goes from its stacks to its lines and to its segments."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
+from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.text import Text
 

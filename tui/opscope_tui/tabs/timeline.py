@@ -1,8 +1,8 @@
 """The Timeline tab: what the panel under the lanes says, and where `enter` leads."""
 
-from dataclasses import replace
 from functools import partial
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.analysis.task import task_detail

@@ -1,16 +1,14 @@
 """Waiting for a rank that was not captured: time in which even the last captured rank to arrive moved no data."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.cluster.matching import match_collectives
 from opscope_engine.analysis.cluster.members import NOTABLE_SHARE, absent_ranks, cluster_of, once_per_profile
 from opscope_engine.query.profile import Profile
 
 
-@dataclass(frozen=True)
-class Absence:
+class Absence(Struct, frozen=True):
     """The figures are of the member with the median wait, summed over the judged steps."""
 
     ranks: list[int]

@@ -1,7 +1,8 @@
 """Why a straggler is late, from its detail beside that of one peer."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from opscope_engine.analysis.call_tree import in_host_window
 from opscope_engine.analysis.cluster.delays import Delay
@@ -18,8 +19,7 @@ _MOST_ITEMS = 8
 _LEAST_ITEM_SHARE = 0.02
 
 
-@dataclass(frozen=True)
-class Excess:
+class Excess(Struct, frozen=True):
     """An operator or host call on the straggler, and on the peer."""
 
     name: str
@@ -33,8 +33,7 @@ class Excess:
         return self.total_ns - self.peer_total_ns
 
 
-@dataclass(frozen=True)
-class StragglerCause:
+class StragglerCause(Struct, frozen=True):
     kind: CauseKind
     items: tuple[Excess, ...]
     """Operators, or host calls for a slow host. Largest excess first; empty if either rank lacks the detail."""

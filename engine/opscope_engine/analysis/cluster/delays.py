@@ -1,16 +1,15 @@
 """How long a rank keeps its peers waiting: the wait of a typical one, less its own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.cluster.members import NOTABLE_SHARE, Floats
 from opscope_engine.core.intervals import Ints
 
 
-@dataclass(frozen=True)
-class Delay:
+class Delay(Struct, frozen=True):
     """How long one member keeps its peers waiting, summed over the steps that all of them have."""
 
     member: int

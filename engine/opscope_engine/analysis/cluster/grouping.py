@@ -1,10 +1,10 @@
 """Aggregates over the rows that share a key, handed back row by row."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.core.intervals import Ints
@@ -12,8 +12,7 @@ from opscope_engine.core.intervals import Ints
 _EXTREMES = np.iinfo(np.int64)
 
 
-@dataclass(frozen=True, eq=False)
-class Groups:
+class Groups(Struct, frozen=True, eq=False, dict=True):
     ids: Ints
     """Each row's group, counted from 0."""
     count: int

@@ -1,9 +1,9 @@
 """A timeline with a lane for each rank's collectives, all on the first rank's clock."""
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.cluster.matching import CollectiveMatches, match_collectives
 from opscope_engine.analysis.cluster.members import ONE_RANK, Cluster, cluster_of
@@ -16,8 +16,7 @@ from opscope_engine.query.profile import Profile
 _MOST_UNFOLDED = 4
 
 
-@dataclass(frozen=True)
-class RankCollective:
+class RankCollective(Struct, frozen=True):
     """One rank's part in a collective."""
 
     name: str
@@ -28,8 +27,7 @@ class RankCollective:
     """The rank that came last."""
 
 
-@dataclass(frozen=True, eq=False)
-class RankLane(Lane):
+class RankLane(Lane, frozen=True, eq=False):
     member: int = 0
     offset_ns: int = 0
     """What was taken off the rank's own clock."""

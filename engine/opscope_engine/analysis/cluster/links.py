@@ -1,6 +1,6 @@
 """Bandwidth between pairs of ranks, each judged against links of its type that carried like traffic."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from opscope_engine.analysis.cluster.members import cluster_of, once_per_profile
 from opscope_engine.core.units import Unit
@@ -30,8 +30,7 @@ LINK_COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
-class LinkMatrix:
+class LinkMatrix(Struct, frozen=True):
     """A row for each block of senders, whose `to_N` is the slowest link to the block of receivers that starts at N."""
 
     ranks_per_block: int

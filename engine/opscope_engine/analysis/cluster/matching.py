@@ -1,9 +1,9 @@
 """Matches each collective across its group. The member that arrives last has the shortest one, on any clock."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.analysis.cluster.clocks import CLOCK_SLACK_NS, clock_offsets
@@ -22,8 +22,7 @@ _SLOWEST_NS_PER_BYTE = 2
 _LONGEST_LATENCY_NS = 1_000_000
 
 
-@dataclass(frozen=True, eq=False)
-class CollectiveMatches:
+class CollectiveMatches(Struct, frozen=True, eq=False, dict=True):
     """A row for each op of each member. The rows of one `collective` are its ops on different ranks."""
 
     shape: tuple[int, int]

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.analysis.completeness import missing_ranks
@@ -36,8 +36,7 @@ def once_per_profile(analysis: Callable[Concatenate[Profile, P], T]) -> Callable
     return recall
 
 
-@dataclass(frozen=True, eq=False)
-class Cluster:
+class Cluster(Struct, frozen=True, eq=False, dict=True):
     """A member is a device, known by its index in `members`. Grids have a row per member and a column per step."""
 
     profile: Profile

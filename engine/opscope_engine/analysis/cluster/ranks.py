@@ -1,8 +1,9 @@
 """Tables of the whole job: a row for each rank, and for each collective that some rank waited in."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import fields
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.cluster.matching import match_collectives
 from opscope_engine.analysis.cluster.members import Floats, cluster_of
@@ -60,7 +61,7 @@ def ranks_table(profile: Profile, step: int | None = None) -> Table:
                 "clock_offset_ns": int(matches.offsets_ns[member]) if counted[member] else None,
                 "tasks": selection.device.tasks or None,
             }
-            | (asdict(time) if time else _NO_TIME)
+            | (vars(time) if time else _NO_TIME)
         )
     ranked = any(row["rank"] is not None for row in rows)
     named = any(row["name"] for row in rows)
@@ -85,8 +86,7 @@ def ranks_table(profile: Profile, step: int | None = None) -> Table:
     return list_table(columns, rows)
 
 
-@dataclass(frozen=True, eq=False)
-class Heat:
+class Heat(Struct, frozen=True, eq=False):
     """One of `HEAT_MEASURES` for every rank and step."""
 
     steps: list[int | None]

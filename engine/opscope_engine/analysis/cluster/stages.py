@@ -1,15 +1,13 @@
 """Pipeline stages side by side. They do different work, so a heavy stage is no straggler."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.cluster.members import NOTABLE_SHARE, cluster_of
 from opscope_engine.query.profile import Profile
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(Struct, frozen=True):
     """One pipeline stage. Its times are medians over its ranks."""
 
     number: int
@@ -19,8 +17,7 @@ class Stage:
     exposed_communication_ns: int
 
 
-@dataclass(frozen=True)
-class Pipeline:
+class Pipeline(Struct, frozen=True):
     stages: tuple[Stage, ...]
     steps: int
     """How many steps the times are summed over."""

@@ -1,9 +1,9 @@
 """Finds the ranks that make the others wait: among ranks that do the same work, those that wait least."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.cluster.causes import StragglerCause, why_late
 from opscope_engine.analysis.cluster.delays import Delay, delays_among
@@ -24,8 +24,7 @@ _LEAST_MATCHED_SHARE = 0.5
 """With less of the time in communication matched, the waits that are seen say nothing of the job."""
 
 
-@dataclass(frozen=True)
-class StragglerSearch:
+class StragglerSearch(Struct, frozen=True):
     stragglers: tuple[Delay, ...]
     """The stragglers' delays, worst first. Empty means that there is none."""
     cause: StragglerCause | None

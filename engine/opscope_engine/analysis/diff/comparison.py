@@ -1,8 +1,9 @@
 """Everything that changed between two runs, on one device of each."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from msgspec import Struct
 
 from opscope_engine.analysis.completeness import run_notes
 from opscope_engine.analysis.diff.model import ModelChange, model_change
@@ -22,8 +23,7 @@ from opscope_engine.query.profile import Profile, Selection
 from opscope_engine.store.table import Table
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Struct, frozen=True, dict=True):
     base: Selection
     new: Selection
     time: TimeChange

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from opscope_engine.analysis.diff.timing import Change
 from opscope_engine.analysis.model.summary import Phases, class_times, phase_times
@@ -25,8 +26,7 @@ _FIGURES = (
 )
 
 
-@dataclass(frozen=True)
-class ModelChange:
+class ModelChange(Struct, frozen=True):
     """Sums of task durations, in the model's order. They need not add up to the change in the step's length."""
 
     base: Structure

@@ -1,16 +1,15 @@
 """Whether the steps of two runs differ by more than chance, by the Mann-Whitney rank test."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+from msgspec import Struct
 
 SIGNIFICANCE = 0.05
 
 
-@dataclass(frozen=True)
-class StepSamples:
+class StepSamples(Struct, frozen=True):
     """A figure in each step of two runs. Only their order counts, so one wild step hides nothing."""
 
     base_ns: Sequence[int]

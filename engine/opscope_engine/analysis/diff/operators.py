@@ -1,10 +1,10 @@
 """Matches the operators of two runs, and ranks them by their change in time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.diff.noise import StepSamples
 from opscope_engine.analysis.diff.timing import timed_steps
@@ -59,8 +59,7 @@ _FIGURES = (
 )
 
 
-@dataclass(frozen=True)
-class _Side:
+class _Side(Struct, frozen=True):
     """One operator in one run, in a step or in the whole capture."""
 
     total_ns: int = 0

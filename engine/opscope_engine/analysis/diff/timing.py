@@ -1,7 +1,8 @@
 """How the time of a run changed, and the figure that a regression gate judges."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from opscope_engine.analysis.diff.noise import StepSamples
 from opscope_engine.core.errors import ProfileError
@@ -19,8 +20,7 @@ PARTS = {
 }
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     base: int
     new: int
 
@@ -33,8 +33,7 @@ class Change:
         return self.difference / self.base if self.base else None
 
 
-@dataclass(frozen=True)
-class TimeChange:
+class TimeChange(Struct, frozen=True):
     basis: Basis
     total_ns: Change
     parts_ns: dict[str, Change]

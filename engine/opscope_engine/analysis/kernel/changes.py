@@ -1,9 +1,10 @@
 """How a kernel changed between two runs, and where the time went."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.analysis.kernel.cores import PIPES
 from opscope_engine.analysis.kernel.launches import Kernel, by_name, typical_launches
@@ -26,8 +27,7 @@ class Figure(NamedTuple):
         return None if self.base is None or self.new is None else self.new - self.base
 
 
-@dataclass(frozen=True)
-class KernelChange:
+class KernelChange(Struct, frozen=True, dict=True):
     base: Kernel
     new: Kernel
 

@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, median
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.core.units import listed
 from opscope_engine.platforms.counters.pipes import BOUND_OF_PIPE, WEAK_RATIO
@@ -35,8 +36,7 @@ class Bound(NamedTuple):
         return self.ratio < WEAK_RATIO
 
 
-@dataclass(frozen=True, eq=False)
-class Core:
+class Core(Struct, frozen=True, eq=False):
     name: str
     counters: Mapping[str, float]
     """Without the prefix that names the side."""
@@ -75,8 +75,7 @@ class Core:
         return self.counters.get(counter, 0) * (whole_ns or self.rated_ns)
 
 
-@dataclass(frozen=True, eq=False)
-class Side:
+class Side(Struct, frozen=True, eq=False, dict=True):
     """The cube cores, the vector cores, or the AI Cores of a chip that does not split them."""
 
     name: str

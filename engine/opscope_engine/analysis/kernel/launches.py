@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.analysis.kernel.cores import Bound, Core, Side, unprefixed
 from opscope_engine.domain.summary import Chip
@@ -18,8 +20,7 @@ from opscope_engine.store.database import Row
 _STARTUP_SHARE = 0.1
 
 
-@dataclass(frozen=True, eq=False)
-class Kernel:
+class Kernel(Struct, frozen=True, eq=False, dict=True):
     """One launch."""
 
     kernel_id: int

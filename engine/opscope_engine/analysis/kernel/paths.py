@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.analysis.kernel.cores import Side
 from opscope_engine.analysis.kernel.launches import Kernel
@@ -27,8 +28,7 @@ class Flow(NamedTuple):
         return self.gb_s / self.peak_gb_s if self.peak_gb_s else None
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(Struct, frozen=True):
     flows: Mapping[MemoryPath, Flow]
     read_hit_rate: float | None
     """In L2."""

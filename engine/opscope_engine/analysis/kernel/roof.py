@@ -1,6 +1,7 @@
 """A kernel's place on the roofline, from the operations and the bytes that were counted."""
 
-from dataclasses import dataclass
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from opscope_engine.analysis.kernel.cores import Side
 from opscope_engine.analysis.kernel.launches import Kernel
@@ -17,8 +18,7 @@ _LEAST_CUBE_YIELD = 1 / 16
 _MARGIN = 3
 
 
-@dataclass(frozen=True)
-class Roof:
+class Roof(Struct, frozen=True):
     unit: str
     """`cube` or `vector`."""
     tflops: float
@@ -68,7 +68,7 @@ def as_roofline(roof: Roof) -> tuple[Roofline, Row] | None:
     """A roofline with this one point, and its row."""
     if not (roof.intensity and roof.peak_tflops and roof.level_gb_s):
         return None
-    row = dict.fromkeys(("peak_share", "gb_s", "bandwidth_share", "estimated_bound", "flops_from")) | vars(roof)
+    row = dict.fromkeys(("peak_share", "gb_s", "bandwidth_share", "estimated_bound", "flops_from")) | asdict(roof)
     # A plot takes in every peak, so the two that are not drawn give it a margin.
     margins = {"above_tflops": _MARGIN * roof.peak_tflops, "below_tflops": min(roof.tflops, roof.peak_tflops) / _MARGIN}
     peaks = Peaks({"peak_tflops": roof.peak_tflops, "memory_gb_s": roof.level_gb_s, **margins}, "")

@@ -1,8 +1,9 @@
 """Everything that is known of one launch, for the rules and the page."""
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.analysis.kernel.launches import Kernel, kernel_of
 from opscope_engine.analysis.kernel.paths import Traffic, traffic_of
@@ -25,8 +26,7 @@ class Wait(NamedTuple):
     """Its source line, or else its address."""
 
 
-@dataclass(frozen=True, eq=False)
-class Study:
+class Study(Struct, frozen=True, eq=False):
     kernel: Kernel
     traffic: Traffic
     roof: Roof | None

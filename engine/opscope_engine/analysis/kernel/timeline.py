@@ -1,7 +1,6 @@
 """The simulator's instructions as lanes, and the way from a wait to the flag that ends it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -27,8 +26,7 @@ _MOST_UNFOLDED = 3
 _SIMULATE = "msprof op simulator --soc-version=SOC PROGRAM"
 
 
-@dataclass(frozen=True, eq=False)
-class _Calls(NamedTrack):
+class _Calls(NamedTrack, frozen=True, eq=False):
     """Calls of instructions, whose names go by address."""
 
     pipe_role: str = "muted"
@@ -37,8 +35,7 @@ class _Calls(NamedTrack):
         return self.pipe_role
 
 
-@dataclass(frozen=True, eq=False)
-class PipeLane(Lane):
+class PipeLane(Lane, frozen=True, eq=False):
     core: str = ""
     pipe: str = ""
     of_stalls: bool = False

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Literal
 
+from msgspec.structs import asdict
+
 from opscope_engine.analysis.model.summary import Phases, PhaseTime, odd_layers
 from opscope_engine.analysis.structure.labels import COLUMNS, PARTS
 from opscope_engine.analysis.structure.serving import Serving
@@ -86,7 +88,7 @@ def layer_table(times: ModelTimes) -> Table:
     longest_ns = max(layer.total_ns for layer in times.layers)
     odd = {(one.layer.stack, one.layer.layer): f"odd: {one.part}" for one in odd_layers(times)}
     rows = [
-        vars(layer)
+        asdict(layer)
         | {f"{part}_ns": layer.part_ns.get(part) for part in parts}
         | {
             "of_longest": {part: ns / (longest_ns or 1) for part, ns in layer.part_ns.items()},
@@ -123,7 +125,7 @@ def serving_table(serving: Serving) -> Table:
         Column("median_idle_ns", "Idle after", Unit.NS, meaning="the median wait for the next step's first task"),
         Column("total_ns", "Total", Unit.NS),
     )
-    return list_table(columns, map(vars, serving.phases))
+    return list_table(columns, map(asdict, serving.phases))
 
 
 def serving_step_table(serving: Serving, origin_ns: int) -> Table:
@@ -139,7 +141,7 @@ def serving_step_table(serving: Serving, origin_ns: int) -> Table:
         Column("decode_requests", "Decoding", Unit.COUNT),
     )
     rows = (
-        vars(step.batch)
+        asdict(step.batch)
         | {"step": step.step, "latency_ns": step.latency_ns, "idle_after_ns": step.idle_after_ns}
         | {"offset_ns": step.span.start_ns - origin_ns, "serving_step": step}
         for step in serving.steps

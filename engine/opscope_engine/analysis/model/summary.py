@@ -1,11 +1,11 @@
 """All that one screen says of a model: its shape, its step by phase and part, its layers, and how well it runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.structure.labels import PARTS, PHASES, task_labels
 from opscope_engine.analysis.structure.mfu import Utilisation, model_utilisation
@@ -20,8 +20,7 @@ from opscope_engine.store.tape import CLASSES
 _STALL_SHARE = 1 / 3
 
 
-@dataclass(frozen=True)
-class PhaseTime:
+class PhaseTime(Struct, frozen=True):
     phase: str
     selection: Selection
     """The step or span that it is drawn from."""
@@ -52,8 +51,7 @@ class OddLayer(NamedTuple):
         return self.layer.total_ns - self.layer.usual_ns
 
 
-@dataclass(frozen=True)
-class ModelSummary:
+class ModelSummary(Struct, frozen=True):
     selection: Selection
     """As it was asked for."""
     structure: Structure

@@ -1,8 +1,9 @@
 """The roofline: each operator and shape by its arithmetic intensity and its rate, under the device's peaks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.operators import has_shapes, no_tasks
@@ -31,8 +32,7 @@ class Point(NamedTuple):
     tflops: float
 
 
-@dataclass(frozen=True)
-class Roofline:
+class Roofline(Struct, frozen=True):
     operators: Table
     """A row for each type and shape that has an estimate, longest first. Not all have both coordinates."""
     points: tuple[Point, ...]

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from opscope_engine.analysis.diff.comparison import change_json, lacks_data, side_json
 from opscope_engine.analysis.diff.timing import Change
@@ -19,8 +21,7 @@ Point = Literal["peak", "dump"]
 _LINE_NUMBER = re.compile(r"\(-?\d+\)(?=: )")
 
 
-@dataclass(frozen=True)
-class SnapshotChange:
+class SnapshotChange(Struct, frozen=True):
     base: Selection
     new: Selection
     totals: dict[str, Change]
@@ -59,7 +60,7 @@ def compare_snapshots(base: Selection, new: Selection) -> SnapshotChange:
     return SnapshotChange(
         base,
         new,
-        {name: Change(size, getattr(after.totals, name)) for name, size in vars(before.totals).items()},
+        {name: Change(size, getattr(after.totals, name)) for name, size in asdict(before.totals).items()},
         {
             "peak": _changes(_by_function(base, before.peak_entry), _by_function(new, after.peak_entry)),
             "dump": _changes(_by_function(base, before.dump), _by_function(new, after.dump)),

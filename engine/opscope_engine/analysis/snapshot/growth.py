@@ -1,8 +1,7 @@
 """Memory that grows from step to step. A snapshot marks no steps, so they are found by repetition."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.snapshot.history import START, history
 from opscope_engine.analysis.snapshot.holders import STACK_KEY, Holding, live_sql, stacks, telling
@@ -12,8 +11,7 @@ from opscope_engine.query.profile import Selection, remembered
 LEAST_STEPS = 3
 
 
-@dataclass(frozen=True)
-class Growth:
+class Growth(Struct, frozen=True):
     steps: int
     last_entry: int
     """Where `kept` was counted."""

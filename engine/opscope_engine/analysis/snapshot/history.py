@@ -1,9 +1,9 @@
 """A snapshot's memory entry by entry. Its only axis is the entry's index, since torch_npu records no times."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.memory import MemoryCurve, MemoryTotals, Series
 from opscope_engine.core.errors import ProfileError
@@ -18,8 +18,7 @@ START = -1
 _STRETCHES = 100
 
 
-@dataclass(frozen=True, eq=False)
-class History:
+class History(Struct, frozen=True, eq=False):
     curve: MemoryCurve
     """By entry in place of time. What is allocated counts the sizes that were asked for."""
     peak_entry: int

@@ -1,9 +1,9 @@
 """Where the live blocks lie in the allocator's segments: as dumped, or rebuilt for an earlier entry."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.snapshot.history import history
 from opscope_engine.analysis.snapshot.holders import STACK_KEY, live_sql, site, stacks
@@ -16,8 +16,7 @@ from opscope_engine.store.table import Column, Table, list_table
 _ROUNDING_BYTES = 512
 
 
-@dataclass(frozen=True, eq=False)
-class Layout:
+class Layout(Struct, frozen=True, eq=False, dict=True):
     """Segments and the blocks in use, each in order of address."""
 
     start: Ints

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from opscope_engine.analysis.structure.evidence import Evidence
 from opscope_engine.core.intervals import Ints

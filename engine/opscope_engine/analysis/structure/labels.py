@@ -1,10 +1,10 @@
 """Each task's phase, stack, layer, part and class: the `model` table."""
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
@@ -43,8 +43,7 @@ COLUMNS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Labels:
+class Labels(Struct, frozen=True, eq=False):
     """Arrays over one device's tasks, in the order of `tasks`."""
 
     tasks: TaskTape

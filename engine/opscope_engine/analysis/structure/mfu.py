@@ -1,8 +1,7 @@
 """Model FLOPs utilisation: the share of a step in which the matrix units, at their peak, could have done its work."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.operators import has_shapes
 from opscope_engine.analysis.roofline.work import task_work
@@ -17,8 +16,7 @@ _PRODUCTS = [CLASSES.index(kind) for kind in (OpClass.MATMUL, OpClass.ATTENTION,
 _LEAST_ESTIMATED = 0.25
 
 
-@dataclass(frozen=True)
-class Utilisation:
+class Utilisation(Struct, frozen=True):
     """An estimate, from the shapes of matmuls, attention and convolutions. Recomputed layers do not count."""
 
     step: int | None

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from itertools import groupby
 from statistics import median_low
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.structure.batches import describe_tasks
 from opscope_engine.analysis.structure.evidence import Evidence
@@ -20,8 +20,7 @@ from opscope_engine.sequence.letters import Flags, among, read_kernel
 from opscope_engine.sequence.phases import Phase
 
 
-@dataclass(frozen=True)
-class Experts:
+class Experts(Struct, frozen=True):
     """A count that the shapes do not give is None."""
 
     total: int | None
@@ -30,8 +29,7 @@ class Experts:
     per_token: int | None
 
 
-@dataclass(frozen=True)
-class Structure:
+class Structure(Struct, frozen=True):
     stacks: tuple[Stack, ...] = ()
     """In forward order; empty for a model with no transformer layers."""
     passes: int | None = None
@@ -50,7 +48,7 @@ class Structure:
     experts: Experts | None = None
     leading_tasks: int = 0
     """The tasks that end a pass which began before the capture."""
-    how: Mapping[str, str] = field(default_factory=dict)
+    how: Mapping[str, str] = {}
     """What each of `layers`, `phases`, `steps` and `tokens` is known from, where it is known."""
 
     @property

@@ -1,10 +1,10 @@
 """A server's figures: prefill against decode, by latency, tokens a second, batch size and the idle time between."""
 
-from dataclasses import dataclass
 from itertools import compress
 from statistics import median_low
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.structure.evidence import Evidence
 from opscope_engine.analysis.structure.labels import PHASES, no_model, task_labels
@@ -14,8 +14,7 @@ from opscope_engine.platforms.serving import Batch
 from opscope_engine.query.profile import Selection, remembered
 
 
-@dataclass(frozen=True)
-class ServingStep:
+class ServingStep(Struct, frozen=True):
     """One batch's way through the model. A step of the profiler's own may hold many."""
 
     step: int | None
@@ -30,8 +29,7 @@ class ServingStep:
         return self.span.end_ns - self.span.start_ns
 
 
-@dataclass(frozen=True)
-class ServingPhase:
+class ServingPhase(Struct, frozen=True):
     phase: str
     steps: int
     total_ns: int
@@ -45,8 +43,7 @@ class ServingPhase:
     """After one of its steps."""
 
 
-@dataclass(frozen=True)
-class Serving:
+class Serving(Struct, frozen=True):
     phases: tuple[ServingPhase, ...]
     steps: tuple[ServingStep, ...]
     idle_between_ns: int

@@ -1,10 +1,10 @@
 """Where a step's time goes in the model: by phase, by part and by layer. Times are sums of task durations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.structure.labels import PARTS, PHASES, Labels, no_model, task_labels
 from opscope_engine.analysis.structure.model import in_one_step
@@ -20,8 +20,7 @@ _MEDIAN_DEVIATIONS = 3 * 1.4826
 _FEWEST_LAYERS_TO_COMPARE = 3
 
 
-@dataclass(frozen=True)
-class LayerTime:
+class LayerTime(Struct, frozen=True):
     stack: int
     layer: int
     total_ns: int
@@ -33,8 +32,7 @@ class LayerTime:
     """Whether it is far from that, either way."""
 
 
-@dataclass(frozen=True)
-class ModelTimes:
+class ModelTimes(Struct, frozen=True):
     """The mappings are in the model's order, and leave out what took no task."""
 
     step: int | None

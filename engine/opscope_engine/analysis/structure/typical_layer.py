@@ -1,10 +1,10 @@
 """The typical layer: the tasks that most of a stack's layers run, in their order, with what each usually costs."""
 
 from collections import Counter
-from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.operators import bound_columns, has_shapes
@@ -23,8 +23,7 @@ from opscope_engine.store.table import Column, QueryTable, Table
 _RATES = ("estimated_bound", "peak_share", "tflops")
 
 
-@dataclass(frozen=True)
-class TypicalLayer:
+class TypicalLayer(Struct, frozen=True):
     selection: Selection
     """The step or span that it is drawn from."""
     tasks: Table

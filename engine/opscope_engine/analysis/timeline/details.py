@@ -1,6 +1,6 @@
 """What there is to say about a stretch of time or a host span."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.launch import Site, site_of
@@ -13,15 +13,13 @@ from opscope_engine.store.database import Row
 _MOST_OPERATORS = 10
 
 
-@dataclass(frozen=True)
-class OperatorTime:
+class OperatorTime(Struct, frozen=True):
     op_type: str
     tasks: int
     total_ns: int
 
 
-@dataclass(frozen=True)
-class TaskTotals:
+class TaskTotals(Struct, frozen=True):
     """Some tasks, summed up."""
 
     tasks: int
@@ -29,15 +27,13 @@ class TaskTotals:
     top: list[OperatorTime]
 
 
-@dataclass(frozen=True)
-class RangeDetail:
+class RangeDetail(Struct, frozen=True):
     time: TimeSplit | None
     """None for a capture with no tasks."""
     work: TaskTotals
 
 
-@dataclass(frozen=True)
-class SpanDetail:
+class SpanDetail(Struct, frozen=True):
     span: Row
     """Its row of `host_spans`."""
     site: Site

@@ -1,9 +1,11 @@
 """The lanes of one device: the host above it, how its work overlaps, its streams and its counters."""
 
 import re
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise, starmap
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.memory import memory_curve, memory_summary
@@ -24,8 +26,7 @@ _COMPUTE = ALL_TASKS.where(kind="compute")
 _COMMUNICATION = ALL_TASKS.where(kind="communication")
 
 
-@dataclass(frozen=True, eq=False)
-class DeviceLanes:
+class DeviceLanes(Struct, frozen=True, eq=False):
     """A timeline, with what it takes to find a task or a host span in it."""
 
     timeline: Timeline

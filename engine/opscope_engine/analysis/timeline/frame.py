@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.timeline.lanes import Lane
 from opscope_engine.analysis.timeline.tracks import NOTHING, Floats, Name, NamedTrack, Names, Series, Track
@@ -28,8 +28,7 @@ class Bar(NamedTuple):
     role: str
 
 
-@dataclass(frozen=True)
-class LaneFrame:
+class LaneFrame(Struct, frozen=True):
     levels: Floats
     bars: list[Bar]
     figure: float | None

@@ -1,10 +1,10 @@
 """Host threads and user ranges as flame lanes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.analysis.timeline.lanes import Lane, LaneGroup, Level
@@ -27,8 +27,7 @@ _IS_CALL = f"category NOT IN ({_FRAMES}, 'module', 'range')"
 _Read = Callable[..., tuple[NamedTrack, Arrays]]
 
 
-@dataclass(frozen=True)
-class _Thread:
+class _Thread(Struct, frozen=True):
     name: str | None
     first_id: int
     last_id: int
@@ -40,8 +39,7 @@ class _Thread:
     depth: int
 
 
-@dataclass(frozen=True)
-class HostLanes:
+class HostLanes(Struct, frozen=True):
     ranges: LaneGroup | None
     threads: dict[str | None, LaneGroup]
     """A group for each thread. The one with the most calls comes last, next to the device that it feeds."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.timeline.tracks import ROLES, Name, NamedTrack, Names, Track
@@ -15,8 +15,7 @@ from opscope_engine.core.intervals import Span
 _SHORT_TRACK_ITEMS = 1000
 
 
-@dataclass(frozen=True, eq=False)
-class Lane:
+class Lane(Struct, frozen=True, eq=False):
     label: str
     role: str
     track: Track
@@ -36,8 +35,7 @@ class Lane:
 Level = Callable[[], Sequence[Lane]]
 
 
-@dataclass(frozen=True, eq=False)
-class LaneGroup:
+class LaneGroup(Struct, frozen=True, eq=False):
     """Lanes that fold together. Each level shows more than the one before, and is loaded when first asked for."""
 
     levels: Sequence[Level]
@@ -51,8 +49,7 @@ class LaneGroup:
         return LaneGroup([partial(list, lanes) for lanes in levels], len(levels) - 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Timeline:
+class Timeline(Struct, frozen=True, eq=False):
     groups: Sequence[LaneGroup]
     bounds: Span
     """How far one can pan."""
@@ -60,7 +57,7 @@ class Timeline:
     """The first view."""
     origin_ns: int
     """The ruler's zero."""
-    steps: Mapping[int, Span] = field(default_factory=dict)
+    steps: Mapping[int, Span] = {}
     first_lane: Lane | None = None
     """Where the cursor starts."""
     top_lane: Lane | None = None

@@ -1,6 +1,6 @@
 """The view, the cursor, the selected item and the marked range, and how each move changes them."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from opscope_engine.analysis.timeline.frame import WantedNames, unknown_names, wide_items
 from opscope_engine.analysis.timeline.lanes import Lane, LaneGroup, Timeline
@@ -14,8 +14,7 @@ _SHARE_WHEN_FITTED = 0.8
 _PANS_PER_SCREEN = 8
 
 
-@dataclass(frozen=True)
-class ItemPosition:
+class ItemPosition(Struct, frozen=True):
     """An item, and the level to which its group must be unfolded to show it."""
 
     group: LaneGroup
@@ -24,8 +23,7 @@ class ItemPosition:
     item: int
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(Struct, frozen=True):
     """What the cursor is on: an item of a lane, or, with no lane, the marked range."""
 
     span: Span

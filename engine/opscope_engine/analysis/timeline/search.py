@@ -1,10 +1,10 @@
 """From an id, a name or a launch to a place on the timeline. These query, so they belong on a worker thread."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.timeline.device import DeviceLanes
@@ -100,8 +100,7 @@ def longest_task(selection: Selection, span: Span, among: TaskFilter) -> Item:
     return Item("task", task_id)
 
 
-@dataclass(frozen=True, eq=False)
-class Matches:
+class Matches(Struct, frozen=True, eq=False):
     """The tasks that a search found, in order of time, then the host spans. Its lane shows where they are."""
 
     text: str

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from opscope_engine.analysis.timeline.lanes import Lane, LaneGroup, Timeline, step_lane
 from opscope_engine.analysis.timeline.tracks import NamedTrack
@@ -12,8 +13,7 @@ _TALLEST_ROWS = 3
 _MOST_ROOMY_GROUPS = 4
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(Struct, frozen=True):
     """A lane as it is shown."""
 
     lane: Lane

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.core.intervals import Intervals, Ints, Span, highest_held
@@ -26,8 +26,7 @@ ROLES = (*STORED_ROLES, *(part.name.lower() for part in Part))
 """The kinds of named item, as the themes call them."""
 
 
-@dataclass(frozen=True, eq=False)
-class Track:
+class Track(Struct, frozen=True, eq=False, dict=True):
     """Items in order of their start. They may overlap, and may have no length."""
 
     starts: Ints
@@ -97,23 +96,21 @@ class Name(NamedTuple):
     """The name for a bar that has no room for the full one."""
 
 
-@dataclass(frozen=True, eq=False)
-class Names:
+class Names(Struct, frozen=True, eq=False):
     """Names by key, each fetched when it first comes on screen."""
 
     source: ItemKind
     fetch: Callable[[list[int]], Mapping[int, Name]]
     """Looks up the names of item ids."""
     first_id: int = 0
-    known: dict[int, Name] = field(default_factory=dict)
+    known: dict[int, Name] = {}
 
     def learn(self, ids_by_key: Mapping[int, int]) -> None:
         if missing := {item_id: key for key, item_id in ids_by_key.items() if key not in self.known}:
             self.known.update((missing[item_id], name) for item_id, name in self.fetch(list(missing)).items())
 
 
-@dataclass(frozen=True, eq=False)
-class NamedTrack(Track):
+class NamedTrack(Track, frozen=True, eq=False):
     """Tasks, host spans, steps or stretches of the model. Equal names share a key."""
 
     id_offsets: NDArray[np.int32]
@@ -166,8 +163,7 @@ class NamedTrack(Track):
         return {group: self.part(chosen) for group, chosen in enumerate(np.split(order, stops[:-1])) if len(chosen)}
 
 
-@dataclass(frozen=True, eq=False)
-class Series(Track):
+class Series(Track, frozen=True, eq=False, dict=True):
     """A counter. Each item is a sample, which holds until the next."""
 
     values: Floats

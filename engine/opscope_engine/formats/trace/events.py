@@ -27,12 +27,12 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import LifoQueue
 
 import duckdb
+from msgspec import Struct
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.jobs import current_job
@@ -60,8 +60,7 @@ _IS_COUNTER = """starts_with(description, '["C"')"""
 _MOST_THREADS = 16
 
 
-@dataclass(frozen=True)
-class Arg:
+class Arg(Struct, frozen=True):
     """A key of `args`, in any letter case. A value that does not fit the type is NULL; VARCHAR takes any, as JSON."""
 
     key: str

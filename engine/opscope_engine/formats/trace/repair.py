@@ -2,7 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from opscope_engine.core.jobs import current_job
 from opscope_engine.formats.trace.chunks import BETWEEN_EVENTS
@@ -27,9 +28,8 @@ class TooDeep(Exception):
     """Brackets nest deeper than Python's own parser can follow."""
 
 
-@dataclass
-class Salvage:
-    events: list[str] = field(default_factory=list)
+class Salvage(Struct):
+    events: list[str] = []
     """Each as valid JSON, with its numbers spelt as they were."""
     repaired: int = 0
     left_out: int = 0

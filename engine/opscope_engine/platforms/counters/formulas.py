@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from opscope_engine.platforms.counters.events import GROUPS, UNGROUPED, Generation, Metrics
 from opscope_engine.platforms.counters.pipes import counter_name, pipe_columns
@@ -21,8 +22,7 @@ _ABSENT = {
 _NOT_COUNTED_ON_V1_1 = re.compile(r"vec_(?!exe|iq)|(ub_read|ub_write|l0c_write|l2_write)_bw\(")
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(Struct, frozen=True):
     """What one kind of core was told to count."""
 
     generation: Generation

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from opscope_engine.domain.tensors import canonical_dtype
 from opscope_engine.platforms.opstore.packages import Package
@@ -21,8 +22,7 @@ _AI_CORE_DEFAULTS = {
 _TENSOR_SECTION = re.compile(r"(dynamic_)?(input|output)(\d{1,4})")
 
 
-@dataclass(frozen=True)
-class TensorSpec:
+class TensorSpec(Struct, frozen=True):
     name: str
     presence: str
     """`required`, `optional`, or `dynamic` for a list of tensors."""
@@ -41,8 +41,7 @@ class TensorSpec:
         return sorted(set(self.formats) - {"NULL"})
 
 
-@dataclass(frozen=True)
-class Attribute:
+class Attribute(Struct, frozen=True):
     name: str
     type: str | None
     presence: str | None
@@ -51,8 +50,7 @@ class Attribute:
     """None where any value is."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     op_type: str
     engine: Engine
     package: Package

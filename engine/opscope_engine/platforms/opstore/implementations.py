@@ -3,9 +3,10 @@
 import glob
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from opscope_engine.domain.tensors import canonical_dtype, dtype_bytes
 from opscope_engine.platforms.opstore.entries import Entry
@@ -16,8 +17,7 @@ _FUNCTION = re.compile(r"^def (\w+)", re.MULTILINE)
 _CORE_FOLDERS = {"AI Core": "ai_core/tbe", "Vector Core": "vector_core/tbe"}
 
 
-@dataclass(frozen=True)
-class Implementation:
+class Implementation(Struct, frozen=True):
     shapes: str
     """`fixed` or `dynamic`."""
     path: Path
@@ -28,8 +28,7 @@ class Implementation:
     """`registration`, `opFile` or `type name`."""
 
 
-@dataclass(frozen=True)
-class VariantTensor:
+class VariantTensor(Struct, frozen=True):
     name: str
     dtype: str
     any_of_its_width: bool

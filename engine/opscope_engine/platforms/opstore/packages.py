@@ -1,17 +1,17 @@
 """The packages of a store, in the order in which CANN consults them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 Origin = Literal["custom path", "vendor", "built-in"]
 
 MAX_FILE_BYTES = 256 << 20
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(Struct, frozen=True):
     origin: Origin
     name: str
     op_impl: Path

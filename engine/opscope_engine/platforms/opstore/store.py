@@ -4,10 +4,11 @@ import difflib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from opscope_engine.core.errors import ProfileError, first_line
 from opscope_engine.domain.missing import Unavailable
@@ -35,8 +36,7 @@ _TABLES: tuple[tuple[Engine, str], ...] = (
 )
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Struct, frozen=True):
     op_type: str
     soc: str | None
     entries: tuple[Entry, ...]

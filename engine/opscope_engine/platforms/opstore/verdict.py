@@ -1,9 +1,10 @@
 """Why a task ran on the AI CPU, as far as the tables can tell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.domain.tensors import Tensor
 from opscope_engine.platforms.opstore.entries import Entry, TensorSpec
@@ -26,8 +27,7 @@ class FallbackCause(StrEnum):
     UNEXPLAINED = "unexplained"
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     op_type: str
     cause: FallbackCause
     sentence: str

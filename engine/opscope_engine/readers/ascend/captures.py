@@ -5,8 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from opscope_engine.core.jobs import current_job
 from opscope_engine.domain.captures import Capture, Companion, ProfileFile

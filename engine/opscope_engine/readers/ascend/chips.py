@@ -1,7 +1,8 @@
 """Recovers a chip's clock and cores from counters, for profiles that were shared without `info.json`."""
 
 from collections.abc import Set
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from opscope_engine.core.sql import literal
 from opscope_engine.domain.summary import Chip

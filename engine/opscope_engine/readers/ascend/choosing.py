@@ -1,7 +1,8 @@
 """Chooses the form that supplies a capture's tasks, and the others that have something to add."""
 
 from contextlib import nullcontext
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.domain.captures import Capture, ProfileFile

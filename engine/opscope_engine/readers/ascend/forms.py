@@ -1,7 +1,8 @@
 """One run can lie in a folder as CSV, database, trace and raw data. Each form's reader answers in this shape."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from opscope_engine.formats.delimited import DelimitedFile
 from opscope_engine.store.call_tree import Nested
@@ -21,14 +22,13 @@ RAW = Kind("raw", "raw")
 TASK_TIME = Kind("csv", "task_time")
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(Struct, frozen=True):
     """The parts of a `Recording` that one form has."""
 
     kind: Kind
     tasks: str | None = None
     host_spans: str | Nested | None = None
-    tables: dict[str, str] = field(default_factory=dict)
+    tables: dict[str, str] = {}
     """Collectives have no `task_id`: name and start find it."""
     streamed: tuple[DelimitedFile, ...] = ()
     """Files that the queries read as they run. Each query runs once, and then the files' faults are noted."""

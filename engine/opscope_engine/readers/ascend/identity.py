@@ -3,8 +3,9 @@
 import json
 import re
 import zlib
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from opscope_engine.domain.captures import Capture, ProfileFile
 from opscope_engine.formats.delimited_columns import find_header, fits

@@ -1,6 +1,6 @@
 """`op_summary` and `kernel_details`: a row for each kernel and communication op, in every dialect."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from opscope_engine.core.sql import literal
 from opscope_engine.domain.captures import Capture, Stage

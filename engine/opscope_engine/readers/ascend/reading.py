@@ -1,9 +1,10 @@
 """Reads one capture: its settings, the form that supplies its tasks, and what the other files add."""
 
 from collections.abc import Sequence, Set
-from dataclasses import replace
 from functools import partial
 from typing import NoReturn
+
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.units import counted

@@ -1,8 +1,9 @@
 """The named capture settings, chips and groups that the profiler records beside its data."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from opscope_engine.domain.captures import Capture, ProfileFile
 from opscope_engine.domain.summary import ASCEND, Chip, Facts, Group

@@ -1,7 +1,8 @@
 """What the first rows of a kernel table say of its start times: their unit, their clock and any rounding."""
 
-from dataclasses import replace
 from decimal import Decimal
+
+from msgspec.structs import replace
 
 from opscope_engine.formats.delimited import DelimitedFile
 from opscope_engine.formats.delimited_columns import CsvColumn, Header, sampled_numbers

@@ -1,7 +1,8 @@
 """Chrome trace JSON from PyTorch, ONNX Runtime, JAX, TensorFlow, opscope's own export, and anything else."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.options import Options

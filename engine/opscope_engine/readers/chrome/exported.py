@@ -1,10 +1,10 @@
 """Reads back a trace that `trace_export` wrote. Its args are the columns of our own tables."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.sql import identifier, literal
@@ -50,15 +50,14 @@ _ARGS = {
 }
 
 
-@dataclass(frozen=True)
-class ExportedCapture:
+class ExportedCapture(Struct, frozen=True):
     """One item of the header. Users keep their exports, so a new field, here or in `Facts`, needs a default."""
 
     facts: Facts
     chips: list[dict[str, Any]]
     """The fields of a `Chip`, and its `device`."""
     counters: list[str]
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = []
 
 
 def read_export(staging: Staging, file: ProfileFile) -> Iterator[Recording]:

@@ -1,7 +1,8 @@
 """One launch as its files are read, and the values in them, any of which may be missing or garbage."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from opscope_engine.formats.delimited_columns import MISSING
 
@@ -9,14 +10,13 @@ _MAX_FIGURE = 1e12
 _MAX_WHOLE = 2**31
 
 
-@dataclass
-class Launch:
+class Launch(Struct):
     """The first file to give a fact decides it."""
 
     kernel_id: int
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any] = {}
     """Columns of `kernels`, the chip's `soc` and `rated_mhz`, and `least_ns` where the duration is unknown."""
-    cores: dict[str, dict[str, float]] = field(default_factory=dict)
+    cores: dict[str, dict[str, float]] = {}
     """Each core's counters."""
 
     def learn(self, **facts: Any) -> None:

@@ -1,11 +1,11 @@
 """A model's times, drawn: bars for phases and parts, and a strip of the layers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.analysis.model.breakdown import layer_table, phase_table, serving_table

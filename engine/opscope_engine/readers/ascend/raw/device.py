@@ -1,8 +1,7 @@
 """Joins one device's logs to the host's records."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.readers.ascend.raw import enums, logs
 from opscope_engine.readers.ascend.raw.communication import Communication
@@ -15,8 +14,7 @@ from opscope_engine.readers.ascend.raw.streams import Folder
 from opscope_engine.store.database import Arrays
 
 
-@dataclass(frozen=True)
-class DeviceWork:
+class DeviceWork(Struct, frozen=True):
     """Both tables have `start_ns`, `dur_ns`, `wait_ns`, `step` and `call_key`. An unknown number is `MISSING`."""
 
     folder: Folder

@@ -1,9 +1,9 @@
 """The binary records, as numpy layouts. All are little-endian and packed; unused bytes are left out."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 NONE = 0xFFFFFFFF
 
@@ -16,8 +16,7 @@ TENSOR_WORDS = 11
 """Direction, format, dtype and eight dimensions."""
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     dtype: np.dtype[Any]
     magic: int | None
     """What the field `magic` holds. It shows where the records of a cut stream begin."""

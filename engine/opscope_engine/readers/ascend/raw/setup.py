@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Ints
@@ -33,8 +33,7 @@ _MAX_UNIX_US = 4 * 10**15
 _DAY_NS = 86_400 * 10**9
 
 
-@dataclass(frozen=True)
-class Clock:
+class Clock(Struct, frozen=True):
     """Turns ticks into Unix time."""
 
     origin_ns: int
@@ -54,8 +53,7 @@ class Clock:
         return (length_ns >= 0) & (length_ns <= _DAY_NS)
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(Struct, frozen=True):
     device: int
     generation: Generation
     clock: Clock
