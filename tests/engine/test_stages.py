@@ -88,6 +88,21 @@ def test_on_ascend_the_kernel_table_is_the_device_stage(read, options, tmp_path)
     assert operators(early, by="shape").reason == "That part of the capture is not read yet."
 
 
+@pytest.mark.parametrize("files", [("kernels",), ("trace",)])
+def test_a_first_look_does_not_wait_for_steps_to_be_found(files, read, options, tmp_path):
+    job = write_job(tmp_path / "job", JobSpec(ranks=2, steps=3, layers=2, files=files))
+    [file] = next(job.iterdir()).rglob("kernel_details.csv" if "kernels" in files else "trace_view.json")
+    file.write_text(file.read_text().replace("Step Id", "Nothing").replace("ProfilerStep", "Nothing"))
+    first, whole = (profile.select() for profile in open_in_stages(find_runs(file)[0], options))
+    assert (len(first.device.steps), len(whole.device.steps)) == (0, 3)
+    assert len(read) == (2 if "kernels" in files else 1), "a first look that read everything is not read again"
+    cold = open_profile(file, Options(cache=False)).select()
+    assert whole.summary == cold.summary
+    for table in ("tasks", "collectives", "step_totals", "op_totals"):
+        assert whole.rows(f"FROM {table} ORDER BY ALL") == cold.rows(f"FROM {table} ORDER BY ALL")
+    assert whole.value("SELECT bool_and(c.step = tasks.step) FROM collectives c JOIN tasks USING (task_id)")
+
+
 def test_what_is_cached_is_not_read_in_stages_again(read, options, tmp_path):
     [run] = find_runs(write_kineto_job(tmp_path / "job"))
     stages = open_in_stages(run, options)

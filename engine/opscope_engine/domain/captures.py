@@ -88,7 +88,7 @@ class Stage(IntEnum):
     """How much has been read. Each stage holds those before it."""
 
     DEVICE = 1
-    """The tasks and their steps, for a first look: kinds and copies may still change, and details are missing."""
+    """The tasks and their recorded steps, for a first look: kinds and copies may change, and details are missing."""
     OPERATORS = 2
     """The tasks as they will stay, with the operators that launched them."""
     HOST = 3

@@ -125,6 +125,8 @@ class Summary(Struct, frozen=True):
     notes: tuple[str, ...]
     step_runs: tuple[tuple[int, int], ...] = ()
     """The tasks' steps, where the stored tasks lack them: see `store/step_runs.py`."""
+    is_read_whole: bool = True
+    """False where the reader left something out for an early stage."""
 
     @property
     def has_only_costs(self) -> bool:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from opscope_engine.core.errors import ProfileError, first_line
 from opscope_engine.core.jobs import Progress, current_job
 from opscope_engine.core.options import MIB, Options
-from opscope_engine.domain.captures import Capture, Inaccessible
+from opscope_engine.domain.captures import Capture, Inaccessible, Stage
 from opscope_engine.domain.summary import Summary
 from opscope_engine.ingest.archived import on_disk
 from opscope_engine.store.cache import Cache, entry_name
@@ -46,23 +46,29 @@ def index_capture(capture: Capture, options: Options, cache: Cache) -> list[Entr
     """The capture's entries in `cache`, which are built if they are not there. The unit of work of any scheduler."""
     name = entry_name(capture, options.source)
     try:
-        return cache.load(name) or cache.store(name, capture.path, partial(_fill, capture, options))
+        return cache.load(name) or cache.store(name, capture.path, partial(_fill, capture, options, cache))
     except OSError as error:
         raise NoRoom(f"Cannot write to {cache.root}: {error.strerror or error}.") from error
 
 
-def _fill(capture: Capture, options: Options, folder: Path) -> list[Summary]:
+def _fill(capture: Capture, options: Options, cache: Cache, folder: Path) -> list[Summary]:
+    # Only a cold start needs it.
+    from opscope_engine.ingest.pipeline import complete_capture, store_capture
+
+    first_look = cache.load(entry_name(replace(capture, stage=Stage.DEVICE), options.source))
+    if first_look and first_look[0].summary.is_read_whole:
+        return _checked(partial(complete_capture, capture, first_look), capture, options, folder)
     with on_disk(capture) as (readable, retold):
-        summaries = _read(readable, options, folder)
+        summaries = _checked(partial(store_capture, readable), readable, options, folder)
     return [replace(summary, notes=tuple(map(retold, summary.notes))) for summary in summaries]
 
 
-def _read(capture: Capture, options: Options, folder: Path) -> list[Summary]:
-    # Only a cold start needs it.
-    from opscope_engine.ingest.pipeline import store_capture
-
+def _checked(
+    store: Callable[[Path, Options], list[Summary]], capture: Capture, options: Options, folder: Path
+) -> list[Summary]:
+    """What `store` gives, or a `ProfileError` that says why it failed, or why its result is not worth keeping."""
     try:
-        summaries = store_capture(capture, folder, options)
+        summaries = store(folder, options)
     except duckdb.OutOfMemoryException as error:
         limit = f"{options.memory_limit_bytes // MIB:,} MiB"
         raise Starved(f"{capture.path}: needs more than {limit}. Raise --memory-limit.") from error

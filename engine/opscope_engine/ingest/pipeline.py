@@ -1,8 +1,9 @@
 """The one pipeline that checks, orders and stores what a reader returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,7 @@ from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.options import Options
 from opscope_engine.domain.captures import Capture, Companion, ProfileFile, Stage
-from opscope_engine.domain.summary import Facts, Summary
+from opscope_engine.domain.summary import Device, Facts, Summary
 from opscope_engine.ingest.collectives import complete_collectives
 from opscope_engine.ingest.impossible_times import impossible_times
 from opscope_engine.ingest.relations import table_sql, typed_sql
@@ -22,47 +23,88 @@ from opscope_engine.ingest.summarising import SUMMARISED, recorded_span, summari
 from opscope_engine.ingest.tasks import operator_tasks, stored_tasks
 from opscope_engine.ingest.writing import EntryWriter
 from opscope_engine.platforms.traits import platform_of
-from opscope_engine.readers import reader_named
+from opscope_engine.readers import early_stages, reader_named
 from opscope_engine.readers.contract import BrokenContract, OperatorTasks, Recording, Rows, Tasks
 from opscope_engine.store.call_tree import SPAN_INPUT, Nested
 from opscope_engine.store.launches import create_keyed_spans, host_extent
+from opscope_engine.store.parquet import Entry
 from opscope_engine.store.sliced_tree import nest
 from opscope_engine.store.staging import Staging
 
 
 def store_capture(capture: Capture, folder: Path, options: Options) -> list[Summary]:
-    """Read a capture, and store each of its members in a numbered folder."""
+    """Read a capture, and store each of its members in a numbered folder.
+
+    A first look never waits for steps to be found. If the reader cannot read less for it, that is all that it lacks.
+    """
+    is_whole = capture.stage is Stage.HOST or capture.stage not in early_stages(capture, options)
+    asked = replace(capture, stage=Stage.HOST) if is_whole else capture
+    finds_steps = capture.stage is not Stage.DEVICE and capture.companion is not Companion.EXPORT
     with closing(Staging(folder, options, capture.is_small)) as staging:
-        recordings = reader_named(capture.reader).read(without_graph_recordings(capture), staging)
-        return [store_recording(one, staging, folder / str(n), capture) for n, one in enumerate(recordings)]
+        recordings = reader_named(capture.reader).read(without_graph_recordings(asked), staging)
+        stored = (
+            store_recording(one, staging, folder / str(n), asked, finds_steps) for n, one in enumerate(recordings)
+        )
+        return [replace(summary, is_read_whole=is_whole) for summary in stored]
 
 
-def store_recording(recording: Recording, staging: Staging, folder: Path, capture: Capture | None = None) -> Summary:
+def complete_capture(capture: Capture, first_look: Sequence[Entry], folder: Path, options: Options) -> list[Summary]:
+    """What `store_capture` gives, from a first look that read the whole capture."""
+    summaries = []
+    with closing(Staging(folder, options)) as staging:
+        for number, member in enumerate(first_look):
+            with staging.one_member():
+                entry, summary = EntryWriter.copy_of(member, folder / str(number)), member.summary
+                if _lacks_steps(summary) and capture.companion is not Companion.EXPORT:
+                    entry.reopen(SUMMARISED, staging)
+                    summary = _with_found_steps(summary, entry, staging)
+                summaries.append(summary)
+    return summaries
+
+
+def store_recording(
+    recording: Recording, staging: Staging, folder: Path, capture: Capture | None = None, finds_steps: bool = True
+) -> Summary:
     entry = EntryWriter(folder)
     marked_steps = _store_spans_and_tasks(recording, entry, staging)
     entry.demangle_tasks(staging)
     tables = recording.tables(staging) if callable(recording.tables) else recording.tables
     if capture and capture.having(GRAPH) and capture.stage is not Stage.DEVICE and entry.row_counts["launches"]:
         _describe_replays(capture, entry, staging)
-    if not marked_steps and "step_phases" not in tables and not (capture and capture.companion is Companion.EXPORT):
-        _add_steps(recording, entry, staging)
     with staging.meanwhile(partial(_store_as_given, tables, entry)):
         for table in SUMMARISED:
             staging.execute(f"CREATE OR REPLACE TABLE {table} AS {table_sql(table, tables.get(table), staging)}")
         complete_collectives(staging)
-        devices = summarise_devices(recording, marked_steps, folder, staging)
-        for table in filter(lambda table: staging.value(f"SELECT count(*) FROM {table}"), SUMMARISED):
-            entry.write_table(table, f"FROM {table}", staging)
-    return Summary(
-        replace(recording.facts, incomplete=recording.facts.incomplete or any(staging.notes.values())),
-        devices,
-        recorded_span(staging, "host_spans" in entry.row_counts),
-        {table: count for table, count in sorted(entry.row_counts.items()) if count},
-        entry.counters,
-        entry.empty_columns,
-        tuple(staging.notes),
-        entry.step_runs,
+        devices = _sum_up(recording, marked_steps, entry, staging)
+    facts = replace(recording.facts, incomplete=recording.facts.incomplete or any(staging.notes.values()))
+    span = recorded_span(staging, "host_spans" in entry.row_counts)
+    summary = entry.summary(facts, devices, span, tuple(staging.notes))
+    return _with_found_steps(summary, entry, staging) if finds_steps and _lacks_steps(summary) else summary
+
+
+def _sum_up(recording: Recording, marked_steps: list[int], entry: EntryWriter, staging: Staging) -> tuple[Device, ...]:
+    devices = summarise_devices(recording, marked_steps, entry.folder, staging)
+    [counts] = staging.rows("SELECT " + ", ".join(f"(SELECT count(*) FROM {table})" for table in SUMMARISED))
+    for table in compress(SUMMARISED, counts):
+        entry.write_table(table, f"FROM {table}", staging)
+    return devices
+
+
+def _lacks_steps(summary: Summary) -> bool:
+    return "tasks" in summary.row_counts and not any(device.steps for device in summary.devices)
+
+
+def _with_found_steps(summary: Summary, entry: EntryWriter, staging: Staging) -> Summary:
+    if not (found := find_steps(staging, "host_spans" in summary.row_counts)):
+        return summary
+    entry.set_steps(found.step, staging)
+    staging.execute(
+        "UPDATE collectives SET step = tasks.step FROM tasks "
+        "WHERE tasks.task_id = collectives.task_id AND kind = 'communication'"
     )
+    facts = replace(summary.facts, step_source=found.source)
+    devices = _sum_up(Recording(facts, {device.device: device.chip for device in summary.devices}), [], entry, staging)
+    return entry.summary(facts, devices, summary.span, summary.notes)
 
 
 def _store_spans_and_tasks(recording: Recording, entry: EntryWriter, staging: Staging) -> list[int]:
@@ -95,14 +137,6 @@ def _mend_times(facts: Facts, tree: Nested | None, entry: EntryWriter, staging: 
         entry.mend_tasks(mending, staging)
     if mending.clocks_differ:
         facts.unrecorded.append(Span(*staging.rows("SELECT min(start_ns), max(end_ns) FROM task_sums")[0]))
-
-
-def _add_steps(recording: Recording, entry: EntryWriter, staging: Staging) -> None:
-    if staging.value("SELECT sum(in_steps) FROM task_sums") != 0:
-        return
-    if found := find_steps(staging, "host_spans" in entry.row_counts):
-        recording.facts.step_source = found.source
-        entry.set_steps(found.step, staging)
 
 
 def _describe_replays(capture: Capture, entry: EntryWriter, staging: Staging) -> None:

@@ -1,23 +1,26 @@
 """Writes the files of a cache entry."""
 
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Ints, Span
 from opscope_engine.core.nesting import NONE
-from opscope_engine.core.sql import literal
+from opscope_engine.core.sql import file_literal, literal
+from opscope_engine.domain.summary import Device, Facts, Summary
 from opscope_engine.formats.delimited import streaming
 from opscope_engine.ingest.impossible_times import Mending
+from opscope_engine.ingest.relations import table_sql
 from opscope_engine.ingest.tasks import WAIT_SQL, StoredTasks, stored_tasks
 from opscope_engine.platforms.kernel_names import demangled, short_name
 from opscope_engine.readers.contract import BrokenContract, Tasks
 from opscope_engine.store.activity import save_activities
 from opscope_engine.store.call_tree import Nested
 from opscope_engine.store.database import Arrays
-from opscope_engine.store.parquet import parquet_path, stored_rows_sql, write_parquet
+from opscope_engine.store.parquet import Entry, parquet_path, stored_rows_sql, write_parquet
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.step_runs import as_runs
 from opscope_engine.store.sums import capture_sums_sql
@@ -35,6 +38,27 @@ class EntryWriter:
         self.counters: tuple[str, ...] = ()
         self.empty_columns: dict[str, dict[str, str]] = {}
         self.step_runs: tuple[tuple[int, int], ...] = ()
+
+    @staticmethod
+    def copy_of(entry: Entry, folder: Path) -> "EntryWriter":
+        writer, summary = EntryWriter(folder), entry.summary
+        shutil.copytree(entry.folder, folder, dirs_exist_ok=True)
+        writer.row_counts, writer.empty_columns = dict(summary.row_counts), dict(summary.empty_columns)
+        writer.counters = summary.counters
+        return writer
+
+    def reopen(self, tables: Iterable[str], staging: Staging) -> None:
+        """Give a session the views and the sums that writing leaves there, and these tables."""
+        for table in ("tasks", "host_spans"):
+            self.create_view(table, staging)
+        for table in ("task_sums", *tables):
+            path = parquet_path(self.folder, table)
+            stored = f"FROM read_parquet({file_literal(path)}, hive_partitioning = false)"
+            staging.execute(f"CREATE TABLE {table} AS {stored if path.exists() else table_sql(table, None, staging)}")
+
+    def summary(self, facts: Facts, devices: tuple[Device, ...], span: Span | None, notes: tuple[str, ...]) -> Summary:
+        row_counts = {table: count for table, count in sorted(self.row_counts.items()) if count}
+        return Summary(facts, devices, span, row_counts, self.counters, self.empty_columns, notes, self.step_runs)
 
     def write_table(self, table: str, query: str, staging: Staging) -> None:
         self.row_counts[table] = write_parquet(staging, query, parquet_path(self.folder, table))

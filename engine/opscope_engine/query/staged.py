@@ -66,14 +66,14 @@ def open_member(
 
 
 def _at_least(stage: Stage, capture: Capture, options: Options) -> Capture:
-    """The capture at the least stage that its reader offers from this one on, unless a later one is cached."""
+    """The capture at the least stage from this one on that saves any work, unless a later one is cached."""
     parts = [replace(capture, stage=later) for later in Stage if stage <= later <= Stage.HOST]
     if cached := next((part for part in reversed(parts) if _is_cached(part, options)), None):
         return cached
     offered = [Stage.HOST]
     if capture.unpacked_bytes >= LEAST_STAGED_BYTES:
         with on_disk(capture) as (readable, _):
-            offered += early_stages(readable, options)
+            offered += [Stage.DEVICE, *early_stages(readable, options)]
     return next(part for part in parts if part.stage in offered)
 
 

@@ -100,16 +100,18 @@ def _tell_apart(
     kernels += [read_kernel(*known) for _, *known in names]
 
 
-def _in_order_asked(start_ns: Ints, launch_ns: Ints, streams: NDArray[np.uint64]) -> Ints:
+def _in_order_asked(start_ns: Ints, launch_ns: Ints, streams: NDArray[np.uint64]) -> Ints | slice:
     """In order of start, but a task on a side stream, such as a collective, goes where it was launched."""
-    order = np.argsort(start_ns, kind="stable")
+    order = slice(None) if (start_ns[:-1] <= start_ns[1:]).all() else np.argsort(start_ns, kind="stable")
+    if (launch_ns == NO_LAUNCH).all():
+        return order
     launch_ns, streams = launch_ns[order], streams[order]
     sampled, counts = np.unique(streams[:: len(streams) // 1000 + 1], return_counts=True)
     aside = (streams != sampled[counts.argmax()]) & (launch_ns != NO_LAUNCH)
     asked_ns = np.maximum.accumulate(np.where(aside, NO_LAUNCH, launch_ns))
     if not aside.any() or asked_ns[-1] == NO_LAUNCH:
         return order
-    return order[np.argsort(np.where(aside, launch_ns, asked_ns), kind="stable")]
+    return np.arange(len(aside))[order][np.argsort(np.where(aside, launch_ns, asked_ns), kind="stable")]
 
 
 def recorded_phases(db: Queries, tasks: TaskTape, condition: str = "true") -> Codes | None:

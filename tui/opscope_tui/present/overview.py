@@ -74,6 +74,8 @@ def overview(selection: Selection) -> Overview:
 
 def _awaited(selection: Selection) -> str | None:
     profile = selection.profile
+    if profile.stage < Stage.HOST and selection.summary.is_read_whole:
+        return "the model" if selection.device.steps else "the steps and the model"
     if profile.stage < Stage.HOST and not selection.platform.accelerator.records_copies:
         return "copies and host calls: any copies count as idle for now"
     if profile.stage < Stage.HOST:
