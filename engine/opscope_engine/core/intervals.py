@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -147,6 +148,22 @@ def pairs(firsts: Ints, stops: Ints) -> tuple[Ints, Ints]:
     counts = stops - firsts
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+
+
+def order_by_time(groups: NDArray[Any], starts: Ints, tie_breaks: Callable[[Ints], Sequence[NDArray[Any]]]) -> Ints:
+    """Indices by group, by start, and then by the columns that `tie_breaks` gives for some indices.
+
+    Files hold long runs in order of time, which a stable sort merely merges. Few things start together.
+    """
+    groups = groups.astype(np.min_scalar_type(groups.max(initial=0)))
+    order = np.argsort(starts, kind="stable")
+    order = order[np.argsort(groups[order], kind="stable")]
+    in_order = starts[order]
+    with_next = in_order[1:] == in_order[:-1]
+    places = np.flatnonzero(np.append(with_next, False) | np.append(False, with_next))
+    tied = order[places]
+    order[places] = tied[np.lexsort((*reversed(tie_breaks(tied)), starts[tied], groups[tied]))]
+    return order
 
 
 def highest_held(times: Ints, values: NDArray[Any], edges: Ints, before: int) -> NDArray[Any]:

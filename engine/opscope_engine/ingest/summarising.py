@@ -1,5 +1,6 @@
 """Sums a stored recording up, device by device, and derives its totals."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -52,8 +53,13 @@ def _device_with_tasks(
 ) -> Device:
     here = f"device IS NOT DISTINCT FROM {literal(device)}"
     sums = f"FROM task_sums WHERE {here}"
-    counts = dict(staging.rows(f"SELECT kind, sum(tasks) {sums} GROUP BY kind"))
-    bound_ns = dict(staging.rows(f"SELECT bound, sum(part_ns) {sums} AND kind = 'compute' GROUP BY bound"))
+    counts, bound_ns, has_steps = Counter[str](), Counter[str | None](), False
+    for kind, bound, tasks, in_steps, part_ns in staging.rows(
+        f"SELECT kind, bound, sum(tasks), sum(in_steps), sum(part_ns) {sums} GROUP BY ALL"
+    ):
+        counts[kind] += tasks
+        bound_ns[bound] += part_ns if kind == "compute" else 0
+        has_steps |= bool(in_steps)
 
     # Only some forms of an Ascend run record copies, and every form must give the same window.
     bounding = (
@@ -61,8 +67,9 @@ def _device_with_tasks(
         if not platform_of(recording.facts).accelerator.records_copies and counts.keys() != {"copy"}
         else "true"
     )
+    timed = f"start_ns + dur_ns AS end_ns FROM tasks WHERE {here}" if has_steps else f"NULL AS step {sums}"
     extents = staging.rows(f"""
-        SELECT step, min(start_ns), max(start_ns + dur_ns) FROM tasks WHERE {here} AND {bounding}
+        SELECT step, min(start_ns), max(end_ns) FROM (SELECT *, {timed}) WHERE {bounding}
         GROUP BY step ORDER BY 2, 1""")
     window = recording.facts.window or Span(extents[0][1], max(end for _, _, end in extents))
     stepped = [extent for extent in extents if extent[0] is not None]
@@ -85,13 +92,13 @@ def _device_with_tasks(
         recording.facts.rank,
         device,
         _chip(recording, device),
-        counts.get("compute", 0),
-        counts.get("communication", 0),
-        counts.get("copy", 0),
+        counts["compute"],
+        counts["communication"],
+        counts["copy"],
         window,
         whole,
         activity.units(window),
-        {bound: bound_ns.get(bound, 0) for bound in BOUNDS} | {"unclassified": bound_ns.get(None, 0)},
+        {bound: bound_ns[bound] for bound in BOUNDS} | {"unclassified": bound_ns[None]},
         Steps(_all_steps(steps, marked, device, staging), recording.facts.step_source, ends_with_task=True),
     )
 

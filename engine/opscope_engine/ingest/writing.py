@@ -23,7 +23,7 @@ from opscope_engine.store.database import Arrays
 from opscope_engine.store.parquet import Entry, parquet_path, stored_rows_sql, write_parquet
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.step_runs import as_runs
-from opscope_engine.store.sums import capture_sums_sql
+from opscope_engine.store.sums import capture_sums_sql, recounted_sql
 
 _SOUND = "kind IN ('compute', 'communication', 'copy') AND name IS NOT NULL AND min_ns >= 0 AND start_ns IS NOT NULL"
 
@@ -122,8 +122,8 @@ class EntryWriter:
             self.amend_tasks({"step": f"nullif(found_step, {NONE})::INTEGER"}, {"found_step": steps}, staging)
             return
         self.create_view("tasks", staging)
-        summed = capture_sums_sql() if NONE in steps else "SELECT * REPLACE (tasks AS in_steps) FROM task_sums"
-        staging.execute(f"CREATE OR REPLACE TABLE task_sums AS {summed}")
+        in_no_step = {"task_id": np.flatnonzero(steps == NONE)}
+        staging.execute(f"CREATE OR REPLACE TABLE task_sums AS {recounted_sql('loose')}", using={"loose": in_no_step})
         write_parquet(staging, "FROM task_sums", parquet_path(self.folder, "task_sums"))
 
     def mend_tasks(self, mending: Mending, staging: Staging) -> None:

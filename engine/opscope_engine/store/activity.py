@@ -4,19 +4,31 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from opscope_engine.core.intervals import Intervals
-from opscope_engine.core.sql import literal
+from opscope_engine.core.intervals import Intervals, Ints
 from opscope_engine.domain.activity import CORE_UNITS, Activity
 from opscope_engine.store.database import Queries
 
 _LANES = Activity.__struct_fields__
+_CORE, _AICPU, _OTHER_COMPUTE, _COMMUNICATION, _COPY = 1, 2, 4, 8, 16
+_COMPUTE = _CORE | _AICPU | _OTHER_COMPUTE
+_NO_DEVICE = -(2**31) + 1
 
 
 def save_activities(folder: Path, db: Queries) -> None:
     """One for each device in `tasks`."""
-    for (device,) in db.rows("SELECT DISTINCT device FROM tasks"):
-        _save(_read_activity(db, f"device IS NOT DISTINCT FROM {literal(device)}"), folder, device)
+    tasks = db.arrays(f"""
+        SELECT coalesce(device, {_NO_DEVICE})::INTEGER AS device, start_ns, start_ns + dur_ns AS end_ns, CASE
+            WHEN kind = 'communication' THEN {_COMMUNICATION} WHEN kind = 'copy' THEN {_COPY}
+            WHEN unit IN {CORE_UNITS} THEN {_CORE} WHEN unit = 'AI_CPU' THEN {_AICPU}
+            ELSE {_OTHER_COMPUTE} END::TINYINT AS lane
+        FROM tasks""")
+    device = tasks.pop("device")
+    devices = set(device[np.flatnonzero(np.diff(device))].tolist() + device[-1:].tolist())
+    for own in devices:
+        chosen = device == own if len(devices) > 1 else slice(None)
+        _save(_activity(*(column[chosen] for column in tasks.values())), folder, None if own == _NO_DEVICE else own)
 
 
 def _save(activity: Activity, folder: Path, device: int | None) -> None:
@@ -44,22 +56,12 @@ def _path(folder: Path, device: int | None) -> Path:
     return folder / f"activity-{device}.int64"
 
 
-_CORE, _AICPU, _OTHER_COMPUTE, _COMMUNICATION, _COPY = 1, 2, 4, 8, 16
-_COMPUTE = _CORE | _AICPU | _OTHER_COMPUTE
-
-
-def _read_activity(db: Queries, where: str) -> Activity:
-    tasks = db.arrays(f"""
-        SELECT start_ns, start_ns + dur_ns AS end_ns, CASE
-            WHEN kind = 'communication' THEN {_COMMUNICATION} WHEN kind = 'copy' THEN {_COPY}
-            WHEN unit IN {CORE_UNITS} THEN {_CORE} WHEN unit = 'AI_CPU' THEN {_AICPU}
-            ELSE {_OTHER_COMPUTE} END::TINYINT AS lane
-        FROM tasks WHERE {where}""")
-    present = int(np.bitwise_or.reduce(tasks["lane"]))
+def _activity(start_ns: Ints, end_ns: Ints, lane: NDArray[np.int8]) -> Activity:
+    present = int(np.bitwise_or.reduce(lane))
 
     @cache
     def covered(lanes: int) -> Intervals:
-        chosen = slice(None) if lanes == present else (tasks["lane"] & lanes) != 0
-        return Intervals.union(tasks["start_ns"][chosen], tasks["end_ns"][chosen])
+        chosen = slice(None) if lanes == present else (lane & lanes) != 0
+        return Intervals.union(start_ns[chosen], end_ns[chosen])
 
     return Activity(*(covered(lanes & present) for lanes in (_COMPUTE, _COMMUNICATION, _COPY, _CORE, _AICPU, present)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope_engine.core.intervals import Ints, Span
+from opscope_engine.core.intervals import Ints, Span, order_by_time
 from opscope_engine.core.nesting import NONE, Tree, holders_at
 from opscope_engine.domain.schema import TABLES
 from opscope_engine.domain.steps import StepWindows
@@ -135,19 +135,10 @@ class NestedColumns:
         return spans | {"parent": self.tree.parent, "depth": self.tree.depth, "self_ns": self.tree.self_ns}
 
     def _order(self, rowids: Ints) -> Ints:
-        """Files hold long runs of spans in order of time, which a stable sort merely merges. Few start together."""
-        threads, ranks = self.of_label["thread_id"], self.of_label["rank"]
-        threads = threads.astype(np.min_scalar_type(threads.max(initial=0)))
-        order = np.argsort(self.start_ns, kind="stable")
-        order = order[np.argsort(threads[self.label_id][order], kind="stable")]
-        in_order = self.start_ns[order]
-        with_next = in_order[1:] == in_order[:-1]
-        places = np.flatnonzero(np.append(with_next, False) | np.append(False, with_next))
-        tied = order[places]
-        labels = self.label_id[tied]
-        by = (rowids[tied], ranks[labels], -self.dur_ns[tied], self.start_ns[tied], threads[labels])
-        order[places] = tied[np.lexsort(by)]
-        return order
+        def outermost_first(tied: Ints) -> list[Ints]:
+            return [-self.dur_ns[tied], self.of_label["rank"][self.label_id[tied]], rowids[tied]]
+
+        return order_by_time(self.of_label["thread_id"][self.label_id], self.start_ns, outermost_first)
 
     def _nest(self, after: Tree | None) -> Tree:
         tree, is_operator = Tree(len(self), after), self.are("operator")
@@ -166,6 +157,13 @@ class CallTree(NestedColumns, Nested):
     def __init__(self, db: Staging, spans: Labelled | str, keys: str = "*") -> None:
         """`keys` are select items that give a `rowid` to order equal spans, and perhaps `key` and `forward_key`."""
         super().__init__(db, label_spans(db, spans, keys))
+
+    def named_by(self, keys: Ints) -> NDArray[np.int32]:
+        """The span that each key names, or NONE."""
+        by_key = np.argsort(self.keys, kind="stable")
+        known, span_ids = np.append(self.keys[by_key], UNKNOWN), np.append(self.keyed[by_key], np.int32(NONE))
+        places = np.searchsorted(known[:-1], keys)
+        return np.where(known[places] == keys, span_ids[places], NONE)
 
     def operators_at(self, thread_ids: NDArray[Any], times: Ints) -> Ints:
         """The innermost operator that was running on each thread at each time."""

@@ -13,13 +13,14 @@ from opscope_engine.core.nesting import NONE
 StepRuns = Sequence[tuple[int, int]]
 """The first task id and the step of each run of tasks, from task 0 on. The step of a run that has none is NONE."""
 
-_MOST_BLOCKS = 10_000
+_MOST_BLOCKS, _TASKS_A_FURTHER_BLOCK = 10_000, 1000
+"""Each block adds to the time that a query takes to parse, which matters less as the tasks grow."""
 
 
 def as_runs(steps: Ints) -> tuple[tuple[int, int], ...] | None:
     """The runs in a step for each task. None if they are too many or too ragged to be part of every query."""
     firsts = np.flatnonzero(np.diff(steps, prepend=NONE - 1))
-    if firsts[-1] // _block_size(firsts) > _MOST_BLOCKS:
+    if firsts[-1] // _block_size(firsts) > _MOST_BLOCKS + len(steps) // _TASKS_A_FURTHER_BLOCK:
         return None
     return tuple(zip(firsts.tolist(), steps[firsts].tolist(), strict=True))
 

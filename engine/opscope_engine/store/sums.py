@@ -4,6 +4,7 @@ from opscope_engine.platforms.counters.pipes import WEAK_RATIO
 from opscope_engine.store.database import Queries
 
 CLASS_KEYS = "kind, unit, bound, bound_pipe"
+_CAPTURE_KEYS = "device, op_type, name, scope, input_shapes, block_dim"
 
 # Sums must not depend on the threads. So of equally long tasks the first is taken, by one wide number, which costs
 # half of what a pair does. And ratios are weighted in whole picoseconds, which doubles add without rounding.
@@ -37,7 +38,16 @@ def capture_sums_sql() -> str:
         min(start_ns) AS start_ns, max(start_ns + dur_ns) AS end_ns, count(wait_ns) AS with_wait,
         max(bound_ratio) AS max_ratio, count(launch_ns) AS launched,
         count(*) FILTER (has_counters) AS counted, count_if(has_counters IS NULL) AS distrusted"""
-    return sums_sql(f"device, op_type, name, scope, input_shapes, block_dim, {further}", "tasks")
+    return sums_sql(f"{_CAPTURE_KEYS}, {further}", "tasks")
+
+
+def recounted_sql(in_no_step: str) -> str:
+    """`task_sums` once steps are found, given the ids of the tasks that are in none. Only those are read."""
+    keys = f"({_CAPTURE_KEYS}, {CLASS_KEYS})"
+    return f"""
+        SELECT task_sums.* REPLACE (tasks - coalesce(outside, 0) AS in_steps) FROM task_sums LEFT JOIN (
+            SELECT hash{keys} AS key, count(*) AS outside FROM tasks SEMI JOIN {in_no_step} USING (task_id) GROUP BY 1)
+        ON key = hash{keys}"""
 
 
 def communication_tasks(db: Queries) -> int:

@@ -9,10 +9,9 @@ from opscope_engine.domain.captures import Capture, ProfileFile, Stage
 from opscope_engine.domain.summary import Facts
 from opscope_engine.formats.sqlite import Tables, tables_of
 from opscope_engine.readers.chrome import losses
-from opscope_engine.readers.chrome.spans import spans_where
 from opscope_engine.readers.contract import OperatorTasks, Recording, Tasks
 from opscope_engine.readers.nsight import nccl
-from opscope_engine.readers.nsight.device import GRAPH_TYPE, create_device_events, name_work
+from opscope_engine.readers.nsight.device import GRAPH_TYPE, TASK_COLUMNS, create_device_events, name_work
 from opscope_engine.readers.nsight.events import HOST, WORK, read_device_work, read_host_events
 from opscope_engine.readers.nsight.gpus import Gpus
 from opscope_engine.readers.nsight.host import (
@@ -26,7 +25,6 @@ from opscope_engine.readers.nsight.host import (
 )
 from opscope_engine.readers.nsight.ids import GRAPHS, ID_BITS, ID_MASK, KERNELS, SESSION
 from opscope_engine.readers.nsight.sniffing import clock_zero_ns, named_rank
-from opscope_engine.store.launches import create_keyed_spans, with_inputs, with_launches
 from opscope_engine.store.staging import Staging
 
 
@@ -99,7 +97,7 @@ def _note_what_is_left_out(file: ProfileFile, members: Collection[int | None], s
 
 
 def _device_tasks(process: int | None, spans: HostSpans | None, facts: Facts, staging: Staging) -> Tasks:
-    create_device_events(staging, process)
+    create_device_events(staging, process, spans)
     own = f"process IS NOT DISTINCT FROM {literal(process)}"
     sources = {source for (source,) in staging.rows(f"SELECT DISTINCT source FROM named_work WHERE {own}")}
     if GRAPHS in sources:
@@ -110,12 +108,6 @@ def _device_tasks(process: int | None, spans: HostSpans | None, facts: Facts, st
         )
     elif KERNELS not in sources:
         staging.note("The export has copies but no kernels. The device may have been busy where it looks idle.", True)
-    if not spans:
-        return Tasks("FROM device_events")
-    losses.note_lost_kernels(staging, facts, spans.tree, spans.labels)
-    shaped = spans_where(staging, spans.tree, spans.labels, "input_shapes IS NOT NULL")
-    if not shaped.any():
-        return Tasks("FROM device_events")
-    create_keyed_spans(staging, spans.tree)
-    launched = with_launches("SELECT *, NULL::BIGINT AS op_key, NULL::INTEGER AS step FROM device_events", ["call_key"])
-    return Tasks(with_inputs(staging, spans.tree, spans.labels, shaped, launched, "input_shapes"))
+    if spans:
+        losses.note_lost_kernels(staging, facts, spans.tree, spans.labels)
+    return Tasks("SELECT * EXCLUDE (call_key) FROM device_events", review=lambda done: done.unshare(TASK_COLUMNS))
