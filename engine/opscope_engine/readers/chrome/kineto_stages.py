@@ -19,11 +19,11 @@ class Excerpt(NamedTuple):
 
 
 EXCERPTS = {
-    # Device events and their launches have a correlation id. A step is a range, or in old traces has a # in its name.
+    # Device events and their launches have a correlation id. A step's mark has a # in its name.
     Stage.DEVICE: Excerpt(
         """(coalesce(cat, '') NOT IN ('python_function', 'cpu_op', 'Operator', 'fwdbwd') AND name != '[memory]'
         OR starts_with(name, 'ProfilerStep#'))""",
-        partial(only_marked, (b'"correlation"', b"#", b"user_annotation")),
+        partial(only_marked, (b'"correlation"', b"#")),
         lambda name: name in ("correlation", "collective"),
     ),
     Stage.OPERATORS: Excerpt(
