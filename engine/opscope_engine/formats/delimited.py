@@ -124,7 +124,8 @@ class DelimitedFile:
         if self._careful or self._faults != _FAULTS:
             counts = dict(self.staging.rows("SELECT sequence_name, last_value FROM duckdb_sequences()"))
             found = {what: counts.get(f"{self._name}_{fault}") for fault, what in self._faults.items()}
-            if self.staging.rows("FROM duckdb_tables() WHERE table_name = ?", [f"{self._name}_rejects"]):
+            rejects = "FROM duckdb_tables() WHERE table_name = ?"
+            if self._careful and self.staging.rows(rejects, [f"{self._name}_rejects"]):
                 found[_UNREADABLE] = self.staging.value(f"SELECT count(DISTINCT line) FROM {self._name}_rejects")
             for what, total in found.items():
                 if total:

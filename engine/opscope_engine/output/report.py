@@ -1,6 +1,7 @@
 """The triage report: every device in outline, and one in depth."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from opscope_engine.analysis.operators import operators
 from opscope_engine.analysis.out_of_memory import out_of_memory
 from opscope_engine.analysis.snapshot.history import history, is_snapshot
 from opscope_engine.analysis.structure.times import model_times
-from opscope_engine.core.jobs import meanwhile
+from opscope_engine.core.jobs import current_job
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.output.model import outline_json
 from opscope_engine.query.profile import Selection
@@ -61,13 +62,20 @@ class Report(Struct, frozen=True):
 
 def build_report(selections: Sequence[Selection]) -> Report:
     focus = next((selection for selection in selections if selection.device.tasks), selections[0])
-    # The model is needed last, and takes as long as the rest.
-    with meanwhile(partial(model_times, focus), focus.profile.options.threads):
-        table = operators(focus, extras=False)
-        top_rows = [] if isinstance(table, Unavailable) else table.page(0, TOP_ROWS)
-        causes = find_causes(focus, next((row["op_type"] for row in top_rows if row["kind"] == "compute"), None))
-        advice = advise(selections)
+    job = current_job()
+    # These take about as long as each other. On two cores, one after another is 12% slower in the `table-warm` row.
+    with ThreadPoolExecutor(focus.profile.options.threads) as pool:
+        pool.submit(job.run, partial(model_times, focus))
+        advising = pool.submit(job.run, partial(advise, selections))
+        explaining = pool.submit(job.run, partial(_operators_and_causes, focus))
+        advice, (table, causes) = advising.result(), explaining.result()
     return Report(tuple(selections), focus, table, causes, advice, tuple(run_notes(focus.profile)))
+
+
+def _operators_and_causes(focus: Selection) -> tuple[Table | Unavailable, Causes]:
+    table = operators(focus, extras=False)
+    top_rows = [] if isinstance(table, Unavailable) else table.page(0, TOP_ROWS)
+    return table, find_causes(focus, next((row["op_type"] for row in top_rows if row["kind"] == "compute"), None))
 
 
 def _kernels_json(selections: Sequence[Selection]) -> list[dict[str, Any]]:

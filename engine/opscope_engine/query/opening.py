@@ -18,6 +18,7 @@ from opscope_engine.ingest.membership import settle
 from opscope_engine.ingest.runs import Run, group_runs, releasing_archives
 from opscope_engine.query.profile import Profile
 from opscope_engine.store.cache import Cache, entry_name
+from opscope_engine.store.instances import start_ahead
 from opscope_engine.store.scratch import Scratch
 
 PathLike = str | os.PathLike[str]
@@ -43,6 +44,8 @@ def find_runs(paths: PathLike | Iterable[PathLike], options: Options | None = No
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not given:
         raise ProfileError("No path was given.")
+    if (options or Options()).threads > 1:
+        start_ahead()
     absolute = [Path(os.path.abspath(Path(path).expanduser())) for path in given]  # noqa: PTH100
     return group_runs(*discover(absolute, options))
 

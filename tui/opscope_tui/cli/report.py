@@ -1,9 +1,5 @@
-from functools import partial
-from importlib import import_module
-
 import click
 
-from opscope_engine.core.jobs import meanwhile
 from opscope_tui.cli.common import format_option, open_newest, takes_request
 from opscope_tui.cli.output import print_document, print_json
 from opscope_tui.request import Request
@@ -18,13 +14,10 @@ def report(request: Request, form: str) -> None:
 
 
 def print_report(request: Request, form: str) -> None:
-    import_module("opscope_engine.query.opening")
-    # The rest of the code loads while queries run.
-    with meanwhile(partial(import_module, "opscope_tui.present.report"), request.options.threads):
-        selections = request.select_all(open_newest(request))
-        from opscope_engine.output.report import build_report
+    selections = request.select_all(open_newest(request))
+    from opscope_engine.output.report import build_report
 
-        result = build_report(selections)
+    result = build_report(selections)
     if form == "json":
         print_json(result.as_json())
         return

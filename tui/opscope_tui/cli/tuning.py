@@ -14,8 +14,6 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # numpy would otherwise set this itself, while it is imported.
     "OPENBLAS_MAIN_FREE": "1",
-    # Our arrays are short-lived, and waiting for huge pages costs them more than it saves: 4%.
-    "NUMPY_MADVISE_HUGEPAGE": "0",
     # Fresh pages are slow to get, so DuckDB's threads share what they free, and keep it a few seconds: 3%.
     "DUCKDB_JE_MALLOC_CONF": "narenas:1,dirty_decay_ms:4000",
     # A page takes several rounds of layout, and Textual would wait a sixtieth of a second before each.
