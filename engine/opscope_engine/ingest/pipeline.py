@@ -27,7 +27,7 @@ from opscope_engine.readers import early_stages, reader_named
 from opscope_engine.readers.contract import BrokenContract, OperatorTasks, Recording, Rows, Tasks
 from opscope_engine.store.call_tree import SPAN_INPUT, Nested
 from opscope_engine.store.launches import create_keyed_spans, host_extent
-from opscope_engine.store.parquet import Entry
+from opscope_engine.store.parquet import Entry, parquet_path, write_parquet
 from opscope_engine.store.sliced_tree import nest
 from opscope_engine.store.staging import Staging
 
@@ -85,6 +85,7 @@ def store_recording(
 def _sum_up(recording: Recording, marked_steps: list[int], entry: EntryWriter, staging: Staging) -> tuple[Device, ...]:
     devices = summarise_devices(recording, marked_steps, entry.folder, staging)
     [counts] = staging.rows("SELECT " + ", ".join(f"(SELECT count(*) FROM {table})" for table in SUMMARISED))
+    write_parquet(staging, "FROM task_sums", parquet_path(entry.folder, "task_sums"))
     for table in compress(SUMMARISED, counts):
         entry.write_table(table, f"FROM {table}", staging)
     return devices
@@ -144,7 +145,7 @@ def _describe_replays(capture: Capture, entry: EntryWriter, staging: Staging) ->
     if launch is not None:
         recorded = "(SELECT list({} ORDER BY launch) FROM recorded_launches)[nullif(recorded_launch + 1, 0)]".format
         values = {name: f"coalesce({recorded(name)}, tasks.{name})" for name in REPLAY_COLUMNS}
-        entry.amend_tasks(values, {"recorded_launch": launch}, staging)
+        entry.amend_tasks(values, "recorded_launch", launch, staging)
 
 
 @contextmanager

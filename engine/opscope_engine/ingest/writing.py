@@ -89,19 +89,22 @@ class EntryWriter:
             staging.note(
                 f"Tasks whose counters are left out as garbage, with a core time far above their own: {distrusted:,}."
             )
-        write_parquet(staging, "FROM task_sums", parquet_path(self.folder, "task_sums"))
         return None
 
-    def amend_tasks(self, values: Mapping[str, str], given: Arrays, staging: Staging) -> None:
-        """Set some columns of the tasks, by SQL that may read the `given` ones, which have a row for each task."""
-        self.empty_columns["tasks"], empty = (
-            {name: kind for name, kind in self.empty_columns["tasks"].items() if name not in values},
-            self.empty_columns["tasks"],
-        )
-        kept = f"tasks.* EXCLUDE ({', '.join(dict.fromkeys(['task_id', *empty, *values]))})"
-        amended = ", ".join(f"{sql} AS {name}" for name, sql in values.items())
-        self._rewrite_tasks(f"SELECT {kept}, {amended} FROM tasks POSITIONAL JOIN given", staging, {"given": given})
-        write_parquet(staging, "FROM task_sums", parquet_path(self.folder, "task_sums"))
+    def amend_tasks(self, values: Mapping[str, str], name: str, given: Ints, staging: Staging) -> None:
+        """Set some columns of the tasks, by SQL that may read the `given` number of each task by that name."""
+        self._amend(values, name, given, staging)
+        self._sum_tasks(staging)
+
+    def _amend(self, values: Mapping[str, str], name: str, given: Ints, staging: Staging) -> None:
+        empty = self.empty_columns["tasks"]
+        self.empty_columns["tasks"] = {column: kind for column, kind in empty.items() if column not in values}
+        kept = f"* EXCLUDE ({', '.join(dict.fromkeys(['task_id', name, *empty, *values]))})"
+        amended = ", ".join(f"{sql} AS {column}" for column, sql in values.items())
+        # A positional join would run on one thread.
+        tasks = f"SELECT *, (SELECT list(number ORDER BY task_id) FROM given)[task_id + 1] AS {name} FROM tasks"
+        using = {"given": {"task_id": np.arange(len(given)), "number": given}}
+        self._rewrite_tasks(f"SELECT {kept}, {amended} FROM ({tasks}) tasks", staging, using)
 
     def demangle_tasks(self, staging: Staging) -> None:
         """For a reader that streams its names, and so could not. Such a task's type is mangled too."""
@@ -113,18 +116,16 @@ class EntryWriter:
                 column: f"coalesce([{', '.join(map(literal, texts))}][nullif(place, 0)], tasks.{column})"
                 for column, texts in (("name", signatures), ("op_type", map(short_name, signatures)))
             }
-            self.amend_tasks(values, staging.arrays(place, [names]), staging)
+            self.amend_tasks(values, "place", staging.arrays(place, [names])["place"], staging)
 
     def set_steps(self, steps: Ints, staging: Staging) -> None:
         """Give each task its step, or NONE. This must be the last change to the tasks."""
         self.step_runs = as_runs(steps) or ()
         if not self.step_runs:
-            self.amend_tasks({"step": f"nullif(found_step, {NONE})::INTEGER"}, {"found_step": steps}, staging)
-            return
+            self._amend({"step": f"nullif(found_step, {NONE})::INTEGER"}, "found_step", steps, staging)
         self.create_view("tasks", staging)
         in_no_step = {"task_id": np.flatnonzero(steps == NONE)}
         staging.execute(f"CREATE OR REPLACE TABLE task_sums AS {recounted_sql('loose')}", using={"loose": in_no_step})
-        write_parquet(staging, "FROM task_sums", parquet_path(self.folder, "task_sums"))
 
     def mend_tasks(self, mending: Mending, staging: Staging) -> None:
         """Clip some tasks and leave others out. A wait that was counted from one of those is cut down."""
@@ -138,10 +139,10 @@ class EntryWriter:
                 SELECT tasks.* EXCLUDE ({derived}) REPLACE (mended_ns AS dur_ns)
                 FROM tasks POSITIONAL JOIN mended WHERE kept)"""
         self._rewrite_tasks(query, staging, {"mended": {"mended_ns": durations_ns, "kept": kept}})
+        self._sum_tasks(staging)
         [(self.row_counts["counters"], self.row_counts["launches"])] = staging.rows(
             "SELECT sum(counted), sum(launched) FROM task_sums"
         )
-        write_parquet(staging, "FROM task_sums", parquet_path(self.folder, "task_sums"))
 
     def create_view(self, table: str, staging: Staging) -> None:
         """Let queries read `tasks` or `host_spans` as they were written, if they were."""
@@ -162,8 +163,8 @@ class EntryWriter:
         dropped = f"(SELECT bitstring_agg(task_id, 0, {self.row_counts['tasks']}) FROM ({task_ids}))"
         kept = f"SELECT * EXCLUDE ({derived}) FROM tasks WHERE get_bit({dropped}, task_id::INTEGER) = 0"
         self._rewrite_tasks(kept, staging)
+        self._sum_tasks(staging)
 
     def _rewrite_tasks(self, query: str, staging: Staging, using: Mapping[str, Arrays] | None = None) -> None:
         self.row_counts["tasks"] = write_parquet(staging, query, rewritten := staging.scratch / "tasks.parquet", using)
         rewritten.replace(parquet_path(self.folder, "tasks"))
-        self._sum_tasks(staging)

@@ -1,5 +1,6 @@
 """From blocks to layers, from layers to stacks, and from stacks to passes through the model."""
 
+import re
 from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from opscope_engine.core.intervals import Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.sequence.blocks import Blocks, Part, Tape
 from opscope_engine.sequence.letters import Flags
+
+_OUTPUT = re.compile(b"[aLOp]")
 
 
 class Stack(NamedTuple):
@@ -103,12 +106,10 @@ def _runs(tape: Tape, blocks: Blocks) -> tuple[Ints, list[Run]]:
     edges = np.searchsorted(blocks.block[owned], np.append(firsts, len(visit)))
     starts, ends = owned[edges[:-1]].tolist(), (owned[edges[1:] - 1] + 1).tolist()
     text, visits = tape.letters.tobytes(), [*visit[firsts].tolist(), int(visit[-1]) + 1]
-    runs = []
+    embeds = blocks.part == Part.EMBEDDING
+    convolves, runs = (embeds & (tape.letters == ord("V"))).tobytes(), []
     for index, (start, end, previous) in enumerate(zip(starts, ends, [0, *ends], strict=False)):
-        embedding = tape.letters[previous:start][blocks.part[previous:start] == Part.EMBEDDING].tobytes()
-        output = (
-            any(letter in text[previous:start] for letter in b"aLOp") or tape.steps[start] != tape.steps[previous - 1]
-        )
+        output = _OUTPUT.search(text, previous, start) or tape.steps[start] != tape.steps[previous - 1]
         runs.append(
             Run(
                 range(visits[index], visits[index + 1]),
@@ -116,8 +117,8 @@ def _runs(tape: Tape, blocks: Blocks) -> tuple[Ints, list[Run]]:
                 end,
                 bool(backward[firsts[index]]),
                 int(widths[index]),
-                embedded=start > 0 and bool(blocks.part[start - 1] == Part.EMBEDDING),
-                convolved=b"V" in embedding,
+                embedded=start > 0 and bool(embeds[start - 1]),
+                convolved=convolves.find(1, previous, start) >= 0,
                 after_output=bool(output),
             )
         )

@@ -81,14 +81,10 @@ def _clear_transfers(tape: Tape, part: Codes) -> None:
 def pass_starts(found: Outline, tape: Tape) -> list[int]:
     """Where each pass begins, with its embedding, or with its head's gradient. It lasts until the next."""
     passes = found.layers.passes if found.layers else ()
-    starts = []
-    for one, floor in zip(passes, [0, *(one.end for one in passes)], strict=False):
-        before = slice(floor, one.start)
-        theirs = (found.phase[before] != found.phase[one.start]) | (tape.steps[before] != tape.steps[one.start])
-        if not one.backward and floor:
-            theirs |= found.part[before] == Part.HEAD
-        elif floor:
-            theirs |= found.part[before] == Part.EMBEDDING
-        earlier = np.flatnonzero(theirs)
-        starts.append(floor + int(earlier[-1]) + 1 if len(earlier) else floor)
+    turns = np.append(0, np.flatnonzero(np.diff(found.phase) | np.diff(tape.steps)) + 1)
+    alike_from = turns[np.searchsorted(turns, [one.start for one in passes], side="right") - 1].tolist()
+    parts, starts = found.part.tobytes(), []
+    for one, floor, start in zip(passes, [0, *(one.end for one in passes)], alike_from, strict=False):
+        theirs = parts.rfind(Part.EMBEDDING if one.backward else Part.HEAD, floor, one.start) if floor else NONE
+        starts.append(max(floor, start, theirs + 1))
     return starts

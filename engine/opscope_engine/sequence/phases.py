@@ -62,19 +62,19 @@ def fill_phases(tape: Tape, shown: Codes, part: Codes) -> Codes:
     if not len(tasks):
         return np.full(len(shown), Phase.FORWARD, np.int8)
     changes = np.flatnonzero(np.diff(shown[tasks]))
-    text, turns = tape.letters.tobytes(), [0]
-    for last, first in zip(tasks[changes].tolist(), tasks[changes + 1].tolist(), strict=True):
-        between = slice(last + 1, first)
-        new_step = np.flatnonzero(tape.steps[between] != tape.steps[last])
-        embedding = np.flatnonzero(part[between] != Part.EMBEDDING)
-        if len(new_step) and tape.steps[last] != NONE:
-            turn = int(new_step[0])
+    lasts, firsts = tasks[changes], tasks[changes + 1]
+    # A phase turns where the next step starts, else where an embedding does, else where the letters say.
+    step_starts = np.append(np.flatnonzero(np.diff(tape.steps)) + 1, len(shown))
+    turns = step_starts[np.searchsorted(step_starts, lasts, side="right")]
+    text, embeds, phases = tape.letters.tobytes(), (part == Part.EMBEDDING).tobytes(), tuple(Phase)
+    for change in np.flatnonzero((turns >= firsts) | (tape.steps[lasts] == NONE)).tolist():
+        last, first = int(lasts[change]), int(firsts[change])
+        before, after = phases[shown[last]], phases[shown[first]]
+        if after is Phase.FORWARD and embeds[first - 1] and (other := embeds.rfind(0, last + 1, first)) >= 0:
+            turns[change] = other + 1
         else:
-            turn = _turn(text[between], Phase(shown[last]), Phase(shown[first]), text[last] == ord("L"))
-            if shown[first] == Phase.FORWARD and part[first - 1] == Part.EMBEDDING and len(embedding):
-                turn = int(embedding[-1]) + 1
-        turns.append(last + 1 + turn)
-    return np.repeat(shown[tasks[np.append(0, changes + 1)]], np.diff(turns, append=len(shown)))
+            turns[change] = last + 1 + _turn(text[last + 1 : first], before, after, text[last] == ord("L"))
+    return np.repeat(shown[np.append(tasks[0], firsts)], np.diff(turns, prepend=0, append=len(shown)))
 
 
 def _turn(text: bytes, before: Phase, after: Phase, after_loss: bool) -> int:
