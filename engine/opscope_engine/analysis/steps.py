@@ -30,7 +30,8 @@ def step_rows(selection: Selection) -> list[Row]:
     """A row for every step of the device."""
     steps = selection.device.steps
     traced = selection.records("FROM step_phases") if selection.has("step_phases") else []
-    phases = {row["step"]: row for row in traced}
+    phases = {row["step"]: {column.key: row[column.key] for column in _PHASES} for row in traced}
+    no_phases = dict.fromkeys(column.key for column in _PHASES)
     typical_ns = steps.typical and steps.typical.length_ns
     no_time = dict.fromkeys(field.name for field in fields(TimeSplit))
     return [
@@ -40,7 +41,7 @@ def step_rows(selection: Selection) -> list[Row]:
             "mark": steps.marks.get(step.step),
             "change": step.length_ns / typical_ns - 1 if typical_ns and step.length_ns is not None else None,
             **(vars(step.time) if step.time else no_time),
-            **{column.key: phases.get(step.step, {}).get(column.key) for column in _PHASES},
+            **phases.get(step.step, no_phases),
         }
         for step in steps
     ]

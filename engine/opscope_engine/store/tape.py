@@ -90,12 +90,12 @@ def _tell_apart(
     """Where a type says nothing, a GPU kernel's full name or its operator may. Adds to `kernels`, and sets `kernel`."""
     operators = "SELECT span_id AS op_span_id, name AS called FROM host_spans WHERE category = 'operator'"
     called = f"LEFT JOIN ({operators}) USING (op_span_id)" if with_operators else ", (SELECT NULL AS called)"
-    named = f"""
-        SELECT task_id, kind, op_type, if(unit = 'GPU', name, NULL) AS full_name, called,
-            hash(op_type, full_name, called) AS key
-        FROM tasks {called} WHERE {condition}"""
-    names = db.rows(f"SELECT DISTINCT key, kind, op_type, full_name, called FROM ({named}) ORDER BY 1")
-    found = db.arrays(f"SELECT task_id, key FROM ({named})")
+    naming = "if(unit = 'GPU', name, NULL) AS full_name, called, hash(op_type, full_name, called) AS key"
+    named = f"SELECT kind, op_type, {naming} FROM {'tasks' if with_operators else 'task_sums'} {called}"
+    names = db.rows(
+        f"SELECT DISTINCT key, kind, op_type, full_name, called FROM ({named} WHERE {condition}) ORDER BY 1"
+    )
+    found = db.arrays(f"SELECT task_id, key FROM (SELECT task_id, {naming} FROM tasks {called} WHERE {condition})")
     kernel[np.searchsorted(task_ids, found["task_id"])] = len(kernels) + _indexes(names, found["key"])
     kernels += [read_kernel(*known) for _, *known in names]
 
