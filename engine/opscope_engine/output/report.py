@@ -17,7 +17,6 @@ from opscope_engine.analysis.memory import memory_totals
 from opscope_engine.analysis.operators import operators
 from opscope_engine.analysis.out_of_memory import out_of_memory
 from opscope_engine.analysis.snapshot.history import history, is_snapshot
-from opscope_engine.analysis.structure.times import model_times
 from opscope_engine.core.jobs import current_job
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.output.model import outline_json
@@ -65,7 +64,7 @@ def build_report(selections: Sequence[Selection]) -> Report:
     job = current_job()
     # These take about as long as each other. On two cores, one after another is 12% slower in the `table-warm` row.
     with ThreadPoolExecutor(focus.profile.options.threads) as pool:
-        pool.submit(job.run, partial(model_times, focus))
+        pool.submit(job.run, partial(outline_json, focus))
         advising = pool.submit(job.run, partial(advise, selections))
         explaining = pool.submit(job.run, partial(_operators_and_causes, focus))
         advice, (table, causes) = advising.result(), explaining.result()

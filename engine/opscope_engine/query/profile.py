@@ -73,7 +73,7 @@ class Profile:
         self.first_index = is_read.index(True)
         """The index that the first entry will have in the whole run, so that its ids stay as they are."""
         self.options = options
-        self.memo = Memo(capacity=48)
+        self.memo, self.small_memo = Memo(capacity=48), Memo(capacity=256)
         self._scratch = scratch
         spills = scratch.path / f"spill-{id(self)}"
         self.db = Database(connect(options.threads, options.memory_limit_bytes, spills).connection)
@@ -330,6 +330,16 @@ def remembered(analysis: Callable[Concatenate[Selection, P], T]) -> Callable[Con
         rows = selection.device.tasks + selection.summary.row_counts.get("host_spans", 0)
         source = Origin((selection.capture_index, selection.device_index), rows)
         return selection.profile.memo.recall(key, lambda: analysis(selection, *args, **kwargs), source)
+
+    return recall
+
+
+def remembered_small(analysis: Callable[[Selection], T]) -> Callable[[Selection], T]:
+    """For an answer that takes little memory, and so need not give way to those about other devices."""
+
+    @wraps(analysis)
+    def recall(selection: Selection) -> T:
+        return selection.profile.small_memo.recall((analysis, selection), lambda: analysis(selection))
 
     return recall
 

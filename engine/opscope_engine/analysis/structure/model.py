@@ -13,7 +13,7 @@ from opscope_engine.analysis.structure.evidence import Evidence
 from opscope_engine.analysis.structure.labels import PHASES, Labels, hidden_in_graphs, no_model, task_labels
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.tensors import parse_tensors
-from opscope_engine.query.profile import Selection, remembered
+from opscope_engine.query.profile import Selection, remembered_small
 from opscope_engine.sequence.blocks import Part
 from opscope_engine.sequence.layers import Stack
 from opscope_engine.sequence.letters import Flags, among, read_kernel
@@ -62,7 +62,7 @@ def in_one_step(selection: Selection) -> Selection:
     return selection.in_step(typical.step) if selection == selection.whole and typical and typical.time else selection
 
 
-@remembered
+@remembered_small
 def model_structure(selection: Selection) -> Structure | Unavailable:
     """Of the whole device. `order` and `micro_batches` are of the selected step, else of the typical one."""
     if not selection.has("tasks"):

@@ -11,7 +11,7 @@ from opscope_engine.analysis.structure.model import in_one_step
 from opscope_engine.core.intervals import Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.domain.missing import Unavailable
-from opscope_engine.query.profile import Selection, remembered
+from opscope_engine.query.profile import Selection, remembered_small
 from opscope_engine.sequence.letters import Flags
 
 _ODD_SHARE = 0.15
@@ -49,7 +49,7 @@ class ModelTimes(Struct, frozen=True):
         return ns / self.total_ns if self.total_ns else None
 
 
-@remembered
+@remembered_small
 def model_times(selection: Selection) -> ModelTimes | Unavailable:
     """Of the selected step or span, and else of the typical step."""
     if not selection.has("tasks"):
