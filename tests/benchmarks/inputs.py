@@ -111,6 +111,12 @@ def kernel_table(folder, dialect, rows):
 
 
 @kept
+def unmarked_table(folder, rows):
+    """Its steps must be found."""
+    _repeat_table(folder, "kernel_details", rows, lambda _: {"Step Id": ""})
+
+
+@kept
 def one_operator(folder, rows):
     """Every row has one type and shape, so that the app lists them all in one table of launches."""
     same = {"Type": "MatMulV2", "Input Shapes": '"4096"', "Accelerator Core": "AI_CORE"}

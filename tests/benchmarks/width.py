@@ -2,7 +2,6 @@
 
 import sys
 from functools import partial
-from statistics import median
 
 from tests.benchmarks import inputs
 from tests.benchmarks.inputs import megabytes, real
@@ -31,17 +30,23 @@ with open_profile(sys.argv[1]) as profile:
     selection = profile.select()
     print(selection.time, operators(selection).page(0, 10), bound_summary(selection), advise(profile.selections))"""
 
-TIMED_ADVICE = """
-import time
+LEFT_OUT = {
+    "advice": """
+from opscope_engine.advice.finding import Advice, Verdict
 from opscope_engine.output import report
-from opscope_tui.cli import main
-def timed(selections, advise=report.advise):
-    started_s = time.perf_counter()
-    advice = advise(selections)
-    print(time.perf_counter() - started_s)
-    return advice
-report.advise = timed
-main()"""
+report.advise = lambda _: Advice((), (), (), Verdict.INCONCLUSIVE, "", ())""",
+    "model": """
+from opscope_engine.advice import advisor
+from opscope_engine.analysis.structure import labels
+from opscope_engine.ingest import pipeline
+from opscope_engine.output import report
+from opscope_tui.present import report as page
+pipeline.find_steps = report.outline_json = page.model_line = lambda *_: None
+advisor.with_places = list
+labels.load_tape = None""",
+}
+"""Python that takes a part of the work out of a report."""
+REPORT = "from opscope_tui.cli import main, tune_process\ntune_process()\n{}\nmain()"
 
 COMMANDS = {
     "ops": lambda path: ("ops", path),
@@ -86,18 +91,14 @@ def explain_row(bench):
     return no_profile_row(("explain", "MatMulV2", "--opp", real("opp/builtin-split-910b/opp")), bench)
 
 
-def advice_row(bench):
-    """Advice runs last, so what it shares with the rest of the report is not charged to it."""
-    path, shares = inputs.usual_table(bench), []
-    report = Opscope(bench, "-c", TIMED_ADVICE, "report", path, cold=True, program=sys.executable)
-
-    def side():
-        sample = report()
-        shares.append(float(sample.output.split()[0]) / sample.wall_s)
-        return sample
-
-    (cold,) = bench.in_turn(side)
-    yield "", megabytes(path), "", *cold.cells, "", "", "", f"advice takes {median(shares[1:]):.0%}"
+def share_rows(part, forms, bench):
+    """What a part adds to a cold report. Parts run side by side, so it is timed by leaving the part out."""
+    for form in forms:
+        path = inputs.unmarked_table(bench, bench.size(10**6, 10**4)) if form == "unmarked" else FORMATS[form][1](bench)
+        scripts = (REPORT.format(change) for change in ("", LEFT_OUT[part]))
+        sides = (Opscope(bench, "-c", script, "report", path, cold=True, program=sys.executable) for script in scripts)
+        whole, without = bench.in_turn(*sides)
+        yield form, megabytes(path), "", *whole.cells, "", "", "", f"adds {whole.wall_s / without.wall_s - 1:.0%}"
 
 
 ROWS = {
@@ -108,5 +109,6 @@ ROWS = {
     "cache": partial(no_profile_row, ["cache"]),
     "help": partial(no_profile_row, ["--help"]),
     "version": partial(no_profile_row, ["--version"]),
-    "advice-share": advice_row,
+    "advice-share": partial(share_rows, "advice", ["csv"]),
+    "model-share": partial(share_rows, "model", ["csv", "unmarked", "mindspore", "raw"]),
 }
