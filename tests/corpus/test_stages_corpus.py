@@ -10,6 +10,7 @@ from tests.support.corpus import CORPUS
 CASES = [
     *(path for path in sorted(CORPUS.glob("chrome/kineto-*")) if path.name != "kineto-2023-v100-dlrm-8ranks"),
     *sorted(CORPUS.glob("ascend/pt-*text-level*")),
+    CORPUS / "ascend/pt-2rank-db-level1",
 ]
 
 
@@ -21,7 +22,7 @@ def test_early_stages_agree_with_the_whole(path, monkeypatch):
     assert (first.window, first.time.busy_ns <= whole.time.busy_ns) == (whole.window, True)
     assert (first.time.compute_ns, first.time.communication_ns) == (whole.time.compute_ns, whole.time.communication_ns)
     assert first.device.steps.windows == whole.device.steps.windows
-    assert first.device.bound_ns == whole.device.bound_ns
+    assert first.device.bound_ns == whole.device.bound_ns or (first.facts.form == "db" and not first.summary.counters)
     if path.parent.name == "chrome":
         with staged.open_member(path, cold, stage=Stage.OPERATORS) as final:
             assert final.select().device == whole.device

@@ -371,13 +371,9 @@ def test_no_secret_leaves_the_export(tmp_path, monkeypatch):
         assert secret not in f"{content} {file.read_bytes()}", file
 
 
-def test_a_first_look_leaves_out_the_operators_and_has_the_same_split(tmp_path):
-    export = train(Export())
-    [plain] = find([ProfileFile.at(export.write(tmp_path / "plain.sqlite"))], tmp_path)
-    for at in range(30):
-        export.range(f"aten::view, op_id = {at}", at, 1)
-    [capture] = find([ProfileFile.at(export.write(tmp_path / "operators.sqlite"))], tmp_path)
-    assert [early_stages(one, Options()) for one in (plain, capture)] == [[], [Stage.DEVICE]]
+def test_a_first_look_has_only_the_device_and_the_same_split(tmp_path):
+    [capture] = find([ProfileFile.at(train(Export()).write(tmp_path / "run.sqlite"))], tmp_path)
+    assert early_stages(capture, Options()) == [Stage.DEVICE]
     first, whole = (open_run(Run((replace(capture, stage=stage),))) for stage in (Stage.DEVICE, Stage.HOST))
     assert first.select().time == whole.select().time and len(whole.select().device.steps) > 0
-    assert [rows(one, "SELECT count(*) FROM host_spans") for one in (first, whole)] == [[(12,)], [(42,)]]
+    assert [rows(one, "SELECT count(*) FROM host_spans") for one in (first, whole)] == [[(0,)], [(12,)]]

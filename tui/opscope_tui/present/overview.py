@@ -73,13 +73,14 @@ def overview(selection: Selection) -> Overview:
 
 
 def _awaited(selection: Selection) -> str | None:
-    profile = selection.profile
-    if profile.stage < Stage.HOST and selection.summary.is_read_whole:
-        return "the model" if selection.device.steps else "the steps and the model"
-    if profile.stage < Stage.HOST and not selection.platform.accelerator.records_copies:
-        return "copies and host calls: any copies count as idle for now"
+    profile, accelerator = selection.profile, selection.platform.accelerator
     if profile.stage < Stage.HOST:
-        return "the host's calls, so the split may still change"
+        if selection.summary.is_read_whole:
+            return "the model" if selection.device.steps else "the steps and the model"
+        if not accelerator.records_copies and selection.facts.form == "csv":
+            return "copies and host calls: any copies count as idle for now"
+        counters = "counters and " if accelerator.has_pipe_counters else ""
+        return f"{counters}the host's calls, so the steps and the split may still change"
     if profile.unloaded:
         return f"{counted(len(profile.unloaded), 'more rank')}, so the findings may still change"
     return None

@@ -2,7 +2,7 @@
 
 from opscope_engine.core.options import Options
 from opscope_engine.domain.captures import Capture, Stage
-from opscope_engine.readers.ascend.captures import find
+from opscope_engine.readers.ascend.captures import find, first_look_role
 from opscope_engine.readers.contract import Recording
 from opscope_engine.store.staging import Staging
 
@@ -10,8 +10,7 @@ __all__ = ["early_stages", "find", "read"]
 
 
 def early_stages(capture: Capture, options: Options) -> list[Stage]:
-    """The kernel table is the device stage. Copies are in the other forms."""
-    return [Stage.DEVICE] if capture.having("kernels") and options.source in ("auto", "csv") else []
+    return [Stage.DEVICE] if first_look_role(capture, options.source) else []
 
 
 def read(capture: Capture, staging: Staging) -> list[Recording]:

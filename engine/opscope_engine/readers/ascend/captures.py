@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from opscope_engine.core.jobs import current_job
+from opscope_engine.core.options import Source
 from opscope_engine.domain.captures import Capture, Companion, ProfileFile
 from opscope_engine.formats.sqlite import log_of
 from opscope_engine.readers.ascend.identity import identify
@@ -38,6 +39,12 @@ _WRITTEN_NAME = re.compile(r"PROF_\d+_\d+_\w+|.+_ascend_(?:pt|ms)")
 
 _SLICE = re.compile(r"_slice_(\d+)")
 _STAMP = re.compile(r"_(\d{14})(?!\d)")
+
+
+def first_look_role(capture: Capture, source: Source) -> str | None:
+    """The file that gives the tasks without the host's operators: the kernel table, or else the database."""
+    forms = {"kernels": "csv", "database": "db"}
+    return next((role for role, form in forms.items() if capture.having(role) and source in ("auto", form)), None)
 
 
 def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:

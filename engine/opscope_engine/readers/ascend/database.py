@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-from opscope_engine.domain.captures import Capture
+from opscope_engine.domain.captures import Capture, Stage
 from opscope_engine.formats.sqlite import Tables, tables_of
 from opscope_engine.readers.ascend.database_counters import read_counters
 from opscope_engine.readers.ascend.database_host import memory_tables, read_host_spans
@@ -27,6 +27,11 @@ from opscope_engine.store.staging import Staging
 _TIMES = {"start_ns": "BIGINT startNs", "end_ns": "BIGINT endNs", "connection": "BIGINT connectionId"}
 _TASK = "BIGINT globalTaskId"
 _DEVICE = "INTEGER deviceId"
+_AFTER_FIRST_LOOK = {
+    *("PYTORCH_API", "MINDSPORE_API", "CONNECTION_IDS", "PYTORCH_CALLCHAINS", "TASK_PMU_INFO"),
+    *("MEMORY_RECORD", "OP_MEMORY", "NPU_MEM", "NPU_MODULE_MEM"),
+}
+"""The framework's calls, the counters and memory are most of the rows."""
 _KERNEL_TEXTS = {
     "name": "name",
     "task_type": "taskType",
@@ -46,6 +51,8 @@ def read_database(capture: Capture, recording: Recording, staging: Staging) -> F
     file = capture.having("database")[0]
     with tables_of(file, staging) as db:
         _take_settings(db, recording, staging)
+        if capture.stage is Stage.DEVICE:
+            db.names -= _AFTER_FIRST_LOOK
         frequencies = db.copy("AICORE_FREQ", device=_DEVICE, time_ns="BIGINT timestampNs", value="DOUBLE freq")
         tables = {
             "collectives": f"SELECT device, name, start_ns, group_name, dtype, bytes FROM {_create_ops(db, staging)}",

@@ -12,6 +12,7 @@ from opscope_engine.domain.captures import Capture, Stage
 from opscope_engine.domain.schema import TABLES
 from opscope_engine.formats.sqlite import peek
 from opscope_engine.readers.ascend import checks, communication, side_tables
+from opscope_engine.readers.ascend.captures import first_look_role
 from opscope_engine.readers.ascend.chips import recover_chips
 from opscope_engine.readers.ascend.choosing import Forms
 from opscope_engine.readers.ascend.collectives import collectives_sql, links_sql
@@ -27,14 +28,14 @@ from opscope_engine.store.launches import KEY_COLUMNS
 from opscope_engine.store.staging import Staging
 
 _NOTHING_ALONE = SETTINGS | {UNUSED, "l2_cache", "fusion_op"}
-_OF_DEVICE_STAGE = SETTINGS | {"kernels", "step_trace"}
 _OF_TIME = ("api_statistic", "operator_details", "step_trace")
 _OF_MEMORY = ("memory_record", "module_memory", "operator_memory")
 
 
 def read_capture(capture: Capture, staging: Staging) -> Recording:
     if capture.stage is Stage.DEVICE:
-        capture = replace(capture, files=tuple(file for file in capture.files if file[0] in _OF_DEVICE_STAGE))
+        roles = {*SETTINGS, "step_trace", first_look_role(capture, staging.options.source)}
+        capture = replace(capture, files=tuple(file for file in capture.files if file[0] in roles))
     if all(role in _NOTHING_ALONE for role, _ in capture.files):
         _refuse_settings_alone(capture)
     recording = read_settings(capture, staging)

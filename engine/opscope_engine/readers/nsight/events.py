@@ -39,9 +39,9 @@ _PARSED = f"""
                 strpos(text, '{_SIZES}') AS sizes_at FROM ({{}})))"""
 
 
-def read_host_events(tables: Tables, staging: Staging, with_operators: bool) -> None:
+def read_host_events(tables: Tables, staging: Staging) -> None:
     """Create `HOST`."""
-    _unite(HOST, [_read_calls(tables, staging), _read_ranges(tables, staging, with_operators)], tables, staging)
+    _unite(HOST, [_read_calls(tables, staging), _read_ranges(tables, staging)], tables, staging)
 
 
 def read_device_work(tables: Tables, staging: Staging) -> None:
@@ -78,7 +78,7 @@ def _read_calls(tables: Tables, staging: Staging) -> Labelled:
     return Labelled.by(staging, f"SELECT {_TIMED}, rowid * 2 AS place FROM {copy}", ["global_tid", "name_id"])
 
 
-def _read_ranges(tables: Tables, staging: Staging, with_operators: bool) -> Labelled:
+def _read_ranges(tables: Tables, staging: Staging) -> Labelled:
     """Each operator's text is unique, so it is parsed a batch at a time."""
     staging.execute("""
         CREATE TABLE ranges (label BIGINT, start_ns BIGINT, end_ns BIGINT, number BIGINT);
@@ -88,8 +88,7 @@ def _read_ranges(tables: Tables, staging: Staging, with_operators: bool) -> Labe
     is_registered = {"text", "textId"} <= set(tables.columns(NVTX)) and "StringIds" in tables.names
     text = "=coalesce(text, (SELECT value FROM StringIds WHERE id = textId))" if is_registered else "text"
     columns = _TIMES | {"global_tid": "BIGINT globalTid", "event_type": "INTEGER eventType", "text": f"VARCHAR {text}"}
-    wanted = "true" if with_operators or not is_registered else "text IS NULL OR text NOT GLOB 'aten::*'"
-    with tables.batches(NVTX, wanted, **columns) as batches:
+    with tables.batches(NVTX, **columns) as batches:
         for rows in batches:
             staging.execute(f"""
                 CREATE OR REPLACE TABLE batch AS

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from opscope_engine.core.sql import literal
 from opscope_engine.domain.summary import Chip
 from opscope_engine.formats.sqlite import Tables
-from opscope_engine.readers.nsight.ids import ID_MASK
+from opscope_engine.readers.nsight.ids import ID_MASK, METRICS
 from opscope_engine.store.staging import Staging
 
 _METRIC = {"source": "BIGINT typeId", "metric": "BIGINT metricId"}
@@ -22,7 +22,7 @@ class _Gpu(NamedTuple):
 class Gpus:
     """Tasks name a device by its CUDA number, which is a process's own. These tables go by the machine's number."""
 
-    def __init__(self, tables: Tables, staging: Staging, with_metrics: bool) -> None:
+    def __init__(self, tables: Tables, staging: Staging) -> None:
         # Until 2021 the details were in a table of their own.
         described = "TARGET_INFO_CUDA_GPU" if "TARGET_INFO_CUDA_GPU" in tables.names else "TARGET_INFO_GPU"
         gpus = tables.copy(
@@ -45,9 +45,7 @@ class Gpus:
         visible = tables.copy("TARGET_INFO_CUDA_DEVICE", pid="BIGINT", device="INTEGER cudaId", gpu="INTEGER gpuId")
         self._visible = {(pid, device): gpu for pid, device, gpu in staging.rows(f"FROM {visible}")}
         names = tables.copy("TARGET_INFO_GPU_METRICS", **_METRIC, name="VARCHAR metricName")
-        values = tables.copy(
-            "GPU_METRICS" if with_metrics else "", **_METRIC, time_ns="BIGINT timestamp", value="DOUBLE"
-        )
+        values = tables.copy(METRICS, **_METRIC, time_ns="BIGINT timestamp", value="DOUBLE")
         self._samples = f"{values} JOIN (SELECT DISTINCT * FROM {names}) USING (source, metric)"
 
     def chips(self, process: int | None, devices: Iterable[int | None]) -> dict[int | None, Chip]:

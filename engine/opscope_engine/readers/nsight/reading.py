@@ -23,23 +23,24 @@ from opscope_engine.readers.nsight.host import (
     operator_shapes_sql,
     span_processes,
 )
-from opscope_engine.readers.nsight.ids import GRAPHS, ID_BITS, ID_MASK, KERNELS, SESSION
+from opscope_engine.readers.nsight.ids import CALLS, GRAPHS, ID_BITS, ID_MASK, KERNELS, METRICS, NVTX, SESSION
 from opscope_engine.readers.nsight.sniffing import clock_zero_ns, named_rank
 from opscope_engine.store.staging import Staging
 
 
 def read_processes(capture: Capture, staging: Staging) -> Iterator[Recording]:
     [file] = capture.having("database")
-    is_whole = capture.stage > Stage.DEVICE
     with tables_of(file, staging) as tables:
-        read_host_events(tables, staging, with_operators=is_whole)
+        if capture.stage is Stage.DEVICE:
+            tables.names -= {CALLS, NVTX, METRICS}
+        read_host_events(tables, staging)
         name_spans(staging)
         # Nesting takes only one core.
         with staging.meanwhile(lambda beside: read_device_work(tables.through(beside), beside)):
             nested = nest_sole_process(staging) if KERNELS in tables.names else {}
         name_work(staging)
         nccl.read_payloads(tables, staging)
-        gpus, ranks = Gpus(tables, staging, with_metrics=is_whole), _recorded_ranks(tables, staging)
+        gpus, ranks = Gpus(tables, staging), _recorded_ranks(tables, staging)
         session = tables.copy(SESSION, start_ns="BIGINT utcEpochNs")
     members, end_ns = _devices_by_process(staging), _end_ns(staging)
     _note_what_is_left_out(file, members, staging)

@@ -4,7 +4,6 @@ import os
 import re
 import sqlite3
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -40,14 +39,10 @@ def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
 
 
 def early_stages(capture: Capture, options: Options) -> list[Stage]:
-    """Steps need the calls and the ranges, so a first look pays only where operators or metrics are most rows."""
     [file] = capture.having("database")
-    tables = peek(file, TABLE_NAMES)
-    counted = (table for table in (KERNELS, CALLS, NVTX, "GPU_METRICS") if table in tables)
-    rows = Counter(
-        {table: row for table in counted for row in peek(file, f"SELECT max(rowid) FROM {table}") if type(row) is int}
+    return (
+        [Stage.DEVICE] if KERNELS in peek(file, TABLE_NAMES) and peek(file, f"SELECT 1 FROM {KERNELS} LIMIT 1") else []
     )
-    return [Stage.DEVICE] if rows[KERNELS] and rows[NVTX] + rows["GPU_METRICS"] > rows[KERNELS] + rows[CALLS] else []
 
 
 def clock_zero_ns(session_start_ns: int | None, time_ns: int) -> int | None:
