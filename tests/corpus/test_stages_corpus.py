@@ -4,6 +4,7 @@ import pytest
 
 from opscope_engine import Options, find_runs, open_profile, operators
 from opscope_engine.domain.captures import Stage
+from opscope_engine.domain.steps import StepSource
 from opscope_engine.query import staged
 from tests.support.corpus import CORPUS
 
@@ -21,7 +22,8 @@ def test_early_stages_agree_with_the_whole(path, monkeypatch):
     first = next(staged.open_in_stages(find_runs(path)[0], cold)).select()
     assert (first.window, first.time.busy_ns <= whole.time.busy_ns) == (whole.window, True)
     assert (first.time.compute_ns, first.time.communication_ns) == (whole.time.compute_ns, whole.time.communication_ns)
-    assert first.device.steps.windows == whole.device.steps.windows
+    is_marked = whole.device.steps.source is StepSource.MARKS
+    assert first.device.steps.windows == (whole.device.steps.windows if is_marked else {})
     assert first.device.bound_ns == whole.device.bound_ns or (first.facts.form == "db" and not first.summary.counters)
     if path.parent.name == "chrome":
         with staged.open_member(path, cold, stage=Stage.OPERATORS) as final:

@@ -123,7 +123,8 @@ def index_missing(captures: Sequence[Capture], options: Options, index: Indexer)
             for place, result in finished:
                 results[place] = result
                 job.on_progress(Progress("Indexing", len(results), len(captures)))
-        if options.cache:
+        # Trimming measures every entry, which a first screen should not wait for. A later stage follows it.
+        if options.cache and any(capture.stage > Stage.DEVICE for capture in captures):
             cache.trim(options.cache_limit_bytes, set(names))
     return [results[place] for place in range(len(captures))]
 
