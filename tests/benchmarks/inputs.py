@@ -59,8 +59,8 @@ def kept(write):
     """Turns `write(folder, ...)` into `make(bench, ...)`, which gives the folder. It is named after the arguments."""
 
     @wraps(write)
-    def make(bench, *args, keep=True):
-        folder = (bench.work / "inputs" if keep else bench.scratch) / "-".join(map(str, (write.__name__, *args)))
+    def make(bench, *args):
+        folder = bench.work / "inputs" / "-".join(map(str, (write.__name__, *args)))
         if not folder.exists():
             print(f"Making {folder.name}", file=sys.stderr)
             unfinished = bench.new_folder()

@@ -11,7 +11,7 @@ MOST_MIB = 2e9 / 2**20
 
 def growth_rows(make_input, arguments, full, quick, bench):
     usual, large = bench.size(full, quick)
-    paths = [make_input(bench, *arguments, usual), make_input(bench, *arguments, large, keep=False)]
+    paths = [make_input(bench, *arguments, size) for size in (usual, large)]
     for label, cold in {"cold": True, "warm": False}.items():
         sides = [Opscope(bench, "report", path, cold=cold) for path in paths]
         before, after = bench.in_turn(*sides)
