@@ -37,6 +37,15 @@ def private_home(tmp_path_factory, common_folder):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def recycled_instances(tmp_path_factory):
+    from tests.support.recycling import recycling
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("opscope_engine.query.profile.connect_for_queries", recycling(tmp_path_factory.mktemp("spills")))
+        yield
+
+
 @pytest.fixture(autouse=True, scope="module")
 def cache_folder(request, tmp_path_factory, common_folder):
     """The corpus and the demo are indexed once in a run.
@@ -53,6 +62,11 @@ def cache_folder(request, tmp_path_factory, common_folder):
 def pytest_collection_finish():
     """What the imports made lives to the end, so no collection need look at it."""
     gc.freeze()
+
+
+def pytest_runtest_setup():
+    """The last test's profiles are in cycles, which would keep their instances from being used again."""
+    gc.collect(1)
 
 
 def pytest_configure():

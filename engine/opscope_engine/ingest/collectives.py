@@ -7,7 +7,10 @@ from opscope_engine.store.sums import communication_tasks
 
 def complete_collectives(staging: Staging) -> None:
     """Give every communication task a row, and every row its `op`, `p2p` and `group_size`."""
-    if communication_tasks(staging) > staging.value("SELECT count(DISTINCT task_id) FROM collectives"):
+    [(rows, described)] = staging.rows("SELECT count(*), count(DISTINCT task_id) FROM collectives")
+    if not (tasks := communication_tasks(staging)) and not rows:
+        return
+    if tasks > described:
         staging.execute("""
             INSERT INTO collectives BY NAME SELECT device, task_id, step, name, op_type AS op, start_ns, dur_ns, bytes
             FROM tasks ANTI JOIN collectives USING (task_id) WHERE kind = 'communication'""")

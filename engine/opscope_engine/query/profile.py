@@ -28,7 +28,7 @@ from opscope_engine.query.tables import DEVICE_TABLES, device_table_sql, narrowi
 from opscope_engine.query.user_sql import run_query
 from opscope_engine.store.activity import load_activity
 from opscope_engine.store.database import Arrays, Database, Params, Queries
-from opscope_engine.store.instances import connect
+from opscope_engine.store.instances import connect_for_queries
 from opscope_engine.store.parquet import IDS_PER_CAPTURE, Entry, table_sql
 from opscope_engine.store.scratch import Scratch
 from opscope_engine.store.table import Column, QueryTable, StoredResult, Table
@@ -76,8 +76,7 @@ class Profile:
         self.memo, self.small_memo = Memo(capacity=48), Memo(capacity=256)
         self._scratch = scratch
         spills = scratch.path / f"spill-{id(self)}"
-        self.db = Database(connect(options.threads, options.memory_limit_bytes, spills).connection)
-        self.db.execute("CREATE SCHEMA results; SET lock_configuration = true")
+        self.db = Database(connect_for_queries(options.threads, options.memory_limit_bytes, spills))
 
     def close(self) -> None:
         self.db.connection.close()

@@ -55,6 +55,12 @@ def connect(threads: int, memory_limit_bytes: int, spill_dir: Path) -> Instance:
     return instance
 
 
+def connect_for_queries(threads: int, memory_limit_bytes: int, spill_dir: Path) -> duckdb.DuckDBPyConnection:
+    """With a schema for results, and settings that no query can change."""
+    connection = connect(threads, memory_limit_bytes, spill_dir).connection
+    return connection.execute("CREATE SCHEMA results; SET lock_configuration = true")
+
+
 def hand_back(instance: Instance, attached: str) -> None:
     """For an instance that holds nothing but this attached database."""
     try:
