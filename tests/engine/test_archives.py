@@ -2,6 +2,7 @@ import io
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from opscope_engine.core.errors import Cancelled
 from opscope_engine.core.jobs import Job
 from opscope_engine.formats import archives, unpacking
 from opscope_engine.query import staged
+from opscope_engine.store.scratch import Scratch, _remove_abandoned
 from tests.support.archives import packed, report_of
 from tests.support.driving import opscope
 from tests.support.jobs import write_workers
@@ -219,6 +221,18 @@ def test_a_cancelled_job_leaves_nothing(job, tmp_path, scratch):
     with pytest.raises(Cancelled):
         cancelled.run(lambda: open_profile(archive))
     assert not any(scratch.iterdir())
+
+
+def test_what_a_killed_process_left_goes_with_the_next_scratch_folder(scratch):
+    in_use = Scratch()
+    # A copy has the lock's file, but no process holds it.
+    left, elsewhere = (shutil.copytree(in_use.path, scratch / f"opscope-{name}") for name in ("left", "elsewhere"))
+    next(elsewhere.iterdir()).write_text("another host")
+    (own := scratch / "opscope-notes").mkdir()
+    _remove_abandoned.cache_clear()
+    Scratch().close()
+    assert set(scratch.iterdir()) == {in_use.path, elsewhere, own} and not left.exists()
+    in_use.close()
 
 
 def test_a_signal_leaves_nothing(job, tmp_path, scratch):
