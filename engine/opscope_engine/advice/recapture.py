@@ -6,10 +6,12 @@ from typing import NamedTuple
 from opscope_engine.advice.finding import Advice
 from opscope_engine.advice.workload import workload
 from opscope_engine.analysis.completeness import contents
-from opscope_engine.platforms.recipes import MSPROF_OP, SGLANG, VLLM
+from opscope_engine.platforms.recipes import MSPROF_OP, SGLANG, VLLM, VLLM_ASCEND
 from opscope_engine.query.profile import Selection
 
 PIPES, CONFLICTS = "PipeUtilization", "ResourceConflictRatio"
+_SERVERS = {"pytorch": {"vllm": VLLM, "sglang": SGLANG}, "torch_npu": {"vllm": VLLM_ASCEND}}
+"""By runtime and serving engine."""
 
 
 class Recapture(NamedTuple):
@@ -34,6 +36,11 @@ def recapture(selection: Selection, advice: Advice) -> Recapture | None:
     if not recipe or not any(settings) or selection.has("allocator_trace"):
         return None
     conflicts = platform.capture_setting("conflicts") in settings - {None}
+    if server and conflicts:
+        # A serving engine always records the pipes.
+        if not missing:
+            return None
+        conflicts = False
     # The pipes come first: most rules about kernels read them, so a capture that is to replace this one keeps them.
     metrics = CONFLICTS if conflicts and selection.device.has_bounds and not missing else PIPES
     template = Template(recipe)
@@ -47,5 +54,5 @@ def recapture(selection: Selection, advice: Advice) -> Recapture | None:
 
 def _server_recipe(selection: Selection) -> str | None:
     """A serving engine runs its steps in workers, and starts their profilers itself."""
-    signs = workload(selection.whole) if selection.facts.runtime == "pytorch" else frozenset()
-    return VLLM if "vllm" in signs else SGLANG if "sglang" in signs else None
+    recipes = _SERVERS.get(selection.facts.runtime, {})
+    return next((recipe for engine, recipe in recipes.items() if engine in workload(selection.whole)), None)

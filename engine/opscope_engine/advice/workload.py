@@ -7,7 +7,7 @@ _IN_HOST_CALLS = {
     "training": r"^autograd::engine|^Optimizer\.step#",
     "serving": r"^execute_(new_|\d*_?context_)|^step\[[A-Z]|^\[Executor\] _forward_step",
     "sglang": r"^step\[[A-Z]|sglang/srt/",
-    "vllm": r"^execute_(new_|\d*_?context_)|(^|/)vllm(_ascend)?/",
+    "vllm": r"^execute_(new_|\d*_?context_)|(^|/)vllm(_ascend)?/|^vllm::",
     "graphs": r"GraphLaunch|aclmdlRIExecute",
     "compiled": r"^Torch-Compiled Region|^CompiledFunction|^## Call CompiledFxGraph",
     "ddp": r"^DistributedDataParallel\.forward",

@@ -75,6 +75,12 @@ vllm serve MODEL --profiler-config '{"profiler": "torch",
   "torch_profiler_dir": "/tmp/profile", "torch_profiler_record_shapes": true}'
 vllm bench serve --model MODEL --num-prompts 4 --profile"""
 
+# vllm-ascend, profiler/torch_npu_profiler.py. Its workers may leave the capture unexported.
+VLLM_ASCEND = f"""\
+{VLLM}
+python -c 'from torch_npu.profiler.profiler import analyse
+analyse("/tmp/profile")'"""
+
 # SGLang, ProfileReqInput in srt/managers/io_struct.py
 SGLANG = """\
 curl localhost:30000/start_profile -H 'Content-Type: application/json' \\
