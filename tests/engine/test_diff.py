@@ -38,6 +38,12 @@ def test_a_run_against_itself_shows_no_change():
     assert {row["change_ns"] for row in [*comparison.operators, *comparison.collectives]} == {0}
 
 
+def test_a_collective_is_named_by_its_recorded_op_and_not_by_its_kernel():
+    exchange = task("ncclDevKernel_SendRecv", 0, 9, "communication")
+    side = staged_profile([exchange], collectives=[{"task_id": 0, "op": "all_to_all", "start_ns": 0, "dur_ns": 9}])
+    assert [row["operator"] for row in compare(side.select(), side.select()).collectives] == ["all_to_all"]
+
+
 def test_a_planted_slowdown_comes_first_and_fails_the_gate_one_way():
     base, slow = run(), run(OPERATORS | {"Add": 300})
     comparison = compare(base, slow)

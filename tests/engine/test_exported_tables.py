@@ -46,6 +46,7 @@ def test_an_export_has_the_tasks_and_figures_of_its_source_and_never_displaces_i
     again = open_profile(path.rename(tmp_path / "renamed [1]*"))
     assert list(again.sql(TASKS)) == list(source.sql(TASKS))
     assert figures(again) == figures(source)
+    assert again.select().device.steps.source == "the exported table"
     shutil.copy(tmp_path / "renamed [1]*", tmp_path / "job" / path.name)
     beside = open_profile(tmp_path / "job")
     assert (beside.run.captures, [run.name for run in beside.other_runs]) == (source.run.captures, [path.name])

@@ -16,6 +16,7 @@ from opscope_engine.advice.rules import RULES
 from opscope_engine.advice.verdict import lost_data, unjudged_time, verdict_of
 from opscope_engine.advice.workload import workload
 from opscope_engine.analysis.cluster.members import absent_ranks, cluster_of, once_per_profile
+from opscope_engine.analysis.steps import marked_steps
 from opscope_engine.core.units import duration, listed, percent
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Profile, Selection, remembered
@@ -140,9 +141,9 @@ def _left_out(case: Case) -> list[str]:
     if case.selection != asked and asked.window:
         if case.worth_listing(before_ns := min(steps.windows.values()).start_ns - asked.window.start_ns):
             notes.append(f"Advice leaves out the {duration(before_ns)} before the first step{where}.")
-        if warm_up := listed(steps.warm_up):
-            which, one = ("steps", "one") if steps.warm_up[1:] else ("step", "it")
-            notes.append(f"Advice leaves out the warm-up ({which} {warm_up}): select {one} to see what made it slow.")
+        if warm_up := steps.warm_up and marked_steps(asked).warm_up:
+            which, one = (f"steps {listed(warm_up)}", "one") if warm_up[1:] else (f"step {warm_up[0]}", "it")
+            notes.append(f"Advice leaves out the warm-up ({which}): select {one} to see what made it slow.")
     if asked == asked.whole and asked.window and (after := steps.share_after(asked.window)) >= SMALLER_SHARE:
         notes.append(
             f"The last {duration(round(after * asked.window.length_ns))}{where} ({percent(after, 0)} of the time) "

@@ -2,12 +2,16 @@
 
 from dataclasses import fields
 
+from msgspec.structs import replace
+
 from opscope_engine.analysis.communication import communication_summary
 from opscope_engine.analysis.idle import idle_summary
+from opscope_engine.analysis.structure.serving import prefill_steps
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.units import Unit
 from opscope_engine.domain.activity import TimeSplit
 from opscope_engine.domain.missing import Unavailable
+from opscope_engine.domain.steps import Steps, StepSource
 from opscope_engine.query.profile import Selection, remembered
 from opscope_engine.store.database import Row
 from opscope_engine.store.table import Column, Table, list_table
@@ -26,9 +30,17 @@ _SPLIT = (
 
 
 @remembered
+def marked_steps(whole: Selection) -> Steps:
+    """The device's steps, in which a server's prefill passes for no warm-up and no outlier."""
+    steps = whole.device.steps
+    may_differ = len(steps.marks) > 1 or (steps.source is StepSource.SERVING_RANGES and len(steps) > 1)
+    return replace(steps, prefills=prefill_steps(whole)) if may_differ else steps
+
+
+@remembered
 def step_rows(selection: Selection) -> list[Row]:
     """A row for every step of the device."""
-    steps = selection.device.steps
+    steps = marked_steps(selection.whole)
     traced = selection.records("FROM step_phases") if selection.has("step_phases") else []
     phases = {row["step"]: {column.key: row[column.key] for column in _PHASES} for row in traced}
     no_phases = dict.fromkeys(column.key for column in _PHASES)
@@ -52,7 +64,7 @@ def steady(asked: Selection) -> Selection:
     steps, window = asked.device.steps, asked.window
     if asked != asked.whole or not asked.has("tasks") or window is None:
         return asked
-    warm_up = set(steps.warm_up)
+    warm_up = set(steps.warm_up and marked_steps(asked).warm_up)
     start_ns = min((span.start_ns for step, span in steps.windows.items() if step not in warm_up), default=None)
     return asked if start_ns is None or start_ns <= window.start_ns else asked.in_span(Span(start_ns, window.end_ns))
 

@@ -27,6 +27,7 @@ class StepSource(StrEnum):
     USER_RANGES = "the program's numbered ranges"
     REPETITION = "repetition in the tasks"
     SESSIONS = "the executions of several sessions"
+    TABLE = "the exported table"
 
 
 class Step(Struct, frozen=True):
@@ -54,6 +55,8 @@ class Steps(Struct, frozen=True, dict=True):
     source: StepSource = StepSource.MARKS
     ends_with_task: bool = False
     """Whether the last window ends with its own last task, and so lacks the wait before the next step."""
+    prefills: Mapping[int, str] = {}
+    """A server's `prefill` and `mixed` steps, whose lengths follow their prompts. Only an analysis can tell them."""
 
     def __len__(self) -> int:
         return len(self.all)
@@ -97,17 +100,29 @@ class Steps(Struct, frozen=True, dict=True):
         """The typical step, and those that stand out."""
         # In a step trace it is the first step that lacks a wait: the one before it.
         short_step = self.open_step if self.times else min(self.lengths, default=None)
-        marks = outliers(self._like_lengths, short_step)
+        marks = outliers(self._like_lengths, short_step) | dict(self.prefills)
+        marks |= {step: SLOW for step, mark in marks.items() if mark == WARM_UP and self._follows_prefill(step)}
         return marks | {self.typical.step: TYPICAL} if self.typical else marks
 
     @property
     def warm_up(self) -> list[int]:
-        return costly_warm_up(self._like_lengths)
+        return [step for step in costly_warm_up(self._like_lengths) if not self._follows_prefill(step)]
+
+    @property
+    def unlike_typical(self) -> list[int]:
+        """The steps that are no sample of the typical one: a costly warm-up, and a server's other phases."""
+        usual = self.prefills.get(self.typical.step) if self.typical else None
+        return [*self.warm_up, *(step for step in self.lengths if self.prefills.get(step) != usual)]
+
+    def _follows_prefill(self, step: int) -> bool:
+        return step > min(self.prefills, default=step)
 
     @property
     def _like_lengths(self) -> dict[int, int]:
-        """A step of one model is no outlier among those of another."""
-        return {} if self.source is StepSource.SESSIONS else self.lengths
+        """A step of one model is no outlier among those of another, and nor is a prefill among decode steps."""
+        if self.source is StepSource.SESSIONS:
+            return {}
+        return {step: ns for step, ns in self.lengths.items() if step not in self.prefills}
 
     def share_before(self, window: Span) -> float:
         """How much of a device's window lies before its first step: the tasks of an earlier one, or of start-up."""

@@ -12,6 +12,7 @@ from opscope_engine.core.jobs import current_job
 from opscope_engine.core.sql import file_literal, identifier, literal
 from opscope_engine.domain.captures import Capture, Companion, ProfileFile
 from opscope_engine.domain.schema import TABLES
+from opscope_engine.domain.steps import StepSource
 from opscope_engine.domain.summary import ASCEND, Facts
 from opscope_engine.formats.csv_text import restored_sql
 from opscope_engine.formats.delimited_columns import (
@@ -69,6 +70,7 @@ def read(capture: Capture, staging: Staging) -> Iterator[Recording]:
             WHERE rank IS NOT DISTINCT FROM {literal(rank)} AND {member} IS NOT DISTINCT FROM {literal(block)}
                 AND {_SOUND} ORDER BY device, start_ns, task_id"""
         facts = Facts(rank, "opscope export", _accelerator(set(units)), "csv" if header else "parquet")
+        facts.step_source = StepSource.TABLE
         yield Recording(facts, tasks=Tasks(tasks, own))
 
 

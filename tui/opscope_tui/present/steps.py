@@ -1,7 +1,8 @@
 """Steps side by side."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.core.units import counted, duration, listed
@@ -26,10 +27,10 @@ def steps_sentence(steps: Table) -> Text:
     rows = list(steps)
     parts: list[str | tuple[str, str]] = [(counted(len(rows), "step"), "title")]
     parts += [f"typical: step {r['step']}, {duration(r['length_ns'])}" for r in rows if r["mark"] == TYPICAL]
-    for mark in (WARM_UP, SLOW, FAST):
+    for mark in ("prefill", "mixed", WARM_UP, SLOW, FAST):
         if marked := [row["step"] for row in rows if row["mark"] == mark]:
             more = f" and {len(marked) - _MOST_LISTED:,} more" if len(marked) > _MOST_LISTED else ""
-            parts.append((f"{mark}: {listed(marked[:_MOST_LISTED])}{more}", _MARK_ROLES[mark]))
+            parts.append((f"{mark}: {listed(marked[:_MOST_LISTED])}{more}", _MARK_ROLES.get(mark, "muted")))
     return joined(parts)
 
 

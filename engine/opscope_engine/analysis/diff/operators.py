@@ -9,6 +9,7 @@ from msgspec import Struct
 from opscope_engine.analysis.diff.noise import StepSamples
 from opscope_engine.analysis.diff.timing import timed_steps
 from opscope_engine.analysis.operators import groupings
+from opscope_engine.analysis.steps import marked_steps
 from opscope_engine.core.units import Unit
 from opscope_engine.platforms.collectives import collective_op_sql
 from opscope_engine.platforms.op_classes import OpClass, op_class
@@ -34,13 +35,15 @@ _KEYS = {
     "shape": f"concat_ws(' ', {_TYPE}, input_shapes)",
     "operator": "coalesce(launcher, 'no launch record')",
     "class": "op_type",
-    "collective": f"coalesce({collective_op_sql('op_type')}, {collective_op_sql('name')}, 'other')",
+    "collective": f"coalesce(launcher, {collective_op_sql('op_type')}, {collective_op_sql('name')}, 'other')",
 }
 
 # torch_npu records its own `aclnn` call as an operator, inside the one that other accelerators share.
 _LAUNCHER = "if(starts_with(op.name, 'aclnn') AND holder.category = 'operator', holder.name, op.name)"
 _LAUNCHER_JOINS = """
     LEFT JOIN host_spans op ON op.span_id = op_span_id LEFT JOIN host_spans holder ON holder.span_id = op.parent_id"""
+# One kernel serves many ops, as NCCL's `SendRecv` does an all-to-all. The call that launched it says which.
+_COLLECTIVE_JOIN = "LEFT JOIN (SELECT task_id, min(op) AS called FROM collectives GROUP BY ALL) USING (task_id)"
 
 _FIGURES = (
     Column("change_ns", "Change", Unit.NS_CHANGE, adds_up=True),
@@ -189,8 +192,8 @@ def _operators(selection: Selection, by: Matching | Literal["collective"], per_s
     keys = {"variant": np.array(list(key_of), np.uint64), "key": np.array(list(key_of.values()), object)}
     keyed = f"({source}) JOIN keys USING (variant)"
     repeated = len(steps) > 1 and selection.has("tasks")
-    warm_up = selection.device.steps.warm_up
-    figures = _across_steps(keyed, steps, warm_up) if repeated else _across_launches(keyed, len(steps) or 1)
+    unlike = marked_steps(selection.whole).unlike_typical
+    figures = _across_steps(keyed, steps, unlike) if repeated else _across_launches(keyed, len(steps) or 1)
     return {
         key: _Side(ns, calls, spread_ns, by_step_ns, *(largest[key][trait] for trait in ("bound", "unit", "op_type")))
         for key, ns, calls, spread_ns, by_step_ns in selection.rows(figures, using={"keys": keys})
@@ -214,15 +217,17 @@ def _source(selection: Selection, by: str, per_step: bool) -> str:
                 NULL AS input_shapes, NULL AS launcher, NULL AS bound
             FROM op_totals WHERE coalesce({kinds}, {by != "collective"})"""
     else:
-        launched = by in ("operator", "class")
+        launcher, joins = (_LAUNCHER, _LAUNCHER_JOINS) if by in ("operator", "class") else ("NULL", "")
+        if by == "collective":
+            launcher, joins = "called", _COLLECTIVE_JOIN
         rows = f"""
             SELECT task.name, op_type, task.scope, unit, 1 AS calls, task.dur_ns, task.input_shapes, bound, task.step,
-                {_LAUNCHER if launched else "NULL"} AS launcher
-            FROM selected task {_LAUNCHER_JOINS * launched} WHERE {kinds}{" AND task.step IS NOT NULL" * per_step}"""
+                {launcher} AS launcher
+            FROM selected task {joins} WHERE {kinds}{" AND task.step IS NOT NULL" * per_step}"""
     return f"SELECT *, hash(name, op_type, scope, input_shapes, launcher) AS variant FROM ({rows})"
 
 
-def _across_steps(keyed: str, steps: list[int], warm_up: list[int]) -> str:
+def _across_steps(keyed: str, steps: list[int], unlike: list[int]) -> str:
     """The median step, which a warm-up does not move; the mean for an operator that most steps lack."""
     return f"""
         WITH sums AS (SELECT key, step, sum(dur_ns)::BIGINT AS ns, count(*) AS calls FROM {keyed} GROUP BY ALL),
@@ -232,7 +237,7 @@ def _across_steps(keyed: str, steps: list[int], warm_up: list[int]) -> str:
             LEFT JOIN sums USING (key, step))
         SELECT key, if(quantile_disc(calls, 0.5) > 0, quantile_disc(ns, 0.5), avg(ns))::BIGINT,
             if(quantile_disc(calls, 0.5) > 0, quantile_disc(calls, 0.5), avg(calls)),
-            NULL, list(ns) FILTER (NOT list_contains({warm_up}::INTEGER[], step))
+            NULL, list(ns) FILTER (NOT list_contains({unlike}::INTEGER[], step))
         FROM every_step GROUP BY key"""
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from opscope_engine.analysis.diff.noise import StepSamples
+from opscope_engine.analysis.steps import marked_steps
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Span
 from opscope_engine.domain.activity import TimeSplit
@@ -97,9 +98,9 @@ def _step_time(step: Selection, trimmed: bool) -> TimeSplit:
 
 
 def _whole_steps_ns(selection: Selection) -> list[int]:
-    """A warm-up is no sample of the usual step, and nor is the last, which lacks the wait before the next."""
-    steps = selection.device.steps
-    unlike = {steps.open_step, *steps.warm_up}
+    """Those like the typical one. The last is not, since it lacks the wait before the next."""
+    steps = marked_steps(selection.whole)
+    unlike = {steps.open_step, *steps.unlike_typical}
     return [steps.lengths[step] for step in timed_steps(selection) if step not in unlike]
 
 

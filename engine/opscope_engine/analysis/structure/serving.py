@@ -1,5 +1,6 @@
 """A server's figures: prefill against decode, by latency, tokens a second, batch size and the idle time between."""
 
+from collections import Counter
 from itertools import compress
 from statistics import median_low
 
@@ -12,6 +13,7 @@ from opscope_engine.core.intervals import Span
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.platforms.serving import Batch
 from opscope_engine.query.profile import Selection, remembered
+from opscope_engine.sequence.letters import read_kernel
 
 
 class ServingStep(Struct, frozen=True):
@@ -74,6 +76,22 @@ def serving_summary(selection: Selection) -> Serving | Unavailable:
     by_phase = {phase: [step for step in steps if step.batch.phase == phase] for phase in PHASES}
     phases = tuple(_figures(phase, own) for phase, own in by_phase.items() if own)
     return Serving(phases, steps, sum(step.idle_after_ns or 0 for step in steps), str(evidence))
+
+
+def prefill_steps(selection: Selection) -> dict[int, str]:
+    """The phase of each step that is one `prefill` or `mixed` batch, where a server's steps are of several phases."""
+    # Ruling out training by its kernels' names saves placing every task in the model.
+    kernels = selection.rows("SELECT DISTINCT kind, op_type FROM op_totals") if selection.has("tasks") else []
+    if not kernels or any(read_kernel(*kernel).backward for kernel in kernels):
+        return {}
+    if isinstance(serving := serving_summary(selection.whole), Unavailable) or len(serving.phases) < 2:
+        return {}
+    batches = Counter(one.step for one in serving.steps)
+    return {
+        one.step: one.batch.phase
+        for one in serving.steps
+        if one.step is not None and batches[one.step] == 1 and one.batch.phase in ("prefill", "mixed")
+    }
 
 
 def _figures(phase: str, steps: list[ServingStep]) -> ServingPhase:
