@@ -88,6 +88,17 @@ def test_a_capture_may_start_and_stop_in_mid_layer():
         assert repeated_steps(tape_of(planted)).tolist() == [first + len(whole) * n for n in range(3)], seed
 
 
+def test_a_capture_that_lies_inside_one_pass_has_no_whole_one():
+    for seed in SEEDS[:20]:
+        model = Model.random(random.Random(seed)).but(layers=8, first_moe_layer=None, alternates=False, odd_layer=None)
+        whole = model.forward()
+        inner = [index for index, one in enumerate(whole) if one.part == "attention"]
+        start, end = (max(index for index in inner if whole[index].layer == layer) for layer in (1, 6))
+        layers = [one for one in whole if one.layer is not None]
+        pieces = (whole[start - 1 :], whole[: end + 1], layers, whole)
+        assert [read(piece)[0].layers.passes[0].whole for piece in pieces] == [False, False, True, True], seed
+
+
 def test_tasks_of_other_streams_do_not_break_the_layers():
     beside = [Planted("hcom_allReduce_", "", kind="communication"), Planted("Memcpy HtoD", "", kind="copy")]
     for seed in SEEDS:
@@ -215,6 +226,14 @@ def test_the_gradients_exchange_is_backward_and_that_of_their_norm_is_not(betwee
     exchange = Planted("AllReduce", "other")._replace(kind="communication")
     _, labelled = read([*named(f"Conv2D Conv2DBackpropFilter {between}"), exchange, *named("TransData ApplyMomentum")])
     assert [one.phase for one in labelled[-3:]] == [phase, "optimizer", "optimizer"]
+
+
+def test_buckets_that_run_last_are_backward_and_a_convolutions_full_name_gives_its_direction():
+    buckets = [Planted("AllReduce", "other", kind="communication")] * 2
+    _, labelled = read([*named("Conv2D Conv2DBackpropFilter ReduceSum Mul"), *buckets, *named("ApplyMomentum")])
+    assert [one.phase for one in labelled[-3:]] == ["backward", "backward", "optimizer"]
+    names = [f"cutlass::Kernel<ImplicitGemmConvolution<Conv2d{way}TileIterator>>" for way in ("Fprop", "Wgrad")]
+    assert [read_kernel("compute", "Kernel<ImplicitGemmConvolution>", name).backward for name in names] == [False, True]
 
 
 def test_layers_that_no_forward_pass_shows_are_believed_only_within_one_step():

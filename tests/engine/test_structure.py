@@ -22,7 +22,9 @@ from opscope_engine import (
     serving_summary,
     typical_layer,
 )
+from opscope_engine.analysis.model.summary import odd_layers
 from opscope_engine.analysis.operators import model_groupings, operator_tasks
+from opscope_engine.analysis.steps import marked_steps, steady, step_table
 from opscope_engine.domain.steps import StepSource
 from opscope_engine.domain.summary import Chip
 from opscope_engine.platforms.serving import Batch, batch_of_range
@@ -85,6 +87,23 @@ def test_times_are_of_the_typical_step_and_mark_the_odd_layer():
     [core] = [row for row in typical.tasks if row["class"] == "attention"]
     assert (core["median_ns"], core["layer_ns"], core["gap_ns"], core["count"]) == (1000, 9000, 100, 4)
     assert [row["dur_ns"] for row in launches(typical.selection, typical.launches(core))] == [9000, 1000, 1000, 1000]
+
+
+def test_a_cut_layer_is_not_odd_and_a_wait_or_a_hiccup_is_told_as_one():
+    planted = Model(ASCEND, layers=6, tensor_parallel=True).forward()
+    cut = selection_of(planted[4:], dur_ns=lambda one: 9000 if (one.layer, one.kind) == (3, "communication") else 1000)
+    assert (model_structure(cut).may_have_more_layers, model_structure(cut).passes) == (True, 0)
+    assert [(odd.layer.layer, odd.communicates) for odd in odd_layers(model_times(cut))] == [(3, True)]
+
+    rows = task_rows(planted * 3, lambda one: 9000 if (one.layer, one.name) == (2, "SwiGlu") else 1000, gap_ns=10_000)
+    next(row for row, one in zip(rows, planted, strict=False) if one.layer == 4)["dur_ns"] = 9000
+    times = model_times(staged_profile(rows).select(step=0))
+    assert [(odd.layer.layer, odd.layer.passing) for odd in odd_layers(times)] == [(2, False), (4, True)]
+
+
+def test_a_graph_that_was_recorded_whole_has_no_phase():
+    profile = staged_profile([task("fill", 0, 10), task("graph 1", 10, 990, op_type="CUDA graph")])
+    assert [row["phase"] for row in profile.sql("FROM model")] == [None, None]
 
 
 def test_the_typical_layer_leaves_out_an_unlike_one_and_lists_any_part():
@@ -203,6 +222,9 @@ def test_real_models_that_generate_four_tokens_on_a_cpu(model, layers):
         assert model_structure(profile.select()).layers == layers
         steps = [(step.step, step.batch.phase, step.batch.tokens) for step in serving_summary(profile.select()).steps]
         assert steps == [(0, "prefill", 9), (1, "decode", 1), (2, "decode", 1), (3, "decode", 1)]
+        # The prefill is over twice as long as the others, and is no warm-up for that.
+        assert next(iter(step_table(profile.select())))["mark"] == "prefill"
+        assert steady(profile.select()) == profile.select() and marked_steps(profile.select()).unlike_typical == [0]
 
 
 def test_with_no_shapes_the_pass_that_is_unlike_the_rest_is_the_prefill():
@@ -278,6 +300,8 @@ def test_numbered_modules_fold_into_one_row():
         "Net_0/Out_0",
     ]
     assert (rows["Net_0/Block_*/FeedForward_*"]["count"], rows["Net_0/Block_*/FeedForward_*"]["instances"]) == (12, 4)
+    ranges = launched_by(MODEL.forward()[:2], lambda starts: [span(f"step {n}", starts[n], 9, "range") for n in (0, 1)])
+    assert [row["module"] for row in module_table(ranges, folded=True)] == ["step *"]
 
 
 def write_recording(path, tokens, pieces):

@@ -24,7 +24,7 @@ NO_OPERATOR = "no framework operator"
 NO_MODULE = "outside any module"
 
 _MAX_DEPTH = 100
-_INSTANCE = re.compile(r"(?<![^_./\[])(\d+)(?![^/.\]-])")
+_INSTANCE = re.compile(r"(?<![^_./\[ #])(\d+)(?![^/.\]-])")
 """The number in `Linear_3`, `layers.3`, `layers[3]` or `3-Block`."""
 # MindSpore files a gradient under its forward scope: Gradients/<scope>/gradConv2D.
 _IS_GRADIENT = "coalesce(prefix(scope, 'Gradients/'), false)"
@@ -162,7 +162,7 @@ def module_table(selection: Selection, *, folded: bool = False) -> Table | Unava
         return leaves
     alike: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for leaf in leaves:
-        folds = folded and leaf["source"] in ("module", "scope")
+        folds = folded and leaf["source"] in ("module", "scope", "range")
         alike[(*_INSTANCE.split(leaf["module"])[::2], "*") if folds else (leaf["module"],)].append(leaf)
     rows = [_summed(held, path := _folded_path(held), path) | {"instances": len(held)} for held in alike.values()]
     return _table(leaves, rows, *[Column("instances", "Instances", Unit.COUNT, len(rows) < len(leaves))] * folded)

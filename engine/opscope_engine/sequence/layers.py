@@ -14,6 +14,7 @@ from opscope_engine.sequence.blocks import Blocks, Part, Tape
 from opscope_engine.sequence.letters import Flags
 
 _OUTPUT = re.compile(b"[aLOp]")
+_TRANSFERS = b"cpyhz"
 
 
 class Stack(NamedTuple):
@@ -78,6 +79,7 @@ def find_layers(tape: Tape, blocks: Blocks) -> Layers | None:
     if forward is runs and len({tape.steps[run.start] for run in runs} - {NONE}) > 1:
         return None
     stacks, passes = _stacks(forward, runs)
+    _find_cut_layers(tape, np.append(visit, NONE)[blocks.block], runs)
 
     count = int(visit[-1]) + 1
     places = np.zeros((count, 2), np.int64)
@@ -172,6 +174,36 @@ def _longer_twin(run: Run, others: list[Run], runs: list[Run]) -> Run | None:
     if any(len(other.visits) == len(run.visits) for other in alike if other not in (runs[0], runs[-1])):
         return None
     return next((other for other in alike if len(other.visits) > len(run.visits)), None)
+
+
+def _find_cut_layers(tape: Tape, visit: Ints, runs: list[Run]) -> None:
+    """A forward run with no longer twin is cut too, if the capture's edge is a piece of the layers beside it.
+
+    The piece must differ from a layer in its matmuls. At the end, one matmul more may be the head.
+    """
+    first, last, count = runs[0], runs[-1], len(visit)
+
+    def spelt(start: int, end: int) -> bytes:
+        return tape.letters[start:end].tobytes().translate(None, _TRANSFERS)
+
+    def matmuls(text: bytes) -> int:
+        return text.count(b"M") + text.count(b"G")
+
+    def is_open(run: Run, edge: int) -> bool:
+        return run.whole and not run.backward and len(run.visits) > 2 and tape.steps[edge] == NONE
+
+    def edges(run: Run, visits: range) -> list[int]:
+        return [run.start + int(np.argmax(visit[run.start : run.end] == one)) for one in visits]
+
+    if is_open(first, 0) and not first.embedded and len(first.visits) > 3:
+        second, third, fourth = edges(first, first.visits[1:4])
+        piece = spelt(0, second)
+        first.whole = not spelt(0, fourth).endswith(piece) or matmuls(piece) == matmuls(spelt(third, fourth))
+    if is_open(last, -1):
+        third, second, final = edges(last, last.visits[-3:])
+        piece = spelt(final, count)
+        more = matmuls(piece) - matmuls(spelt(third, second))
+        last.whole = not spelt(third, count).startswith(piece) or more in (0, 1)
 
 
 def _backward_passes(

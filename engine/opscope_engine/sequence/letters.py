@@ -90,7 +90,8 @@ def read_kernel(kind: str, *names: str | None) -> Kernel:
         found = OpClass.COMMUNICATION
     special, usual = _LETTERS[found]
     letter = next((letter for pattern, letter in special.items() if re.search(whole_words(pattern), words)), usual)
-    return Kernel(found, letter, bool(re.search(_BACKWARD, words)))
+    directed = map(words_of, known) if found is OpClass.CONVOLUTION else [words]
+    return Kernel(found, letter, any(re.search(_BACKWARD, text) for text in directed))
 
 
 def among(letters: Letters, wanted: bytes) -> Flags:

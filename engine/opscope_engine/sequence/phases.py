@@ -26,6 +26,8 @@ _AFTER_GRADIENT = re.compile(rb"(?:[^Ooh]*[MGV])?(?:[kyz+.cp]*[Eij*][kyz+.cpEij*
 
 Any other collective after a reduction is of their norm, and the optimizer's.
 """
+_LATE_BUCKETS = re.compile(rb"[^Ooh]*c[yz.]*c(?=[yz.]*$)")
+"""Collectives in a row, with no arithmetic on what they give, exchange gradients and not their norm."""
 _BEFORE_FORWARD = re.compile(rb"[yz.]{0,8}[hMVEp]")
 
 
@@ -84,7 +86,7 @@ def _turn(text: bytes, before: Phase, after: Phase, after_loss: bool) -> int:
         head = 0 if after_loss else text.find(b"M") + 1
         return next((turn for turn in (text.find(b"f", head), text.find(b"p")) if turn >= 0), head)
     if before is Phase.BACKWARD and after is Phase.OPTIMIZER:
-        gradients = _AFTER_GRADIENT.match(text)
+        gradients = _LATE_BUCKETS.match(text) or _AFTER_GRADIENT.match(text)
         return gradients.end() if gradients else 0
     if before is Phase.BACKWARD:
         return min((turn for turn in map(text.find, b"phEV") if turn >= 0), default=len(text))

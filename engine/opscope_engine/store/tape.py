@@ -64,7 +64,7 @@ def load_tape(db: Queries, condition: str = "true", *, with_operators: bool = Fa
     types = db.rows(f"SELECT DISTINCT hash(kind, op_type), kind, op_type FROM task_sums WHERE {condition} ORDER BY 1")
     kernels = [read_kernel(kind, op_type) for _, kind, op_type in types]
     kernel = _indexes(types, tasks["type"])
-    if unknown := [op_type for (*_, op_type), known in zip(types, kernels, strict=True) if known.letter == "?"]:
+    if unknown := [op_type for (*_, op_type), known in zip(types, kernels, strict=True) if _is_vague(op_type, known)]:
         vague = f"{condition} AND op_type IN ({', '.join(map(literal, unknown))})"
         _tell_apart(db, vague, with_operators, tasks["task_id"], kernel, kernels)
 
@@ -77,6 +77,11 @@ def load_tape(db: Queries, condition: str = "true", *, with_operators: bool = Fa
     columns = (tasks[name][order] for name in ("task_id", "start_ns", "dur_ns", "launch_ns"))
     task_id, start_ns, dur_ns, launch_ns = columns
     return TaskTape(tape, task_id, start_ns, dur_ns, launch_ns, classes.take(kernel))
+
+
+def _is_vague(op_type: str | None, known: Kernel) -> bool:
+    """A templated convolution may name its direction only in the arguments that its type leaves out."""
+    return known.letter == "?" or (known.letter == "V" and not known.backward and "<" in (op_type or ""))
 
 
 def _indexes(rows: list[tuple[object, ...]], hashes: NDArray[np.uint64]) -> Ints:

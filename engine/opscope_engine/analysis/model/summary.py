@@ -45,6 +45,8 @@ class OddLayer(NamedTuple):
     part: str
     """The part that differs most from the other layers'."""
     part_excess_ns: int
+    communicates: bool
+    """Whether most of the difference is in communication, and so may be a wait for a peer."""
 
     @property
     def excess_ns(self) -> int:
@@ -130,17 +132,19 @@ def class_times(selection: Selection, phase: str, part: str | None = None) -> di
 
 
 def odd_layers(times: ModelTimes) -> list[OddLayer]:
-    """The furthest from the usual first."""
+    """Those that stay odd first, and then the furthest from the usual."""
     found = (_odd_layer(layer, times.layers) for layer in times.layers if layer.odd)
-    return sorted(found, key=lambda odd: -abs(odd.excess_ns))
+    return sorted(found, key=lambda odd: (odd.layer.passing, -abs(odd.excess_ns)))
 
 
 def _odd_layer(layer: LayerTime, layers: Sequence[LayerTime]) -> OddLayer:
     peers = [other for other in layers if other.stack == layer.stack]
-    # A layer may have had more turns than its peers, which its usual time allows for.
-    excess_ns = {
-        part: ns - median_low(peer.part_ns.get(part, 0) * layer.usual_ns // (peer.usual_ns or 1) for peer in peers)
-        for part, ns in layer.part_ns.items()
-    }
+
+    def usual(peers_ns: list[int]) -> int:
+        # A layer may have had more turns than its peers, which its usual time allows for.
+        return median_low(ns * layer.usual_ns // (peer.usual_ns or 1) for ns, peer in zip(peers_ns, peers, strict=True))
+
+    excess_ns = {part: ns - usual([peer.part_ns.get(part, 0) for peer in peers]) for part, ns in layer.part_ns.items()}
     part = max(excess_ns, key=lambda part: abs(excess_ns[part]))
-    return OddLayer(layer, part, excess_ns[part])
+    communication_ns = layer.communication_ns - usual([peer.communication_ns for peer in peers])
+    return OddLayer(layer, part, excess_ns[part], 2 * communication_ns / (layer.total_ns - layer.usual_ns or 1) > 1)

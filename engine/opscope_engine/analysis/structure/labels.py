@@ -148,9 +148,10 @@ def stored_model(selection: Selection) -> QueryTable:
         labels.part,
         labels.tasks.op_class,
     ]
+    phase = "NULL::VARCHAR" if hidden_in_graphs(selection) else f"{list(PHASES)}[phase + 1]"
     query = f"""
         SELECT {literal(selection.device.rank)}::INTEGER AS rank, {literal(selection.device.device)}::INTEGER AS device,
-            task_id, {list(PHASES)}[phase + 1] AS phase, nullif(stack, {NONE})::INTEGER AS stack,
+            task_id, {phase} AS phase, nullif(stack, {NONE})::INTEGER AS stack,
             nullif(layer, {NONE})::INTEGER AS layer, {list(PARTS)}[part + 1] AS part,
             {list(map(str, CLASSES))}[class + 1] AS class
         FROM codes"""

@@ -50,6 +50,8 @@ class Structure(Struct, frozen=True):
     """The tasks that end a pass which began before the capture."""
     how: Mapping[str, str] = {}
     """What each of `layers`, `phases`, `steps` and `tokens` is known from, where it is known."""
+    may_have_more_layers: bool = False
+    """Whether the capture cuts every pass. The layers then count from the first that it shows."""
 
     @property
     def layers(self) -> list[int]:
@@ -95,6 +97,7 @@ def model_structure(selection: Selection) -> Structure | Unavailable:
         _experts(selection, labels) if parts[Part.MOE] else None,
         _leading_tasks(labels),
         {fact: str(evidence) for fact, evidence in how.items() if evidence},
+        bool(passes) and not any(one.whole for one in passes),
     )
 
 

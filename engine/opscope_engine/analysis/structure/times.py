@@ -18,6 +18,7 @@ _ODD_SHARE = 0.15
 # Three standard deviations, where they are estimated from the median deviation.
 _MEDIAN_DEVIATIONS = 3 * 1.4826
 _FEWEST_LAYERS_TO_COMPARE = 3
+_FEWEST_STEPS_TO_COMPARE = 3
 
 
 class LayerTime(Struct, frozen=True):
@@ -30,6 +31,9 @@ class LayerTime(Struct, frozen=True):
     """The median of its stack's layers."""
     odd: bool
     """Whether it is far from that, either way."""
+    passing: bool = False
+    """Whether it is odd here, but not in most steps."""
+    communication_ns: int = 0
 
 
 class ModelTimes(Struct, frozen=True):
@@ -85,23 +89,62 @@ def _by_phase_and_part(labels: Labels, chosen: Flags) -> dict[tuple[str, str], i
 
 
 def _layer_times(labels: Labels, chosen: Flags) -> tuple[LayerTime, ...]:
-    found = []
+    found, dur_ns = [], labels.tasks.dur_ns
     for stack in np.flatnonzero(np.bincount(labels.stack[chosen])).tolist():
         own = chosen & (labels.stack == stack)
         layer, parts = labels.layer[own], dict[int, dict[str, int]]()
-        for key, ns in _sums(layer * len(PARTS) + labels.part[own], labels.tasks.dur_ns[own]).items():
+        for key, ns in _sums(layer * len(PARTS) + labels.part[own], dur_ns[own]).items():
             parts.setdefault(key // len(PARTS), {})[PARTS[key % len(PARTS)]] = ns
-        totals = {number: sum(part_ns.values()) for number, part_ns in parts.items()}
-        tasks, visits = np.bincount(layer), _visits(labels, own)
-        # A capture that cuts a pass gives some layers one visit more than others.
-        each = {number: total_ns / visits[number] for number, total_ns in totals.items()}
-        usual = median(each.values())
-        reach = max(_ODD_SHARE * usual, _MEDIAN_DEVIATIONS * median(abs(ns - usual) for ns in each.values()))
-        for number, total_ns in totals.items():
-            odd = len(totals) >= _FEWEST_LAYERS_TO_COMPARE and abs(each[number] - usual) > reach
-            usual_ns = round(usual * visits[number])
-            found.append(LayerTime(stack, number, total_ns, parts[number], int(tasks[number]), usual_ns, bool(odd)))
+        tasks, communication_ns = np.bincount(layer), _sums(layer, (dur_ns * labels.tasks.communicates)[own])
+        judged = _comparable(labels, own)
+        judged_ns, visits = _sums(labels.layer[judged], dur_ns[judged]), _visits(labels, judged)
+        each = {number: ns / visits[number] for number, ns in judged_ns.items()}
+        usual, odd = median(each.values()), _odd(each)
+        passing = _passing(labels, stack, odd) if odd else set()
+        for number, part_ns in parts.items():
+            total_ns = sum(part_ns.values())
+            usual_ns = usual * visits[number] + total_ns - judged_ns[number] if number in each else usual
+            times = total_ns, part_ns, int(tasks[number]), round(usual_ns)
+            found.append(LayerTime(stack, number, *times, number in odd, number in passing, communication_ns[number]))
     return tuple(found)
+
+
+def _comparable(labels: Labels, chosen: Flags) -> Flags:
+    """Without the passes that the capture cuts, whose batch may differ. With no others, without the cut layers."""
+    assert labels.outline.layers
+    passes, visit = labels.outline.layers.passes, labels.outline.visit
+    in_whole_pass, in_whole_layer = chosen.copy(), chosen.copy()
+    for one, edge, inwards in ((passes[0], 0, 1), (passes[-1], visit.max(), -1)):
+        if not one.whole:
+            in_whole_pass[one.start : one.end] = False
+            if np.count_nonzero(visit[chosen] == edge) < np.count_nonzero(visit[chosen] == edge + inwards):
+                in_whole_layer[visit == edge] = False
+    return next(flags for flags in (in_whole_pass, in_whole_layer, chosen) if flags.any())
+
+
+def _odd(layer_ns: Mapping[int, float]) -> dict[int, bool]:
+    """The layers that are far from the median, and whether each is the longer."""
+    if len(layer_ns) < _FEWEST_LAYERS_TO_COMPARE:
+        return {}
+    usual = median(layer_ns.values())
+    reach = max(_ODD_SHARE * usual, _MEDIAN_DEVIATIONS * median(abs(ns - usual) for ns in layer_ns.values()))
+    return {number: ns > usual for number, ns in layer_ns.items() if abs(ns - usual) > reach}
+
+
+def _passing(labels: Labels, stack: int, odd: Mapping[int, bool]) -> set[int]:
+    """The odd layers that stand out in at most half of the steps."""
+    steps = labels.tasks.tape.steps
+    own = labels.of_layers & (labels.stack == stack) & (steps != NONE)
+    row, layer = np.cumsum(np.diff(steps[own], prepend=NONE) != 0) - 1, labels.layer[own]
+    width = labels.layer.max() + 1
+    sums = np.bincount(row * width + layer, labels.tasks.dur_ns[own], (row.max(initial=0) + 1) * width)
+    grid = sums.reshape(-1, width)[:, : layer.max(initial=0) + 1]
+    grid = grid[grid.all(axis=1)]
+    if len(grid) < _FEWEST_STEPS_TO_COMPARE:
+        return set()
+    excess = dict(enumerate((grid / np.median(grid, axis=1, keepdims=True) - 1).T))
+    stands_out = {n: (excess[n] if longer else -excess[n]) > _ODD_SHARE / 2 for n, longer in odd.items() if n in excess}
+    return {number for number, in_step in stands_out.items() if in_step.mean() <= 0.5}
 
 
 def _visits(labels: Labels, chosen: Flags) -> list[int]:

@@ -20,6 +20,7 @@ def change_sentences(change: ModelChange | None) -> list[str]:
                 row for row in change.phase_parts if row["phase"] == phase["phase"]
             ]
             for phase in change.phases
+            if phase["base_ns"] and phase["new_ns"]
         }
     else:
         groups = {"By part": list(change.parts), "By phase": list(change.phases)}
@@ -28,7 +29,10 @@ def change_sentences(change: ModelChange | None) -> list[str]:
         stack, layer = change.layer
         sentences.append(f"Most of it is in layer {layer}{f' of stack {stack}' * bool(stack)}.")
     base, new = change.base, change.new
-    if base.layers != new.layers:
+    before, after = (", ".join(one.phase for one in side.times) for side in change.sides)
+    if before != after:
+        sentences.insert(0, f"The runs do different work: {before} → {after}.")
+    if base.layers != new.layers and not (base.may_have_more_layers or new.may_have_more_layers):
         sentences.append(f"The models differ: {layer_count(base)} → {layer_count(new)}.")
     if base.tokens and new.tokens and base.tokens != new.tokens:
         sentences.append(f"The tokens in a pass differ: {base.tokens:,} → {new.tokens:,}.")

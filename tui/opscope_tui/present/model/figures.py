@@ -162,7 +162,7 @@ def layer_lines(times: ModelTimes, room: Room) -> list[Text]:
     width, lines = room.width - LABEL_WIDTH, []
     for layers in stacks:
         rows = _strip(layers, Room(width, room.height))
-        labels = [f"stack {layers[0].stack}" if stacks[1:] else "layers", *[""] * (len(rows) - 1)]
+        labels = [f"stack {layers[0].stack}" if stacks[1:] or layers[0].stack else "layers", *[""] * (len(rows) - 1)]
         lines += [line((fit(label, LABEL_WIDTH), "muted"), row) for label, row in zip(labels, rows, strict=True)]
     odd = odd_layers(times)
     sentences = [odd_sentence(one) for one in odd[: room.height]]

@@ -26,6 +26,7 @@ _BRIEF_SOURCES: dict[str, str] = {
     StepSource.MARKS: "marks",
     StepSource.USER_RANGES: "numbered ranges",
     StepSource.REPETITION: "repetition",
+    StepSource.TABLE: "the table",
 }
 
 
@@ -38,9 +39,11 @@ def layer_name(layer: LayerTime) -> str:
 
 
 def layer_count(structure: Structure) -> str:
-    """`36 layers`, or for several stacks `24 + 32 layers`."""
-    *first, last = structure.layers or [0]
-    return " + ".join([*map(str, first), counted(last, "layer")]) if last else "no transformer layers"
+    """`36 layers`, `at least 17 layers`, or for several stacks `24 + 32 layers`."""
+    if not structure.layers:
+        return "no transformer layers"
+    *first, last = structure.layers
+    return "at least " * structure.may_have_more_layers + " + ".join([*map(str, first), counted(last, "layer")])
 
 
 def model_line(selection: Selection) -> Text | None:
@@ -69,13 +72,14 @@ def model_line(selection: Selection) -> Text | None:
     named = [name for name in largest if sums[name] > _LEAST_NAMED_SHARE * times.total_ns]
     if named == ["other"] and not structure.stacks:
         return None
-    odd = sum(layer.odd for layer in times.layers)
+    odd = sum(layer.odd and not layer.passing for layer in times.layers)
     count = line(layer_count(structure), (f" ({odd} odd)" if odd else "", "warning"))
     return joined([count if structure.stacks else None, *map(share, named)])
 
 
 def shape_line(structure: Structure) -> Text:
-    blocks = max((stack.attention_blocks for stack in structure.stacks), default=1)
+    blocks = [stack.attention_blocks for stack in structure.stacks]
+    in_each = " + ".join(map(str, blocks if len(set(blocks)) > 1 else blocks[:1]))
     several, tokens = (structure.micro_batches or 0) > 1, structure.tokens and counted(structure.tokens, "token")
     batches = several and f"{structure.micro_batches} micro-batches" + (f" of {tokens}" if tokens else "")
     serves = not {"prefill", "decode", "mixed"}.isdisjoint(structure.phases)
@@ -84,7 +88,7 @@ def shape_line(structure: Structure) -> Text:
     name = layer_count(structure)
     facts = [
         (name[0].upper() + name[1:], "title"),
-        blocks > 1 and f"{blocks} attention blocks in each",
+        max(blocks, default=1) > 1 and f"{in_each} attention blocks in each",
         structure.experts and _experts(structure.experts),
         batches or (not serves and tokens and f"{tokens} a pass"),
         structure.recomputes and "recomputed in backward",
@@ -111,10 +115,16 @@ def step_name(asked: Selection, step: Selection) -> str:
     return f"{'typical ' * (asked != step and len(step.device.steps) > 1)}step {step.step}"
 
 
+def _is_forward_by_default(structure: Structure) -> bool:
+    """Only the lack of other names says so. In layers, the order of the tasks would show a backward pass."""
+    return structure.phases == ("forward",) and structure.how["phases"] == Evidence.NAMES and not structure.stacks
+
+
 def step_line(summary: ModelSummary, times: ModelTimes) -> Text:
     name, window = step_name(summary.selection, summary.step), summary.step.window
     lasts = f" lasts {duration(window.length_ns)}" if window else ""
-    alone = f", all {next(iter(times.phase_ns))}" if len(times.phase_ns) == 1 else ""
+    sure = len(times.phase_ns) == 1 and not _is_forward_by_default(summary.structure)
+    alone = f", all {next(iter(times.phase_ns))}" if sure else ""
     text = line((name.capitalize() + lasts, "title"), f"; its tasks sum to {duration(times.total_ns)}{alone}")
     rated = summary.serving or isinstance(summary.utilisation, Utilisation)
     if stall_ns := rated and summary.stall_ns:
@@ -137,7 +147,8 @@ def utilisation_line(utilisation: Utilisation) -> Text:
 def odd_sentence(odd: OddLayer) -> Text:
     layer, excess = odd.layer, formatted(odd.part_excess_ns, Unit.NS_CHANGE)
     against = f" takes {duration(layer.total_ns)}, not {duration(layer.usual_ns)}"
-    return line((layer_name(layer), "warning"), f"{against}: {part_name(odd.part)} {excess}")
+    remarks = " (comm)" * odd.communicates + ", but not in most steps" * layer.passing
+    return line((layer_name(layer), "warning"), f"{against}: {part_name(odd.part)} {excess}{remarks}")
 
 
 def sources_line(structure: Structure) -> Text:
@@ -156,7 +167,8 @@ def evidence(summary: ModelSummary) -> dict[str, Part]:
     ran = ", ".join(order[:_MOST_NAMED_PHASES]) + ", …" * (len(order) > _MOST_NAMED_PHASES)
     unrepeated = ", and none repeat" if summary.selection.has("tasks") else ""
     facts: dict[str, Part | int | None] = {
-        "layers": f"{layer_count(structure)}, known from {how['layers']}."
+        "layers": f"{layer_count(structure).capitalize()}, known from {how['layers']}."
+        + " The capture cuts every pass, so they count from the first that it shows." * structure.may_have_more_layers
         if "layers" in how
         else "None were found: the tasks show no attention that repeats between feed-forward blocks.",
         "parts": summary.selection.has("tasks")
@@ -167,7 +179,9 @@ def evidence(summary: ModelSummary) -> dict[str, Part]:
         "cut": structure.leading_tasks
         and f"The first {counted(structure.leading_tasks, 'task')} end a pass that began before the capture.",
         "steps": f"{len(steps):,}, known from {steps.source}." if steps else f"None were marked{unrepeated}.",
-        "phases": "phases" in how and f"{', '.join(structure.phases).capitalize()}, known from {how['phases']}.",
+        "phases": "Taken as forward: no kernel's name or host call shows a gradient or an optimizer."
+        if _is_forward_by_default(structure)
+        else "phases" in how and f"{', '.join(structure.phases).capitalize()}, known from {how['phases']}.",
         "order": len(order) > 1 and f"{ran.capitalize()}.",
         "tokens": "tokens" in how
         and f"{structure.tokens:,} in the median pass, known from {how['tokens']}."
