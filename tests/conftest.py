@@ -59,6 +59,17 @@ def cache_folder(request, tmp_path_factory, common_folder):
         yield
 
 
+@pytest.fixture(scope="session")
+def demo(common_folder):
+    """The demo's profile, whose analyses its tests share."""
+    from opscope_engine import Options, open_profile
+    from opscope_engine.synthetic import demo_path
+
+    cache = common_folder / "cache-of-tui"
+    with open_profile(demo_path(cache), Options(cache_dir=cache)) as profile:
+        yield profile
+
+
 def pytest_collection_finish():
     """What the imports made lives to the end, so no collection need look at it."""
     gc.freeze()

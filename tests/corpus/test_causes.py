@@ -1,5 +1,7 @@
 """Gaps, communication, launch sites, modules and memory on real profiles."""
 
+from functools import cache
+
 import pytest
 
 from opscope_engine import open_profile
@@ -13,6 +15,7 @@ from tests.support.driving import driving
 NPU, GPU = "ascend/pt-2rank-text-level1", "chrome/kineto-2026-mi300-ddp-rccl"
 
 
+@cache
 def first_device(case):
     return open_profile([CORPUS / case]).select()
 
@@ -41,7 +44,7 @@ def test_api_totals_show_the_device_synchronise():
     [(NPU, 1_318_826, "aten::conv2d", 75_561_919), (GPU, 2_156_709, "_pre_forward", 9_208_906)],
 )
 async def test_keys_reach_the_largest_gap_and_the_most_exposed_collective(case, gap_ns, host_call, exposed_ns):
-    async with driving(CORPUS / case) as app:
+    async with driving(first_device(case).profile) as app:
         await app.press("5", "v")
         assert app.row["dur_ns"] == gap_ns
         assert host_call in await app.press("enter")
@@ -51,11 +54,7 @@ async def test_keys_reach_the_largest_gap_and_the_most_exposed_collective(case, 
 
 async def open_longest(app, filters):
     """From the Ops tab to the page of the longest task, with a filter for each of the first tables."""
-    await app.press("2")
-    for words in filters:
-        await app.press("slash")
-        await app.type(words)
-        await app.press("enter", "enter")
+    await app.type("2" + "".join(f"/{words}\r\r" for words in filters))
     while app.row:
         await app.press("enter")
     return app.text
@@ -73,6 +72,6 @@ async def open_longest(app, filters):
 )
 async def test_keys_reach_what_launched_a_kernel(case, filters, said):
     """On each profile, the first is its top kernel and the last its longest forward one."""
-    async with driving(CORPUS / case, size=(120, 50)) as app:
+    async with driving(first_device(case).profile, size=(120, 50)) as app:
         screen = await open_longest(app, filters)
         assert [text for text in said if text not in screen] == []

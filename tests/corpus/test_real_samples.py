@@ -24,6 +24,6 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("pattern", SAMPLES)
-def test_a_sample_as_it_is_renamed_and_cut_short(pattern, tmp_path):
+def test_a_sample_renamed_and_cut_short(pattern, tmp_path):
     [sample] = CORPUS.glob(pattern)
     check_sample(sample, *SAMPLES[pattern], tmp_path)

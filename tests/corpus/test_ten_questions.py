@@ -1,6 +1,7 @@
 """The questions of docs/guide/training.md on real profiles: each answer is three keys away at most, at 80x24."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -11,34 +12,41 @@ QWEN = CORPUS / "ascend/pt-qwen3-4rank"
 ALEXNET = CORPUS / "ascend/pt-2rank-text-level1"
 LENETS = [CORPUS / f"mindspore/cpu-2.0.0-graph-lenet-{batch}" for batch in ("b32", "b128")]
 
+# The keys from the first screen, and what they show.
 ANSWERS = {
-    "complete": ([QWEN], "v", ["ranks         0-3", "pipe counters", "Not captured", "host calls"]),
-    "step": ([QWEN], "5", ["typical: step 13, 810.0 ms"]),
-    "split": ([QWEN], "", ["rank 0 of 4", "Step 810.0 ms", "231.3 ms", "420.2 ms", "158.6 ms"]),
-    "operators": ([QWEN], "2", ["FlashAttentionScoreGrad      28  63.13 ms"]),
-    "gaps": ([ALEXNET], "5v", ["1.319 ms  launching too slowly  aten::conv2d"]),
-    "collectives": ([ALEXNET], "5vv", ["exposed 102.0 ms (96%)", "all_reduce", "75.56 ms"]),
-    "straggler": ([CORPUS / "chrome/kineto-torch213-cpu-gloo-2ranks"], "7", ["rank 1 makes the others wait"]),
-    "limit": ([QWEN], "2j", ["MTE fixpipe 71%", "Pipes"]),
-    "launch": ([ALEXNET], "2jj", ["Launched by   aten::convolution_backward", "alexnet.py"]),
-    "memory": ([QWEN], "8", ["Peak 10.04 GiB", "aten::matmul"]),
-    "change": (LENETS, "", ["225.4% slower", "MaxPoolGrad", "each ×3.73"]),
+    (QWEN,): {
+        "": ["rank 0 of 4", "Step 810.0 ms", "231.3 ms", "420.2 ms", "158.6 ms"],
+        "v": ["ranks         0-3", "pipe counters", "Not captured", "host calls"],
+        "5": ["typical: step 13, 810.0 ms"],
+        "2": ["FlashAttentionScoreGrad      28  63.13 ms"],
+        "2j": ["MTE fixpipe 71%", "Pipes"],
+        "8": ["Peak 10.04 GiB", "aten::matmul"],
+    },
+    (ALEXNET,): {
+        "5v": ["1.319 ms  launching too slowly  aten::conv2d"],
+        "5vv": ["exposed 102.0 ms (96%)", "all_reduce", "75.56 ms"],
+        "2jj": ["Launched by   aten::convolution_backward", "alexnet.py"],
+    },
+    (CORPUS / "chrome/kineto-torch213-cpu-gloo-2ranks",): {"7": ["rank 1 makes the others wait"]},
+    tuple(LENETS): {"": ["225.4% slower", "MaxPoolGrad", "each ×3.73"]},
 }
 
 
-@pytest.mark.parametrize("question", ANSWERS)
-async def test_the_answer_is_on_the_screen(question):
-    paths, keys, answers = ANSWERS[question]
+@pytest.mark.parametrize("paths", ANSWERS, ids=lambda paths: paths[0].name)
+async def test_the_answers_are_on_the_screen(paths):
     async with driving(*paths) as app:
-        screen = await app.type(keys)
-    assert len(keys) <= 3 and [answer for answer in answers if answer not in screen] == [], screen
+        for before, keys in pairwise(["", *ANSWERS[paths]]):
+            screen = await app.type(keys.removeprefix(before))
+            assert len(keys) <= 3 and [answer for answer in ANSWERS[paths][keys] if answer not in screen] == [], screen
 
 
-@pytest.mark.parametrize(("row", "bound"), [(0, "MTE"), (1, "scalar"), (2, "cube"), (3, "vector")])
-async def test_a_kernel_of_each_bound_is_reached_by_keys(row, bound):
+async def test_a_kernel_of_each_bound_is_reached_by_keys():
     async with driving(QWEN) as app:
-        screen = await app.type("3" + "j" * row + "\r\r\r\r")
-    assert "› task" in screen and f"· {bound} " in screen and "◀ limit" in screen, screen
+        await app.press("3")
+        for bound in ("MTE", "scalar", "cube", "vector"):
+            screen = await app.type("\r" * 4)
+            assert "› task" in screen and f"· {bound} " in screen and "◀ limit" in screen, screen
+            await app.type("\x1b" * 4 + "j")
 
 
 def test_an_option_that_changed_nothing_shows_under_one_percent():

@@ -169,9 +169,9 @@ def test_totals_that_show_nothing_are_not_called_healthy():
 @pytest.fixture(scope="module")
 def job_findings(tmp_path_factory):
     def of(files=("kernels", "communication", "trace"), **planted):
-        folder = write_job(tmp_path_factory.mktemp("job"), JobSpec(layers=1, files=files, **planted))
+        folder = write_job(tmp_path_factory.mktemp("job"), JobSpec(ranks=2, layers=1, files=files, **planted))
         with open_profile([folder]) as profile:
-            return findings(profile), findings(profile, rank=3)
+            return findings(profile), findings(profile, rank=1)
 
     return of
 
@@ -188,7 +188,7 @@ def test_an_even_job_has_no_finding_about_its_ranks(even_job):
 @pytest.mark.parametrize(
     ("rule", "planted"),
     [
-        ("straggler", {"slow_rank": SlowRank(2, "compute", 1.5)}),
+        ("straggler", {"slow_rank": SlowRank(0, "compute", 1.5)}),
         ("slow-link", {"slow_link": SlowLink(0, 1)}),
         ("stage-imbalance", {"stages": 2}),
     ],
@@ -200,7 +200,7 @@ def test_findings_about_the_job_show_on_every_rank(job_findings, rule, planted):
 
 
 def test_a_straggler_takes_the_time_of_its_cause_and_of_its_effect(job_findings, even_job):
-    found, _ = job_findings(slow_rank=SlowRank(2, "host", 1.5))
+    found, _ = job_findings(slow_rank=SlowRank(1, "host", 1.5))
     assert "num_workers" in found["straggler"].action
     for rule in ("data-loading", "exposed-communication"):
         assert found[rule].recoverable_ns == pytest.approx(even_job[rule].recoverable_ns, rel=0.25)

@@ -125,11 +125,11 @@ def test_the_strides_tell_which_axis_is_contiguous():
     assert "contiguous axis of 4,099 is not a multiple of 8 (16 bytes)" in found.evidence[-1]
 
 
-@pytest.mark.parametrize("name", ["MatmulAllReduce", "AllGatherMatmul", "DispatchFFNCombine"])
-def test_a_kernel_that_holds_communication_gets_no_advice_about_blocks_or_pipes(name):
+def test_a_kernel_that_holds_communication_gets_no_advice_about_blocks_or_pipes():
     waiting = MATMUL | {"block_dim": 2, "aic_mac_ratio": 0.1, "aic_mte2_ratio": 0.1}
     assert "unused-cores" in times(profile_of([*WORK, waiting]))
-    assert times(profile_of([*WORK, waiting | {"name": name}])) == {}
+    holding = [waiting | {"name": name} for name in ("MatmulAllReduce", "AllGatherMatmul", "DispatchFFNCombine")]
+    assert times(profile_of([*WORK, *holding])) == {}
 
 
 @pytest.mark.parametrize(

@@ -227,15 +227,15 @@ SPACED = [row | {"gap_ns": 200 * US} for row in [*WORK, MATMUL]]
 
 
 def test_host_bound():
-    assert times(with_host(SPACED)) == {"host-bound": 2 * MS}
-    assert "probably" not in findings(with_host(SPACED))["host-bound"].title
+    [found] = findings(with_host(SPACED)).values()
+    assert (found.rule, found.recoverable_ns) == ("host-bound", 2 * MS)
+    assert "probably" not in found.title and "jit_compile=False" not in found.action
     assert times(with_host(WORK)) == {}
 
 
 def test_cached_online_compilation_comes_first_in_the_action_for_a_slow_host():
     calls = [span("aclopCompileAndExecute", number * 500 * US + 250 * US, 9 * US, "runtime") for number in range(20)]
     assert "jit_compile=False" in findings(with_host(SPACED, *calls))["host-bound"].action
-    assert "jit_compile=False" not in findings(with_host(SPACED))["host-bound"].action
 
 
 def test_with_no_host_calls_host_bound_is_a_stated_guess():
@@ -248,20 +248,24 @@ def test_late_starts_are_not_blamed_on_the_host():
     assert times(with_host(WORK, ahead_ns=5 * MS)) == {}
 
 
-@pytest.mark.parametrize(
-    ("rule", "call", "cost_ns"),
-    [
-        ("data-loading", "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", 2800 * US),
-        ("compilation", "opCompile", 2800 * US),
-        ("garbage-collection", "GC", 2800 * US),
-        ("allocator", "aclrtFreePhysical", 2800 * US),
-        ("synchronisation", "aclrtSynchronizeStream", 3 * MS),
-    ],
-)
-def test_host_activities_count_only_while_the_device_idles(rule, call, cost_ns):
+HOST_FAULTS = [
+    ("data-loading", "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", 2800 * US),
+    ("compilation", "opCompile", 2800 * US),
+    ("garbage-collection", "GC", 2800 * US),
+    ("allocator", "aclrtFreePhysical", 2800 * US),
+    ("synchronisation", "aclrtSynchronizeStream", 3 * MS),
+]
+
+
+@pytest.mark.parametrize(("rule", "call", "cost_ns"), HOST_FAULTS)
+def test_host_activities_count_while_the_device_idles(rule, call, cost_ns):
     stalled = [*WORK, MATMUL | {"gap_ns": 3 * MS}]
     assert times(with_host(stalled, span(call, 10 * MS, 2800 * US, "runtime"))) == {rule: cost_ns}
-    assert times(with_host(WORK, span(call, 5 * MS, 2800 * US, "runtime"))) == {}
+
+
+def test_host_activities_beside_a_busy_device_cost_nothing():
+    calls = [span(call, 2 * n * MS, 1900 * US, "runtime") for n, (_, call, _) in enumerate(HOST_FAULTS)]
+    assert times(with_host(WORK, *calls)) == {}
 
 
 def test_a_step_trace_names_data_loading():

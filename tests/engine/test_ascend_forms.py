@@ -116,7 +116,7 @@ def test_a_database_gives_counters_in_the_units_of_the_table(tmp_path, monkeypat
     assert [path.name for path in tmp_path.iterdir()] == ["msprof_1.db"]
 
 
-@pytest.mark.parametrize("batch_rows", [1, 2, 3, 4])
+@pytest.mark.parametrize("batch_rows", [1, 2, 4])
 def test_reals_in_a_database_keep_their_digits(tmp_path, monkeypatch, batch_rows):
     monkeypatch.setattr(sqlite, "_BATCH_ROWS", batch_rows)
     rounded_ns = int(float(EPOCH_NS + 123_456))

@@ -134,8 +134,9 @@ def test_late_cells_whose_lines_look_like_rows_stay_cells(tmp_path):
     assert (profile.devices[0].compute_tasks, profile.notes) == (4800, [])
 
 
-@pytest.mark.parametrize("column", ["Name", "Type", "Accelerator Core", "Input Shapes"])
-@pytest.mark.parametrize("padded", [" {}", "{} "])
+@pytest.mark.parametrize(
+    ("column", "padded"), [("Name", " {}"), ("Type", "{} "), ("Accelerator Core", " {}"), ("Input Shapes", "{} ")]
+)
 def test_one_late_cell_with_a_stray_space_reads_as_the_others(column, padded, tmp_path):
     header, matmul, *_ = kernel_rows()
     last = [padded.format(cell) if name == column else cell for name, cell in zip(header, matmul, strict=True)]

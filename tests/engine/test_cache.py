@@ -91,8 +91,8 @@ def test_a_file_replaced_with_the_same_size_and_time_is_read_again(table, option
 def test_a_damaged_entry_is_rebuilt(table, options, name, damage):
     first = open_profile(table, options)
     damage(first.entries[0].folder.parent / name)
-    assert open_profile(table, options).entries == first.entries
-    assert total_ns(table, options) == 1_900_000
+    again = open_profile(table, options)
+    assert again.entries == first.entries and again.select().value("SELECT sum(dur_ns) FROM tasks") == 1_900_000
 
 
 def test_an_entry_whose_end_was_lost_in_a_crash_is_rebuilt(table, options, monkeypatch):

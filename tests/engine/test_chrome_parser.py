@@ -25,7 +25,7 @@ AWKWARD_NAMES = ['a},{"ph": "X"}', "]", "back\\slash", "{lambda(int)#1}", "},{",
 
 @pytest.fixture
 def parse(tmp_path):
-    numbers = count()
+    numbers, sessions = count(), []
 
     def parse(content, args=None, threads=2):
         folder = tmp_path / str(next(numbers))
@@ -33,9 +33,12 @@ def parse(tmp_path):
         (folder / "t.json").write_bytes(content if isinstance(content, bytes) else content.encode())
         out = Staging(folder, Options(threads=threads))
         out.header = read_events(out, ProfileFile.at(folder / "t.json"), args)
+        sessions.append(out)
         return out
 
-    return parse
+    yield parse
+    for session in sessions:
+        session.close()
 
 
 def around(event):

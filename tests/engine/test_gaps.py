@@ -32,32 +32,37 @@ def during(name, from_us=110, to_us=900, category="runtime", **columns):
     return span(name, from_us * US, (to_us - from_us) * US, category, **columns)
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", IdleCause.DATA_LOADING),
-        ("torch/utils/data/dataloader.py(626): __next__", IdleCause.DATA_LOADING),
-        ("mindspore/dataset/engine/iterators.py(145): __next__", IdleCause.DATA_LOADING),
-        ("cudaMalloc", IdleCause.ALLOCATING),
-        ("hipHostMalloc", IdleCause.ALLOCATING),
-        ("aclrtFreePhysical", IdleCause.ALLOCATING),
-        ("aclMallocMemInner", IdleCause.ALLOCATING),
-        ("_compile.compile_inner (dynamo_timed)", IdleCause.COMPILING),
-        ("cuModuleLoadData", IdleCause.COMPILING),
-        ("GraphCompile::CompileGraph", IdleCause.COMPILING),
-        ("GC", IdleCause.GARBAGE_COLLECTION),
-        ("hipDeviceSynchronize", IdleCause.SYNCHRONISING),
-        ("aclrtSynchronizeStreamWithTimeout", IdleCause.SYNCHRONISING),
-        ("CompiledFunctionBackward", IdleCause.LAUNCHING),
-        ("torch/_compile.py(22): inner", IdleCause.LAUNCHING),
-        ("SyncBatchNorm", IdleCause.LAUNCHING),
-        ("cudaMemcpyAsync", IdleCause.LAUNCHING),
-        ("aclopCompileAndExecute", IdleCause.LAUNCHING),
-    ],
-)
-def test_the_call_that_fills_a_gap_gives_its_cause(name, cause):
-    gap = one_gap(during(name))
-    assert (gap["cause"], gap["host_call"], gap["dur_ns"]) == (cause, name, 900 * US)
+CAUSES = {
+    "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__": IdleCause.DATA_LOADING,
+    "torch/utils/data/dataloader.py(626): __next__": IdleCause.DATA_LOADING,
+    "mindspore/dataset/engine/iterators.py(145): __next__": IdleCause.DATA_LOADING,
+    "cudaMalloc": IdleCause.ALLOCATING,
+    "hipHostMalloc": IdleCause.ALLOCATING,
+    "aclrtFreePhysical": IdleCause.ALLOCATING,
+    "aclMallocMemInner": IdleCause.ALLOCATING,
+    "_compile.compile_inner (dynamo_timed)": IdleCause.COMPILING,
+    "cuModuleLoadData": IdleCause.COMPILING,
+    "GraphCompile::CompileGraph": IdleCause.COMPILING,
+    "GC": IdleCause.GARBAGE_COLLECTION,
+    "hipDeviceSynchronize": IdleCause.SYNCHRONISING,
+    "aclrtSynchronizeStreamWithTimeout": IdleCause.SYNCHRONISING,
+    "CompiledFunctionBackward": IdleCause.LAUNCHING,
+    "torch/_compile.py(22): inner": IdleCause.LAUNCHING,
+    "SyncBatchNorm": IdleCause.LAUNCHING,
+    "cudaMemcpyAsync": IdleCause.LAUNCHING,
+    "aclopCompileAndExecute": IdleCause.LAUNCHING,
+}
+
+
+def test_the_call_that_fills_a_gap_gives_its_cause():
+    """Each millisecond is as in `one_gap`."""
+    tasks = [task("a", n * 1000 * US, 100 * US, call_key=n) for n in range(len(CAUSES) + 1)]
+    spans = [span("launch", (n * 1000 - 10) * US, 5 * US, "runtime", key=n) for n in range(len(tasks))]
+    spans += [span("aten::mm", (n * 1000 - 11) * US, 8 * US) for n in range(len(tasks))]
+    spans += [during(name, n * 1000 + 110, n * 1000 + 900) for n, name in enumerate(CAUSES)]
+    gaps = list(gap_table(staged_profile(tasks, host_spans=spans).select()))
+    assert {gap["host_call"]: gap["cause"] for gap in gaps} == CAUSES
+    assert [gap["dur_ns"] for gap in gaps] == [900 * US] * len(CAUSES)
 
 
 def test_a_long_operator_compile_is_compiling():

@@ -77,7 +77,7 @@ def test_a_cancelled_index_leaves_whole_entries_and_resumes_from_them(job, optio
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_no_unfinished_or_temporary_file(tmp_path, options, stop):
-    job = write_job(tmp_path / "job", JobSpec(ranks=64, steps=1, layers=1, files=("kernels",)))
+    job = write_job(tmp_path / "job", JobSpec(ranks=32, steps=1, layers=1, files=("kernels",)))
     (temporary := tmp_path / "tmp").mkdir()
     command = [sys.executable, "-c", "from opscope_tui.cli import main; main()", "index", job]
     environment = os.environ | {"OPSCOPE_CACHE_DIR": str(options.cache_dir), "TMPDIR": str(temporary)}

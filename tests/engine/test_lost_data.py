@@ -14,13 +14,21 @@ def is_incomplete(profile):
     return profile.entries[0].summary.facts.incomplete
 
 
-@pytest.mark.parametrize("cut", ["between rows", "inside a row", "after the header", "rows filtered out"])
-def test_a_kernel_table_that_is_cut_short_gives_way_to_a_whole_trace(cut, tmp_path):
-    header, matmul, add, all_reduce = kernel_rows()
-    exports = ascend.write_rank(tmp_path)
+def write_rank(folder, rows):
+    exports = ascend.write_rank(folder)
     write(exports / "trace_view.json", ascend.trace_text())
-    write(exports / "kernel_details.csv", kernel_rows())
-    whole = opened(tmp_path)
+    write(exports / "kernel_details.csv", rows)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return opened(write_rank(tmp_path_factory.mktemp("whole"), kernel_rows()))
+
+
+@pytest.mark.parametrize("cut", ["between rows", "inside a row", "after the header", "rows filtered out"])
+def test_a_kernel_table_that_is_cut_short_gives_way_to_a_whole_trace(cut, whole, tmp_path):
+    header, matmul, add, all_reduce = kernel_rows()
     assert not any("lacks" in note for note in whole.notes)
     rows = {
         "between rows": [header, matmul],
@@ -28,8 +36,7 @@ def test_a_kernel_table_that_is_cut_short_gives_way_to_a_whole_trace(cut, tmp_pa
         "after the header": [header],
         "rows filtered out": [header, matmul, all_reduce],
     }[cut]
-    write(exports / "kernel_details.csv", rows)
-    profile = opened(tmp_path)
+    profile = opened(write_rank(tmp_path, rows))
     assert (profile.devices[0].time, is_incomplete(profile)) == (whole.devices[0].time, False)
     assert any(note.startswith("kernel_details.csv lacks") for note in profile.notes)
     shapes = dict(rows_of(profile, "tasks", "name, input_shapes"))

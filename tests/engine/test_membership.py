@@ -39,7 +39,8 @@ def test_traces_with_no_rank_that_overlap_are_one_job(tmp_path, placed, header, 
     assert [device.rank for device in profile.devices] == [None, None]
     export = tmp_path.with_suffix(".json")
     assert opscope("export", tmp_path, export).status == 0
-    assert (labels(open_profile(export)), stragglers(open_profile(export))) == (names, names[1:])
+    again = open_profile(export)
+    assert (labels(again), stragglers(again)) == (names, names[1:])
 
 
 def test_members_on_like_devices_are_told_apart_in_sql_and_in_the_report(tmp_path):
@@ -89,15 +90,16 @@ def test_a_rerun_that_lost_ranks_does_not_borrow_them_from_the_run_before(tmp_pa
 
 
 @pytest.mark.parametrize("ranked", [True, False])
-@pytest.mark.parametrize("name", ["host_50.async_llm.1.pt.trace.json.gz", "api_server.json"])
-def test_a_front_end_neither_displaces_nor_joins_the_workers(tmp_path, name, ranked):
+def test_a_front_end_neither_displaces_nor_joins_the_workers(tmp_path, ranked):
     for member in (0, 1):
         write_kineto(tmp_path / f"worker{member}.json", worker_events(member), member if ranked else None)
-    write_kineto(tmp_path / name, [span("aten::empty", START_US + 5000, 30_000, pid=50)])
-    profile = open_profile(tmp_path)
-    assert [device.compute_tasks for device in profile.devices] == [3, 3]
-    assert profile.other_runs_note == f"Not part of the run: {tmp_path / name} (front end)."
-    assert open_run(profile.other_runs[0]).devices[0].tasks == 1
+    for name in ("host_50.async_llm.1.pt.trace.json.gz", "api_server.json"):
+        write_kineto(tmp_path / name, [span("aten::empty", START_US + 5000, 30_000, pid=50)])
+        profile = open_profile(tmp_path)
+        assert [device.compute_tasks for device in profile.devices] == [3, 3]
+        assert profile.other_runs_note == f"Not part of the run: {tmp_path / name} (front end)."
+        assert open_run(profile.other_runs[0]).devices[0].tasks == 1
+        (tmp_path / name).unlink()
 
 
 @pytest.mark.parametrize(("name", "prefix"), [("merged-1.trace.json.gz", "[TP0{}] "), ("z.json", None)])

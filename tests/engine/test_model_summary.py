@@ -10,7 +10,7 @@ from opscope_engine.analysis.model.breakdown import layer_table, time_table
 from opscope_engine.analysis.model.spans import longest_span
 from opscope_engine.analysis.model.summary import model_summary, odd_layers
 from opscope_engine.analysis.timeline.model import model_lanes
-from opscope_engine.synthetic import JobSpec, SlowLayer, SlowRank, demo_path, write_job, write_server
+from opscope_engine.synthetic import JobSpec, SlowLayer, SlowRank, write_job, write_server
 from tests.support.models import ASCEND, CUDA, Model, Planted, task_rows
 from tests.support.staged import staged_profile, task
 
@@ -140,9 +140,8 @@ def test_a_straggler_is_told_by_part(tmp_path):
     assert "attention +" in " ".join(straggler.evidence)
 
 
-def test_the_demo_has_a_whole_head_and_one_odd_layer_whatever_its_gradient_buckets_take():
-    with open_profile(demo_path()) as profile:
-        times = model_summary(profile.select()).times
+def test_the_demo_has_a_whole_head_and_one_odd_layer_whatever_its_gradient_buckets_take(demo):
+    times = model_summary(demo.select()).times
     assert [(odd.layer.layer, odd.part) for odd in odd_layers(times)] == [(4, "attention")]
     assert times.phase_part_ns["backward", "head"] > times.phase_part_ns["forward", "head"]
     assert times.part_ns["other"] == times.communication_ns["backward", "other"]

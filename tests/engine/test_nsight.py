@@ -19,7 +19,7 @@ from opscope_engine.ingest.runs import Run
 from opscope_engine.query.opening import find_runs, open_run
 from opscope_engine.readers.nsight.sniffing import early_stages, find, named_rank
 from opscope_engine.store.staging import Staging
-from tests.support.driving import opscope
+from tests.support.driving import driving, opscope
 from tests.support.nsight import SESSION_NS, Export, message, new_communicator, train
 from tests.support.readers import check_sample, damaged
 
@@ -326,7 +326,7 @@ def test_an_export_as_it_is_renamed_cut_short_and_damaged(tmp_path):
         assert done.status == 0 or (done.status == 2 and str(broken) in done.err)
 
 
-def test_no_secret_leaves_the_export(tmp_path, monkeypatch):
+async def test_no_secret_leaves_the_export(tmp_path, monkeypatch):
     export, secret = everything(), "hunter2"
     for table in ("META_DATA_CAPTURE", "META_DATA_EXPORT", "EXPORT_META_DATA", "TARGET_INFO_SYSTEM_ENV"):
         for name in ("PROCESS_0:ENVIRONMENT_VARIABLE", "PROCESS_0:COMMAND", "Hostname", "EXPORT_PRODUCT_VERSION"):
@@ -360,6 +360,9 @@ def test_no_secret_leaves_the_export(tmp_path, monkeypatch):
     for command in commands:
         done = opscope(*command)
         assert (done.status, secret in done.out + done.err) == (0, False), command
+    async with driving(path, size=(120, 30)) as app:
+        screens = "".join([*await app.every_view(), await app.type("9\x1bv"), await app.press("t")])
+    assert all(shown in screens for shown in ("NVIDIA H100", "[Schema]", "(typical)")) and secret not in screens
     files = [file for file in kept.rglob("*") if file.is_file()]
     assert len(files) > 8
     for file in files:

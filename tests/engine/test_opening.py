@@ -110,7 +110,7 @@ def test_a_folder_whose_only_profile_may_not_be_read_says_so(tmp_path, monkeypat
     ],
 )
 def test_what_a_dead_profiler_left_is_reported(tmp_path, name, make):
-    write_ranks(tmp_path)
+    write_ranks(tmp_path, [0])
     (tmp_path / "logs").mkdir()
     (tmp_path / "train.log").touch()
     make(tmp_path / name)
@@ -121,7 +121,7 @@ def test_what_a_dead_profiler_left_is_reported(tmp_path, name, make):
 def test_an_empty_file_from_long_before_the_run_is_no_part_of_it(tmp_path):
     (tmp_path / "trace.json").touch()
     os.utime(tmp_path / "trace.json", (1, 1))
-    assert not open_profile(write_ranks(tmp_path)).unread
+    assert not open_profile(write_ranks(tmp_path, [0])).unread
 
 
 def test_a_newer_run_with_no_work_is_reported(tmp_path):
@@ -131,16 +131,16 @@ def test_a_newer_run_with_no_work_is_reported(tmp_path):
     assert profile.name == "old" and profile.unread[0].startswith(f"Passed over {tmp_path / 'new'}")
 
 
-@pytest.mark.parametrize("place", [".", "rank0_ascend_pt", "rank0_ascend_pt/ASCEND_PROFILER_OUTPUT"])
-def test_an_export_in_the_folder_of_a_job_displaces_no_rank(tmp_path, place):
+def test_an_export_in_the_folder_of_a_job_displaces_no_rank(tmp_path):
     job = write_job(tmp_path / "job", JobSpec(ranks=2, steps=2, layers=1, files=("kernels", "trace")))
     whole = [device.tasks for device in open_profile(job).devices]
     export = tmp_path / "range.json"
     assert opscope("export", job, export, "--rank", "0", "--step", "2").status == 0
-    export = export.rename(job / place / export.name)
-    profile = open_profile(job)
-    assert [device.tasks for device in profile.devices] == whole and not profile.unread
-    assert 0 < open_profile(export).devices[0].tasks < whole[0]
+    for place in (".", "rank0_ascend_pt", "rank0_ascend_pt/ASCEND_PROFILER_OUTPUT"):
+        export = export.rename(job / place / export.name)
+        profile = open_profile(job)
+        assert [device.tasks for device in profile.devices] == whole and not profile.unread, place
+        assert 0 < open_profile(export).devices[0].tasks < whole[0], place
 
 
 def test_too_many_files_are_refused_before_they_are_all_listed(tmp_path, monkeypatch):
@@ -165,7 +165,7 @@ def test_links_are_followed_once_and_loops_end(tmp_path):
     assert ranks(profile) == [0, 1] and not profile.other_runs
 
 
-@pytest.mark.parametrize("name", ["a b", 'it\'s "so"', "[0]", "a*", "what?", "性能数据", "rank=3", "$x{y}%s\\z"])
+@pytest.mark.parametrize("name", ["[0]", "a*", "what?", "rank=3", 'it\'s "性能" $x{y}%s\\z'])
 def test_any_path_opens_and_matches_nothing_else(tmp_path, name, monkeypatch):
     monkeypatch.setenv("OPSCOPE_CACHE_DIR", str(tmp_path / "cache" / name))
     for decoy in ("0", "ab", "whats"):

@@ -55,7 +55,7 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_a_sample_as_it_is_renamed_and_cut_short(name, tmp_path):
+def test_a_sample_renamed_and_cut_short(name, tmp_path):
     write_sample, calls, total_ns = SAMPLES[name]
     check_sample(write_sample(tmp_path / "sample"), calls, total_ns, tmp_path)
 

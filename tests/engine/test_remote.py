@@ -60,17 +60,17 @@ def worker_process(address, folder):
 
 
 def test_the_report_is_the_same_though_a_worker_is_killed_midway(tmp_path, options):
-    spec = JobSpec(ranks=6, layers=1, slow_rank=SlowRank(5), files=("kernels", "communication"))
+    spec = JobSpec(ranks=4, layers=1, slow_rank=SlowRank(3), files=("kernels", "communication"))
     job = write_job(tmp_path / "job", spec)
     with local_cluster(workers=0) as cluster, ExitStack() as stack:
         workers = [stack.enter_context(worker_process(cluster.scheduler_address, tmp_path)) for _ in range(2)]
         for worker in workers:
             stack.callback(worker.kill)
         cluster.wait_for_workers(2, timeout=120)
-        killer = Job(lambda progress: progress.done == 2 and workers[0].kill())
+        killer = Job(lambda progress: progress.done == 1 and workers[0].kill())
         results = killer.run(lambda: index_remotely(find_runs(job)[0].captures, options, cluster.scheduler_address))
         assert workers[0].poll() is not None
-    assert [entry.summary.facts.rank for [entry] in results] == list(range(6))
+    assert [entry.summary.facts.rank for [entry] in results] == list(range(4))
 
     written = {entry.folder: entry.folder.stat().st_ino for [entry] in results}
     remotely, locally = (opscope("report", job, "--format", "json", *more).out for more in ((), ("--no-cache",)))

@@ -23,6 +23,14 @@ LAYOUTS = {
 }
 
 
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """It is in the usual cache, read whole."""
+    folder = write_kineto_job(tmp_path_factory.mktemp("whole") / "job")
+    open_profile(folder).close()
+    return folder
+
+
 @pytest.fixture
 def read(monkeypatch):
     return staged_reading(monkeypatch)
@@ -61,9 +69,16 @@ def test_thinning_takes_out_nearly_all_of_a_run_of_unwanted_events():
     assert len(json.loads(skipping.all_but(b'"python_function"', frames))) == 2
 
 
-@pytest.mark.parametrize(("layout", "shuffled"), [*((layout, False) for layout in LAYOUTS), ("tight", True)])
+@pytest.mark.parametrize(("layout", "shuffled"), [("a key a line, sorted", False), ("tight", False), ("tight", True)])
 def test_the_stages_of_a_trace_in_any_layout(layout, shuffled, read, options, tmp_path):
-    job = write_kineto_job(tmp_path / "job", dumps=LAYOUTS[layout], shuffled=shuffled)
+    trace = write_kineto_job(tmp_path / "job", ranks=1, dumps=LAYOUTS[layout], shuffled=shuffled)
+    first, whole = open_in_stages(find_runs(trace)[0], options)
+    assert first.devices == whole.devices and len(first.devices[0].steps) == 1
+    assert not first.select().value("SELECT count(*) FROM host_spans WHERE category IN ('python', 'operator')")
+    assert whole.select().value("SELECT count(*) FROM host_spans WHERE name ^@ 'idle.py'") == 600
+
+
+def test_a_job_opens_in_three_stages_and_ends_as_if_read_whole(job, read, options):
     first, host, whole = open_in_stages(find_runs(job)[0], options)
     assert [(p.stage, len(p.devices), len(p.unloaded)) for p in (first, host, whole)] == [
         (Stage.DEVICE, 1, 1),
@@ -72,8 +87,7 @@ def test_the_stages_of_a_trace_in_any_layout(layout, shuffled, read, options, tm
     ]
     assert read == [(0, Stage.DEVICE), (0, Stage.HOST), (1, Stage.HOST)]
     assert first.devices[0] == host.devices[0] == whole.devices[0] and len(first.devices[0].steps) == 1
-    assert not first.select().value("SELECT count(*) FROM host_spans WHERE category IN ('python', 'operator')")
-    cold = open_profile(job, Options(cache=False))
+    cold = open_profile(job)
     assert build_report(whole.selections).as_json() == build_report(cold.selections).as_json()
 
 
@@ -133,9 +147,9 @@ def test_a_trace_with_no_device_events_skips_the_device_stage(read, options, tmp
         (("report",), [(0, Stage.HOST), (1, Stage.HOST)]),
     ],
 )
-def test_a_command_reads_only_what_it_needs_and_gives_the_final_answer(command, wanted, tmp_path, monkeypatch):
-    job = write_kineto_job(tmp_path / "job")
-    whole = opscope(command[0], job, *command[1:], "--no-cache")
+def test_a_command_reads_only_what_it_needs_and_gives_the_final_answer(command, wanted, job, tmp_path, monkeypatch):
+    whole = opscope(command[0], job, *command[1:])
+    monkeypatch.setenv("OPSCOPE_CACHE_DIR", str(tmp_path))
     read = staged_reading(monkeypatch)
     staged = opscope(command[0], job, *command[1:])
     assert (staged.status, staged.out, sorted(read)) == (0, whole.out, wanted)

@@ -54,16 +54,15 @@ def test_every_form_of_a_job_tells_the_same_times(tmp_path):
     assert times[0] == times[1] == times[2]
 
 
-def test_the_demo_is_labelled_and_has_a_story():
-    with open_profile(demo_path()) as profile:
-        device = profile.devices[0]
-        assert (profile.name, len(profile.devices), profile.notes) == ("demo (synthetic)", 4, [])
-        assert all(device.bound_ns.values())
-        assert device.units.aicpu_exposed
-        assert device.time.hidden_communication_ns > 0 < device.time.exposed_communication_ns
-        assert device.steps[0].time.window_ns > 1.3 * device.typical_step.time.window_ns
-        tables = {"launches", "host_spans", "collectives", "links", "memory", "allocations", "samples", "host_totals"}
-        assert tables <= profile.entries[0].summary.row_counts.keys()
+def test_the_demo_is_labelled_and_has_a_story(demo):
+    device = demo.devices[0]
+    assert (demo.name, len(demo.devices), demo.notes) == ("demo (synthetic)", 4, [])
+    assert all(device.bound_ns.values())
+    assert device.units.aicpu_exposed
+    assert device.time.hidden_communication_ns > 0 < device.time.exposed_communication_ns
+    assert device.steps[0].time.window_ns > 1.3 * device.typical_step.time.window_ns
+    tables = {"launches", "host_spans", "collectives", "links", "memory", "allocations", "samples", "host_totals"}
+    assert tables <= demo.entries[0].summary.row_counts.keys()
 
 
 def test_the_demo_is_written_once(tmp_path):

@@ -57,6 +57,15 @@ class Driver:
         self.send(text)
         return await self.settle()
 
+    async def every_view(self, tabs="123456780"):
+        """The screen of each view of these tabs, and of what `enter` opens from it."""
+        screens = []
+        for tab in tabs:
+            screens.append(await self.press(tab))
+            for _ in self.app.workspace.pane.views:
+                screens += [await self.press("enter"), await self.press("v")]
+        return screens
+
     def send(self, text):
         for key in KeyParser().feed(text):
             self.app.post_message(key)

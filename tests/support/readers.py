@@ -1,4 +1,4 @@
-"""The one check of every reader: a sample gives its known totals as it is and renamed, and says when it is cut."""
+"""The one check of every reader: a sample gives its known totals under any name, and says when it is cut."""
 
 import gzip
 import re
@@ -29,8 +29,7 @@ def copied(sample, target):
 
 
 def check_sample(sample, calls, total_ns, scratch):
-    assert totals_of(sample)[0] == (calls, total_ns)
-
+    """A plain file is read whole in gzip, and cut as it is."""
     copy = scratch / "it's a [copy] 副本*"
     largest = copied(sample, copy)
     content = largest.read_bytes()

@@ -92,7 +92,7 @@ class Terminal:
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
             assert time.monotonic() < deadline, self.text[-3000:]
-            self.read(0.005)
+            self.read(0.02)
 
     def wait_for(self, text):
         self.wait_until(lambda: text in self.text)

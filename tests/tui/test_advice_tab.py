@@ -1,3 +1,4 @@
+import pytest
 from msgspec.structs import replace
 
 from opscope_engine.advice.advisor import advise
@@ -18,14 +19,18 @@ FAULTY = [
 ]
 
 
+@pytest.fixture(scope="module")
+def faulty():
+    return profile_of(FAULTY)
+
+
 def flowing(text):
     return " ".join(text.split())
 
 
-async def test_the_whole_of_a_finding_fits_a_small_screen():
-    profile = profile_of(FAULTY)
-    pipeline, collectives = advise(profile.selections).findings[0].parts
-    async with driving(profile) as app:
+async def test_the_whole_of_a_finding_fits_a_small_screen(faulty):
+    pipeline, collectives = advise(faulty.selections).findings[0].parts
+    async with driving(faulty) as app:
         both = flowing(await app.press("6"))
         assert pipeline.action in both
         assert collectives.action in both
@@ -33,8 +38,8 @@ async def test_the_whole_of_a_finding_fits_a_small_screen():
         assert collectives.action in flowing(await app.press("j"))
 
 
-async def test_enter_opens_what_lies_behind_each_finding():
-    async with driving(profile_of(FAULTY)) as app:
+async def test_enter_opens_what_lies_behind_each_finding(faulty):
+    async with driving(faulty) as app:
         await app.press("6", "j", "enter")
         assert [row["name"] for row in app.top.page.table] == ["hcom_receive_"]
         await app.press("escape", "j", "j", "enter")
@@ -43,8 +48,8 @@ async def test_enter_opens_what_lies_behind_each_finding():
         assert [row["op_type"] for row in app.top.page.table] == ["Cast"]
 
 
-async def test_smaller_findings_and_rules_that_could_not_run_are_folded():
-    async with driving(profile_of(FAULTY)) as app:
+async def test_smaller_findings_and_rules_that_could_not_run_are_folded(faulty):
+    async with driving(faulty) as app:
         assert "TransData" not in await app.press("6")
         assert "ResourceConflictRatio" in await app.press("G", "enter")
         await app.press("escape", "k", "enter", "enter")
@@ -71,15 +76,15 @@ async def test_an_inconclusive_profile_says_what_was_not_judged():
     assert "Not judged: 3.000 ms (100%): kernels with no pipe counters." in screen
 
 
-def job_with_a_fault_on_rank_1():
+@pytest.fixture(scope="module")
+def job():
     ranks = [WORK, [*WORK, VECTOR | {"name": "Cast"}]]
     return staged_job(*(capture(one_after_another(rows), SPLIT_CORES, {"rank": n}) for n, rows in enumerate(ranks)))
 
 
-async def test_a_job_lists_the_findings_of_the_report_and_f_goes_to_the_rank_at_fault():
-    profile = job_with_a_fault_on_rank_1()
-    reported = [finding.title for finding in build_report(profile.selections).advice.main]
-    async with driving(profile) as app:
+async def test_a_job_lists_the_findings_of_the_report_and_f_goes_to_the_rank_at_fault(job):
+    reported = [finding.title for finding in build_report(job.selections).advice.main]
+    async with driving(job) as app:
         assert "rank 0 of 2" in app.text and reported[0][:20] in app.text and "f go to rank 1" in app.text
         screen = await app.press("f")
         assert "rank 1 of 2" in screen and "f go to" not in screen
@@ -89,8 +94,8 @@ async def test_a_job_lists_the_findings_of_the_report_and_f_goes_to_the_rank_at_
         assert "Cast" not in app.text
 
 
-async def test_what_lies_behind_another_ranks_finding_leads_to_that_ranks_timeline():
-    async with driving(job_with_a_fault_on_rank_1()) as app:
+async def test_what_lies_behind_another_ranks_finding_leads_to_that_ranks_timeline(job):
+    async with driving(job) as app:
         await app.press("6")
         place = [row["rule"] for row in app.top.page.table].index("casts")
         assert "› rank 1: " in await app.press(*"j" * place, "enter", "enter")
@@ -99,8 +104,8 @@ async def test_what_lies_behind_another_ranks_finding_leads_to_that_ranks_timeli
         assert "rank 0 of 2" in await app.press("escape")
 
 
-def test_overview_lines_keep_to_their_room():
-    advice = advise(profile_of(FAULTY).selections)
+def test_overview_lines_keep_to_their_room(faulty):
+    advice = advise(faulty.selections)
     assert [text.plain for text in top_finding_lines(advice, 44, 2)] == [
         "7.000 ms  Exposed communication: pipeline 4…",
         "2.000 ms  1 long pause, cause unknown",
@@ -109,8 +114,8 @@ def test_overview_lines_keep_to_their_room():
     assert healthy.plain.startswith("Healthy: no finding")
 
 
-def test_the_finding_that_names_the_rank_at_fault_is_never_cut_from_the_overview():
-    shown, other = job_with_a_fault_on_rank_1().selections
+def test_the_finding_that_names_the_rank_at_fault_is_never_cut_from_the_overview(job):
+    shown, other = job.selections
     advice = advise([other])
     fault = advice.main[0]
     own = [replace(fault, selection=shown, summary=name, subject="") for name in ("First", "Second")]

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from opscope_engine import open_profile
 from opscope_engine.core.jobs import current_job
 from opscope_engine.store.database import Queries
 from opscope_themes import read_themes
@@ -18,12 +19,17 @@ def job(tmp_path_factory):
     return write_ranks(tmp_path_factory.mktemp("app") / "job")
 
 
+@pytest.fixture(scope="module")
+def profile(job):
+    return open_profile(job)
+
+
 def column(app, key):
     return [row[key] for row in app.top.grid.table]
 
 
-async def test_enter_drills_from_a_type_to_one_task_and_esc_returns_to_the_same_rows(job):
-    async with driving(job) as app:
+async def test_enter_drills_from_a_type_to_one_task_and_esc_returns_to_the_same_rows(profile):
+    async with driving(profile) as app:
         await app.press("2", "enter", "j")
         assert app.row["input_shapes"] == "8,64;64,8"
         await app.press("enter", "j")
@@ -53,8 +59,8 @@ async def test_moving_through_a_long_table():
         assert "Count" in await app.press("h", "left")
 
 
-async def test_sorting_filtering_regrouping_and_columns(job):
-    async with driving(job) as app:
+async def test_sorting_filtering_regrouping_and_columns(profile):
+    async with driving(profile) as app:
         assert "Count▼" in await app.press("2", "<")
         await app.press("<")
         assert column(app, "op_type") == ["Add", "Cast", "MatMul", "hcom_allReduce_"]
@@ -77,8 +83,8 @@ async def test_sorting_filtering_regrouping_and_columns(job):
         assert "aiv_vec_ratio" in await app.press("q")
 
 
-async def test_each_bound_class_lists_its_operators(job):
-    async with driving(job) as app:
+async def test_each_bound_class_lists_its_operators(profile):
+    async with driving(profile) as app:
         assert "57% of 1.400 ms is cube-bound" in await app.press("3")
         found = {}
         for _ in range(4):
@@ -89,16 +95,16 @@ async def test_each_bound_class_lists_its_operators(job):
         assert found == {"cube": ["MatMul"], "vector": ["Add"], "mte": ["MatMul"], "scalar": ["Cast"]}
 
 
-async def test_o_shows_a_task_on_the_timeline_and_esc_comes_back(job):
-    async with driving(job) as app:
+async def test_o_shows_a_task_on_the_timeline_and_esc_comes_back(profile):
+    async with driving(profile) as app:
         assert "add" in await app.press("2", "j", "j", "o")
         assert app.app.workspace.pane.tab.name == "Timeline"
         await app.press("escape")
         assert app.row["op_type"] == "Add"
 
 
-async def test_the_rank_and_step_pickers_change_every_tab(job):
-    async with driving(job) as app:
+async def test_the_rank_and_step_pickers_change_every_tab(profile):
+    async with driving(profile) as app:
         assert "Step 1.000 ms" in await app.press("t", "G", "enter")
         assert "rank 1 of 2 · step 2 of 2" in await app.press("r", "j", "enter")
         await app.press("2")
@@ -129,8 +135,8 @@ async def test_two_runs_open_as_a_diff_and_x_switches(tmp_path):
         assert "base: base.csv" in await app.press("x") and 50_000 in column(app, "max_ns")
 
 
-async def test_the_sql_console(job):
-    async with driving(job) as app:
+async def test_the_sql_console(profile):
+    async with driving(profile) as app:
         assert "tasks         rank, device" in await app.press("9")
         await app.type("select 6*7 q")
         assert "42" in await app.press("enter")
@@ -147,8 +153,8 @@ async def test_the_sql_console(job):
         assert "Meaning" in await app.press("escape", "v")
 
 
-async def test_esc_cancels_a_long_query(job):
-    async with driving(job) as app:
+async def test_esc_cancels_a_long_query(profile):
+    async with driving(profile) as app:
         await app.press("9")
         app.app.focused.value = "SELECT max(hash(range)) FROM range(1000000000000000)"
         app.send("\r")
@@ -185,8 +191,8 @@ async def test_copy_and_export(job, tmp_path, monkeypatch):
         assert next(csv.DictReader(target.read_text().splitlines()))["total_ns"] == "1000000"
 
 
-async def test_help_the_palette_and_quit(job):
-    async with driving(job) as app:
+async def test_help_the_palette_and_quit(profile):
+    async with driving(profile) as app:
         assert "drill in" in await app.press("?")
         await app.press("escape", "ctrl+p")
         await app.type("theme light")
@@ -199,8 +205,8 @@ async def test_help_the_palette_and_quit(job):
     assert app.app.return_code == 0
 
 
-async def test_the_mouse_works(job):
-    async with driving(job) as app:
+async def test_the_mouse_works(profile):
+    async with driving(profile) as app:
         await app.pilot.click("TabBar", offset=(13, 0))
         await app.settle()
         await app.pilot.click(app.top.grid, offset=(2, 3))
@@ -223,8 +229,8 @@ async def test_an_empty_tab_gives_the_setting_ready_to_copy():
         assert app.app.clipboard.endswith("AiCMetrics.PipeUtilization)")
 
 
-async def test_resizing_and_a_terminal_that_is_too_small(job):
-    async with driving(job, size=(300, 80)) as app:
+async def test_resizing_and_a_terminal_that_is_too_small(profile):
+    async with driving(profile, size=(300, 80)) as app:
         assert "Durations" in app.text
         await app.pilot.resize_terminal(40, 10)
         assert "needs a terminal of" in await app.settle()
@@ -275,13 +281,13 @@ def test_settings_and_a_theme_of_the_first_release_open_whole(tmp_path, monkeypa
     assert (problems, paper.dark, paper.surface.name, str(paper.roles["idle"])) == ([], False, "#eeeeee", "bold red")
 
 
-async def test_settings_choose_the_theme_and_the_keys(job, tmp_path, monkeypatch):
+async def test_settings_choose_the_theme_and_the_keys(profile, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     themes = tmp_path / "opscope" / "themes"
     themes.mkdir(parents=True)
     (themes / "mine.toml").write_text('[roles]\ncompute = "#123456"')
     (themes / "broken.toml").write_text('background = "no such colour"')
-    async with driving(job, size=(200, 50), settings=Settings("mine", {"regroup": "B"})) as app:
+    async with driving(profile, size=(200, 50), settings=Settings("mine", {"regroup": "B"})) as app:
         assert app.app.console.get_style("compute").color.name == "#123456"
         assert any("broken.toml" in note.message for note in app.app._notifications)
         assert "by name" in await app.press("2", "B")

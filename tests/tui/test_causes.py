@@ -2,11 +2,7 @@
 
 import json
 
-import pytest
-
-from opscope_engine import open_profile
 from opscope_engine.analysis.causes import find_causes
-from opscope_engine.synthetic import demo_path
 from opscope_tui.present.causes import cause_blocks
 from opscope_tui.present.document import document_markdown
 from opscope_tui.present.launch import launch_detail
@@ -14,11 +10,6 @@ from opscope_tui.present.text import Room
 from tests.support.driving import driving
 from tests.support.staged import staged_profile, task
 from tests.support.training import training_profile
-
-
-@pytest.fixture(scope="module")
-def demo():
-    return open_profile([demo_path()])
 
 
 async def test_from_the_largest_gap_to_the_host_and_the_next_task():

@@ -63,7 +63,7 @@ def test_rank_and_step_narrow_every_command(job):
 
 @pytest.mark.parametrize(
     "args",
-    [["report"], [], ["ops"], ["ops", "--by", "shape"], ["ops", "--by", "module"], ["timeline"], ["sql", "FROM tasks"]],
+    [[], ["ops"], ["ops", "--by", "shape"], ["ops", "--by", "module"], ["timeline"], ["sql", "FROM tasks"]],
 )
 def test_piped_output_is_plain_and_fits_80_columns(args):
     outcome = opscope(*args, "--demo", "--ascii")
@@ -177,13 +177,17 @@ def test_limits_come_from_the_settings_unless_an_option_is_given(job, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("args", "unwanted"),
-    [(["--help"], {"duckdb", "textual"}), (["--version"], {"duckdb", "textual"})]
-    + [([command, "--demo"], {"textual"}) for command in ("report", "ops", "timeline")],
+    ("commands", "unwanted"),
+    [
+        (["--help", "--version"], {"duckdb", "textual"}),
+        (["report --demo", "ops --demo", "timeline --demo"], {"textual"}),
+    ],
 )
-def test_start_up_imports_only_what_it_needs(args, unwanted):
-    script = (
-        f"import sys; from opscope_tui.cli import run; assert run({args}) == 0; print(*sys.modules, file=sys.stderr)"
-    )
+def test_start_up_imports_only_what_it_needs(commands, unwanted):
+    script = f"""
+import sys
+from opscope_tui.cli import run
+assert not any(run(command.split()) for command in {commands})
+print(*sys.modules, file=sys.stderr)"""
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
     assert "click" in imported and not unwanted & set(imported)

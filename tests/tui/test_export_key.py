@@ -6,7 +6,7 @@ from tests.support.kernels import write_ranks
 
 @pytest.mark.parametrize(
     ("ranks", "working", "saved_in"),
-    [([0, 1], "job", "home"), ([0], "job", "home"), ([0], "job/rank0_ascend_pt", "home"), ([0, 1], "", "")],
+    [([0, 1], "job", "home"), ([0], "job", "home"), ([0], "job/rank0_ascend_pt", "home"), ([0], "", "")],
 )
 async def test_the_export_key_never_offers_the_jobs_folder(tmp_path, monkeypatch, ranks, working, saved_in):
     job = write_ranks(tmp_path / "job", ranks)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from opscope_engine import operators
+from opscope_engine import open_profile, operators
 from opscope_engine.analysis.diff.comparison import compare
 from opscope_engine.analysis.structure.times import LayerTime, ModelTimes
 from opscope_engine.synthetic import JobSpec, SlowLayer, write_job, write_server
@@ -25,12 +25,17 @@ def job(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def profile(job):
+    return open_profile(job)
+
+
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     return write_server(tmp_path_factory.mktemp("server") / "trace.json", steps=8, layers=3)
 
 
-async def test_from_the_odd_layer_to_its_slow_task_and_the_timeline(job):
-    async with driving(job) as app:
+async def test_from_the_odd_layer_to_its_slow_task_and_the_timeline(profile):
+    async with driving(profile) as app:
         assert "5 layers (1 odd) · attention" in app.text
         screen = await app.press("0")
         assert all(word in screen for word in ("1Overview", "0Model", "backward", "MFU", "▲3", "layer 3 takes"))
@@ -47,8 +52,8 @@ async def test_from_the_odd_layer_to_its_slow_task_and_the_timeline(job):
         assert all(bar in screen for bar in ("▏backward", "▏layer 3", "▏attention"))
 
 
-async def test_a_part_opens_its_own_tasks_which_a_tall_screen_shows_at_once(job):
-    async with driving(job, size=(120, 50)) as app:
+async def test_a_part_opens_its_own_tasks_which_a_tall_screen_shows_at_once(profile):
+    async with driving(profile, size=(120, 50)) as app:
         assert "attention, backward · 6 tasks" in await app.press("0")
         await app.press("enter")
         assert [row["op_type"] for row in app.top.grid.table] == [
@@ -83,8 +88,8 @@ async def test_a_model_with_no_layers_has_its_phases_and_classes():
         assert len(app.top.grid.table) == 2
 
 
-async def test_ops_regroups_by_the_model(job):
-    async with driving(job) as app:
+async def test_ops_regroups_by_the_model(profile):
+    async with driving(profile) as app:
         await app.press("2", "b", "b")
         for by in ("class", "phase", "part"):
             assert f"by {by}" in await app.press("b")

@@ -65,7 +65,7 @@ def wait_until(condition):
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.001)
+        time.sleep(0.003)
 
 
 def count_tasks(path):
@@ -219,7 +219,8 @@ def test_a_bad_path_leaves_the_app_with_one_message(tmp_path):
     ],
 )
 def test_terminals(table, env, only_ascii, colours):
-    with Terminal(table, env={"COLORTERM": None} | env) as terminal:
+    shared_cache = {"OPSCOPE_CACHE_DIR": str(table.parent.with_suffix(".cache"))}
+    with Terminal(table, env={"COLORTERM": None} | shared_cache | env) as terminal:
         terminal.wait_for("exposed comm")
         terminal.send("?")
         terminal.wait_for("Everywhere")

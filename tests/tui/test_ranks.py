@@ -1,5 +1,6 @@
 import pytest
 
+from opscope_engine import open_profile
 from opscope_engine.synthetic import JobSpec, SlowLink, SlowRank, write_job
 from tests.support.driving import driving, opscope
 from tests.support.staged import capture, staged_job, staged_profile, task
@@ -12,8 +13,13 @@ def job(tmp_path_factory):
     return write_job(tmp_path_factory.mktemp("job"), spec)
 
 
-async def test_the_table_names_the_straggler_sorts_and_opens_a_rank(job):
-    async with driving(job) as app:
+@pytest.fixture(scope="module")
+def profile(job):
+    return open_profile(job)
+
+
+async def test_the_table_names_the_straggler_sorts_and_opens_a_rank(profile):
+    async with driving(profile) as app:
         screen = await app.press("7")
         assert "Straggler: rank 2 makes the others wait" in screen
         assert "Slow link: rank 0 to rank 1" in screen
@@ -22,8 +28,8 @@ async def test_the_table_names_the_straggler_sorts_and_opens_a_rank(job):
         assert "rank 2 of 4" in await app.press("enter")
 
 
-async def test_the_straggler_view_says_why_and_leads_to_the_collective(job):
-    async with driving(job) as app:
+async def test_the_straggler_view_says_why_and_leads_to_the_collective(profile):
+    async with driving(profile) as app:
         screen = await app.press("7", "v")
         assert "MatMulV3 +" in screen
         name = app.row["name"]
@@ -32,24 +38,24 @@ async def test_the_straggler_view_says_why_and_leads_to_the_collective(job):
         assert name in screen
 
 
-async def test_the_heat_map_shows_the_slow_rank_hot_and_changes_its_measure(job):
-    async with driving(job) as app:
+async def test_the_heat_map_shows_the_slow_rank_hot_and_changes_its_measure(profile):
+    async with driving(profile) as app:
         rows = [row for row in (await app.press("7", "v", "v")).splitlines() if row.split()[:1] in (["1"], ["2"])]
         assert ["█" in row for row in rows[-2:]] == [False, True]
         assert "Exposed communication by rank" in await app.press("b")
         assert "rank 1 of 4 · step" in await app.press("j", "enter")
 
 
-async def test_the_link_matrix_marks_the_slow_link_and_turns_into_a_list(job):
-    async with driving(job) as app:
+async def test_the_link_matrix_marks_the_slow_link_and_turns_into_a_list(profile):
+    async with driving(profile) as app:
         assert (await app.press("7", "v", "v", "v")).count("4.9!") == 1
         await app.press("b")
         assert (app.row["src_rank"], app.row["dst_rank"], app.row["verdict"]) == (0, 1, "slow")
         assert "From \\ to" in await app.press("b")
 
 
-async def test_the_lanes_tell_who_came_last_and_open_the_rank_at_that_collective(job):
-    async with driving(job, size=(120, 30)) as app:
+async def test_the_lanes_tell_who_came_last_and_open_the_rank_at_that_collective(profile):
+    async with driving(profile, size=(120, 30)) as app:
         screen = await app.press("7", "v", "v", "v", "v", *["comma"] * 6)
         assert all(f"rank {rank}" in screen for rank in range(4))
         assert "_0_1 · waited" in screen

@@ -8,9 +8,10 @@ import threading
 
 import pytest
 
-from opscope_engine import Options, ProfileError
+from opscope_engine import Options, ProfileError, find_runs
 from opscope_engine.core.jobs import current_job
 from opscope_engine.domain.captures import Stage
+from opscope_engine.query.staged import open_in_stages
 from tests.support import chrome
 from tests.support.driving import driving, opscope
 from tests.support.stages import staged_reading, write_kineto_job
@@ -30,7 +31,7 @@ class Gates:
     def _wait(self, capture):
         stage = capture.rank, capture.stage
         self.reached.add(stage)
-        while stage in self.closed and not self.closed[stage].wait(0.005):
+        while stage in self.closed and not self.closed[stage].wait(0.02):
             current_job().check()
         if stage in self.failing:
             raise ProfileError(f"{capture.path}: the disk fell off.")
@@ -44,7 +45,7 @@ async def until(app, condition):
     """Work that is held up never settles, so wait for what the screen should come to."""
     async with asyncio.timeout(20):
         while not (condition() if callable(condition) else condition in app.text):
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(0.02)
     return app.text
 
 
@@ -140,8 +141,7 @@ async def test_quitting_in_any_stage_keeps_what_is_done(done, job, options, monk
         await until(app, lambda: app.app.return_code is not None)
     assert app.app.return_code == 0
     gates.open()
-    async with driving(job, options=options):
-        pass
+    list(open_in_stages(find_runs(job)[0], options))
     assert gates.read == STAGES and not list(options.cache_dir.glob("unfinished-*"))
 
 
@@ -171,13 +171,20 @@ list(open_in_stages(find_runs(sys.argv[1])[0], Options(threads=1)))
 """
 
 
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    job = write_kineto_job(tmp_path_factory.mktemp("killed") / "job")
+    return job, opscope("report", job, "--no-cache").out
+
+
 @pytest.mark.parametrize("done", range(len(STAGES)))
-def test_a_kill_in_any_stage_changes_no_later_answer(done, job, tmp_path, monkeypatch):
+def test_a_kill_in_any_stage_changes_no_later_answer(done, undisturbed, tmp_path, monkeypatch):
+    job, report = undisturbed
     monkeypatch.setenv("OPSCOPE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert subprocess.run([sys.executable, "-c", KILLED, job, str(done)]).returncode == -signal.SIGKILL
     assert len(list((tmp_path / "cache").glob("entry-*"))) == done
-    assert opscope("report", job).out == opscope("report", job, "--no-cache").out
+    assert opscope("report", job).out == report
 
 
 async def test_reloading_finds_new_and_changed_captures_and_keeps_the_place(job):

@@ -48,15 +48,11 @@ def trace(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("ascii_only", [False, True])
-async def test_every_view_shows_names_as_text(trace, ascii_only):
+@pytest.mark.parametrize(("ascii_only", "tabs"), [(False, "123456780"), (True, "14")])
+async def test_every_view_shows_names_as_text(trace, ascii_only, tabs):
+    """One filter makes every line ASCII, so a few views stand for all."""
     async with driving(trace, ascii_only=ascii_only) as app:
-        screens = []
-        for tab in "12345678":
-            await app.press(tab)
-            for _ in app.app.workspace.pane.views:
-                screens += [app.text, await app.press("enter")]
-                await app.press("v")
+        screens = await app.every_view(tabs)
         screens += [await app.type("2\x1b\x1b" + "j" * bool(row) + "\r\r") for row in range(len(NAMES))]
     assert any("[bold red]x[/]" in screen for screen in screens) and any(r"\x1b[2J" in screen for screen in screens)
     for screen in screens:

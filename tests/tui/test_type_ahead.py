@@ -4,8 +4,8 @@ from unittest.mock import patch
 
 import pytest
 
+from opscope_engine import open_profile
 from opscope_engine.core.jobs import current_job
-from opscope_engine.synthetic.job import demo_path
 from opscope_tui.textual_patches import KeyParser
 from tests.support.driving import driving
 from tests.support.kernels import write_ranks
@@ -17,13 +17,18 @@ def job(tmp_path_factory):
     return write_ranks(tmp_path_factory.mktemp("ahead") / "job")
 
 
+@pytest.fixture(scope="module")
+def profile(job):
+    return open_profile(job)
+
+
 @pytest.mark.parametrize(
     "keys",
     ["2\r\r", "2/Mat\r\r", "tj\r", "2>>>>Ijj", "5vvvv", "2\r\x1b3j\r", "4/add\rf", "rj\r2bjo", "\x10Gaps\rj"],
     ids=repr,
 )
-async def test_a_burst_sent_during_loading_ends_where_slow_typing_does(job, keys):
-    async with driving(job) as app:
+async def test_a_burst_sent_during_loading_ends_where_slow_typing_does(job, profile, keys):
+    async with driving(profile) as app:
         first = app.text
         for key in keys:
             await app.type(key)
@@ -66,7 +71,7 @@ def test_esc_is_a_key_whatever_follows_it():
 
 
 @pytest.mark.parametrize("size", [(60, 18), (200, 50)])
-async def test_random_keys_break_nothing(size, tmp_path, monkeypatch):
+async def test_random_keys_break_nothing(size, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    async with driving(demo_path(), size=size) as app:
+    async with driving(demo, size=size) as app:
         await monkey(app, random.Random(size[0]), bursts=12)
