@@ -9,6 +9,8 @@ from tests.support.corpus import CORPUS
 
 # As the command does, and before any test imports numpy, DuckDB or Textual.
 tune_process()
+# For the workers, which start after this. Planning a query makes many small allocations: 7% of a small test.
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.tcache_count=4000")
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +34,8 @@ def private_home(tmp_path_factory, common_folder):
         if os.environ.get("PYTHONDONTWRITEBYTECODE"):
             patch.delenv("PYTHONDONTWRITEBYTECODE")
             patch.setenv("PYTHONPYCACHEPREFIX", str(common_folder / "bytecode"))
+        # The processes that tests start are as a user's.
+        patch.delenv("GLIBC_TUNABLES")
         for name in ("ASCEND_OPP_PATH", "ASCEND_CUSTOM_OPP_PATH", "NO_COLOR", "OPSCOPE_CONFIG", "COLUMNS"):
             patch.delenv(name, raising=False)
         yield

@@ -21,7 +21,7 @@ from opscope_engine.store.scratch import Scratch, _remove_abandoned
 from tests.support.archives import packed, report_of
 from tests.support.driving import opscope
 from tests.support.jobs import write_workers
-from tests.support.kernels import EPOCH_US, write_ranks
+from tests.support.kernels import EPOCH_US, STEP, write_ranks
 
 HOUR_US = 3_600_000_000
 FORMS = ("zip", "tar", "tar.gz", "tar.xz", "tar.bz2")
@@ -55,7 +55,8 @@ def add(tar, name, kind=tarfile.REGTYPE, target="", content=b""):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_opens_whatever_its_name_and_leaves_nothing(form, job, tmp_path, scratch):
+def test_each_form_opens_whatever_its_name_and_leaves_nothing(form, tmp_path, scratch):
+    job = write_ranks(tmp_path / "job")
     archive = packed(job, tmp_path / f"a.{form}").rename(tmp_path / "download")
     with open_profile(archive) as profile:
         assert (profile.name, profile.run.path, ranks(profile), profile.notes) == ("job", archive / "job", [0, 1], [])
@@ -110,8 +111,9 @@ def test_stages_share_one_unpacking(job, tmp_path, scratch, monkeypatch):
     assert len(calls) == 1 and not files_in(scratch)
 
 
-def test_two_archives_compare_and_an_export_never_replaces_one(job, tmp_path):
-    write_workers(tmp_path / "slow", compute_us=900)
+def test_two_archives_compare_and_an_export_never_replaces_one(tmp_path):
+    job = write_ranks(tmp_path / "job", [0])
+    write_ranks(tmp_path / "slow", [0], rows=STEP[:-1])
     base, new = packed(job, tmp_path / "base.zip"), packed(tmp_path / "slow", tmp_path / "new.tgz")
     of_folders = opscope("diff", job, tmp_path / "slow", "--format", "json").out
     of_archives = opscope("diff", base, new, "--format", "json").out

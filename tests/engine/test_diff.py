@@ -28,12 +28,17 @@ def run(operators=OPERATORS, steps=3, jitter=0, warm_up=1, stepped=True, **parts
     return staged_profile(tasks, **parts).select()
 
 
+@pytest.fixture(scope="module")
+def usual():
+    return run()
+
+
 def by_name(comparison):
     return {row["operator"]: row for row in comparison.operators}
 
 
-def test_a_run_against_itself_shows_no_change():
-    comparison = compare(run(), run())
+def test_a_run_against_itself_shows_no_change(usual):
+    comparison = compare(usual, run())
     assert comparison.time.total_ns.difference == 0 and not comparison.time.slower_than(0)
     assert {row["change_ns"] for row in [*comparison.operators, *comparison.collectives]} == {0}
 
@@ -44,8 +49,8 @@ def test_a_collective_is_named_by_its_recorded_op_and_not_by_its_kernel():
     assert [row["operator"] for row in compare(side.select(), side.select()).collectives] == ["all_to_all"]
 
 
-def test_a_planted_slowdown_comes_first_and_fails_the_gate_one_way():
-    base, slow = run(), run(OPERATORS | {"Add": 300})
+def test_a_planted_slowdown_comes_first_and_fails_the_gate_one_way(usual):
+    base, slow = usual, run(OPERATORS | {"Add": 300})
     comparison = compare(base, slow)
     first = comparison.operators.page(0, 1)[0]
     assert (first["operator"], first["change_ns"], first["from_speed_ns"]) == ("Add", 200, 200)
@@ -54,8 +59,8 @@ def test_a_planted_slowdown_comes_first_and_fails_the_gate_one_way():
     assert not compare(slow, base).time.slower_than(0)
 
 
-def test_longer_captures_and_warm_up_steps_change_nothing():
-    comparison = compare(run(steps=3), run(steps=9, warm_up=10))
+def test_longer_captures_and_warm_up_steps_change_nothing(usual):
+    comparison = compare(usual, run(steps=9, warm_up=10))
     assert comparison.time.total_ns.difference == 0
     assert {row["change_ns"] for row in [*comparison.operators, *comparison.collectives]} == {0}
 
@@ -66,8 +71,8 @@ def test_the_wait_that_a_last_step_lacks_is_no_change(steps):
     assert (time.total_ns.base, time.total_ns.new, time.trimmed) == (750, 750, True)
 
 
-def test_calls_are_told_from_time_per_call():
-    row = by_name(compare(run(), run(OPERATORS | {"Add": {"ns": 110, "calls": 2}})))["Add"]
+def test_calls_are_told_from_time_per_call(usual):
+    row = by_name(compare(usual, run(OPERATORS | {"Add": {"ns": 110, "calls": 2}})))["Add"]
     assert (row["from_calls_ns"], row["from_speed_ns"], row["remark"]) == (100, 20, "calls 1→2, each ×1.10")
 
 
@@ -78,18 +83,11 @@ def test_new_and_vanished_operators_and_changed_bounds_and_units():
     assert remarks == {"A": "cube→vector", "B": "to AI CPU", "Old": "vanished", "New": "new"}
 
 
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("MatMul-op3", "MatMul-op71"),
-        ("trans_Cast_12", "trans_Cast_9"),
-        ("Conv2D1", "Conv2D17"),
-        (f"k_{'a1' * 16}_x", f"k_{'b2' * 16}_x"),
-    ],
-)
-def test_names_match_through_generated_suffixes(before, after):
-    base, new = (run({name: {"ns": 10, "op_type": "Conv2D"}}) for name in (before, after))
-    assert [row["remark"] for row in compare(base, new, "name").operators] == [""]
+def test_names_match_through_generated_suffixes():
+    before = ["MatMul-op3", "trans_Cast_12", "Conv2D1", f"k_{'a1' * 16}_x"]
+    after = ["MatMul-op71", "trans_Cast_9", "Conv2D17", f"k_{'b2' * 16}_x"]
+    base, new = (run({name: {"ns": 10, "op_type": "Conv2D"} for name in names}) for names in (before, after))
+    assert [row["remark"] for row in compare(base, new, "name").operators] == [""] * 4
 
 
 @pytest.mark.parametrize("stepped", [True, False])
@@ -126,10 +124,11 @@ def steps_of(lengths, **parts):
     ],
 )
 def test_steps_are_told_from_noise_by_their_order(base, new, noise, sentence):
-    comparison = compare(steps_of(base), steps_of(new))
+    base, new = steps_of(base), steps_of(new)
+    comparison = compare(base, new)
     assert comparison.time.noise == by_name(comparison)["MatMul"]["noise"] == noise
     assert sentence in change_sentence(comparison.time).plain
-    assert comparison.fails(1) and compare(steps_of(new), steps_of(base)).time.noise == noise
+    assert comparison.fails(1) and compare(new, base).time.noise == noise
 
 
 def test_runs_that_differ_only_by_chance_are_seldom_called_different():

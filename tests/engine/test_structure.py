@@ -118,9 +118,14 @@ def test_the_typical_layer_leaves_out_an_unlike_one_and_lists_any_part():
     assert isinstance(typical_layer(selection, part="moe"), Unavailable)
 
 
+@pytest.fixture(scope="module")
+def two_steps():
+    return selection_of(MODEL.training_step() * 2, input_shapes=lambda one: "8,8;8,8")
+
+
 @pytest.mark.parametrize("by", ["class", "phase", "part", "layer"])
-def test_every_row_of_a_grouping_leads_to_its_tasks(by):
-    selection = selection_of(MODEL.training_step() * 2, input_shapes=lambda one: "8,8;8,8")
+def test_every_row_of_a_grouping_leads_to_its_tasks(two_steps, by):
+    selection = two_steps
     assert by in model_groupings(selection)
     rows = list(operators(selection, by))
     assert sum(row["count"] for row in rows) == selection.device.tasks

@@ -91,6 +91,8 @@ async def driving(*sources, size=(80, 24), settle=True, **request):
     staged = sources and not isinstance(sources[0], str | Path)
     asked = Request(() if staged else tuple(map(Path, sources)), **request)
     app = OpscopeApp(asked, Loading(iter([Opened(asked.select(sources[0]))])) if staged else None)
+    # Textual still paints each frame. Drawing it again, to find what a terminal lacks, is for tests with a terminal.
+    app.frames.show = lambda screen: None
     async with app.run_test(size=size, notifications=True) as pilot:
         driver = Driver(app, pilot)
         if settle:
