@@ -29,6 +29,7 @@ def labelled(selection):
     return list(selection.profile.sql(query))
 
 
+@cache
 def in_modules(case):
     """Which tasks the answers claim a part for. Where a graph was replayed, only its own."""
     sources = [task["source"] for task in labelled(selection_of(case))]

@@ -41,7 +41,7 @@ def job(tmp_path):
 
 
 def files_in(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+    return [path for path in folder.rglob("*") if path.is_file() and path.name != ".scratch-lock"]
 
 
 def ranks(profile):
