@@ -12,6 +12,8 @@ from string import Template
 
 import pytest
 
+from opscope_engine.advice.advisor import advise
+from opscope_engine.advice.recapture import recapture
 from opscope_engine.platforms.traits import RUNTIMES
 from opscope_engine.store.table import Column, list_table
 from opscope_engine.synthetic import JobSpec, write_job, write_server
@@ -21,6 +23,7 @@ from opscope_tui.present.html.page import document_html
 from opscope_tui.present.text import line
 from tests.support.driving import driving, opscope
 from tests.support.kernels import write_ranks
+from tests.support.staged import span, staged_profile, task
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -193,3 +196,5 @@ def test_a_server_gets_its_engines_recipe_and_none_for_memory_alone(tmp_path):
     ending = opscope("report", write_server(tmp_path / "a.json", steps=2, layers=1)).out.partition("Not captured")[2]
     assert ending.startswith(": Python stacks.") and "run_one_step" not in ending
     assert json.loads(shlex.split(ending[ending.index("vllm serve") :])[4])["torch_profiler_record_shapes"]
+    on_ascend = staged_profile([task("Add", 0, 9)], host_spans=[span("vllm::unified_attention", 0, 9)]).select()
+    assert "analyse(" in recapture(on_ascend, advise([on_ascend])).code

@@ -14,6 +14,7 @@ from opscope_engine.analysis.cluster.clocks import CLOCK_SLACK_NS
 from opscope_engine.analysis.cluster.links import links, slow_links
 from opscope_engine.analysis.cluster.matching import match_collectives
 from opscope_engine.analysis.cluster.members import absent_ranks, cluster_of
+from opscope_engine.analysis.cluster.numbering import step_shifts
 from opscope_engine.analysis.cluster.stages import pipeline
 from opscope_engine.analysis.cluster.straggler import find_stragglers
 from opscope_engine.analysis.completeness import named_ranks
@@ -139,7 +140,8 @@ def uncaptured_straggler(case: JobCase) -> Answer:
 
 def job_notes(profile: Profile, step: int | None = None) -> list[str]:
     """What bears on a comparison of ranks, and is no finding."""
-    return list(filter(None, [late_start_note(profile, step), absence_note(profile, step), _clock_note(profile)]))
+    of_the_run = _clock_note(profile), _numbering_note(profile)
+    return list(filter(None, [late_start_note(profile, step), absence_note(profile, step), *of_the_run]))
 
 
 def absence_note(profile: Profile, step: int | None = None) -> str | None:
@@ -151,6 +153,17 @@ def absence_note(profile: Profile, step: int | None = None) -> str | None:
     return (
         f"Exposed communication takes {percent(absent.exposed_share, 0)} of the time of "
         f"{cluster_of(profile).labels[absent.member]}. Some of it may be waiting for a rank that was not captured."
+    )
+
+
+def _numbering_note(profile: Profile) -> str | None:
+    job, shifts = cluster_of(profile), step_shifts(profile)
+    if not (shifted := [member for member, shift in enumerate(shifts) if shift]):
+        return None
+    shift, example = shifts[shifted[0]], job.labels[shifted[0]]
+    return (
+        f"Each device counts its steps from the first that it recorded, so the numbers differ on {job.named(shifted)}: "
+        f"step {max(-shift, 0)} of {example} ran with step {max(shift, 0)} of {job.labels[0]}."
     )
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from opscope_engine.analysis.cluster.clocks import CLOCK_SLACK_NS, clock_offsets
 from opscope_engine.analysis.cluster.grouping import Groups
 from opscope_engine.analysis.cluster.members import Floats, absent_ranks, cluster_of, once_per_profile
+from opscope_engine.analysis.cluster.numbering import step_shifts
 from opscope_engine.core.intervals import Ints
 from opscope_engine.query.profile import Profile
 from opscope_engine.store.database import Arrays
@@ -63,7 +64,9 @@ class CollectiveMatches(Struct, frozen=True, eq=False, dict=True):
 @once_per_profile
 def match_collectives(profile: Profile) -> CollectiveMatches:
     job = cluster_of(profile)
-    ops = job.arrays(_OPS.format(collectives=job.joined("collectives")))
+    shifts = step_shifts(profile)
+    job_step = f"step + {shifts}[member + 1]" if any(shifts) else "step"
+    ops = job.arrays(_OPS.format(collectives=job.joined("collectives"), job_step=job_step))
     member, start_ns, dur_ns = ops["member"], ops["start_ns"], ops["dur_ns"]
     end_ns = start_ns + dur_ns
     collective, series = Groups.by(ops["collective"]), Groups.by(ops["series"])
@@ -140,7 +143,7 @@ _OPS = f"""
         hash(series, row_number() OVER (PARTITION BY member, series ORDER BY start_ns)) AS collective,
         count(*) OVER (PARTITION BY member, series) AS repeats
     FROM (
-        SELECT *, hash(coalesce({_KEY}, concat_ws('|', group_name, op, step))) AS series
+        SELECT *, hash(coalesce({_KEY}, concat_ws('|', group_name, op, {{job_step}}))) AS series
         FROM (SELECT *, CASE WHEN length(group_name) > 3 THEN match_key END AS full_key FROM {{collectives}})
         WHERE start_ns IS NOT NULL AND dur_ns >= 0
         WINDOW same_name AS (PARTITION BY split_part(match_key, '@', 1)))

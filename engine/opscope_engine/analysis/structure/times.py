@@ -12,7 +12,7 @@ from opscope_engine.core.intervals import Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection, remembered_small
-from opscope_engine.sequence.letters import Flags
+from opscope_engine.sequence.letters import Flags, among
 
 _ODD_SHARE = 0.15
 # Three standard deviations, where they are estimated from the median deviation.
@@ -117,7 +117,8 @@ def _comparable(labels: Labels, chosen: Flags) -> Flags:
     for one, edge, inwards in ((passes[0], 0, 1), (passes[-1], visit.max(), -1)):
         if not one.whole:
             in_whole_pass[one.start : one.end] = False
-            if np.count_nonzero(visit[chosen] == edge) < np.count_nonzero(visit[chosen] == edge + inwards):
+            products = visit[among(labels.tasks.tape.letters, b"MGA")]
+            if np.count_nonzero(products == edge) < np.count_nonzero(products == edge + inwards):
                 in_whole_layer[visit == edge] = False
     return next(flags for flags in (in_whole_pass, in_whole_layer, chosen) if flags.any())
 

@@ -1,0 +1,40 @@
+"""Steps that opscope found count from each member's first whole one, so one number can be two steps of the job."""
+
+import numpy as np
+
+from opscope_engine.analysis.cluster.members import cluster_of, once_per_profile
+from opscope_engine.domain.steps import StepSource, StepWindows
+from opscope_engine.query.profile import Profile, Selection
+
+_COUNTED = (StepSource.REPETITION, StepSource.SERVING_RANGES)
+_FEWEST_STEPS = 3
+
+
+@once_per_profile
+def step_shifts(profile: Profile) -> list[int]:
+    """For each member, what to add to its steps' numbers to get those of the first member."""
+    first, *others = map(_counted_windows, cluster_of(profile).members)
+    return [0, *(_shift(first, own) if first and own else 0 for own in others)]
+
+
+def _counted_windows(member: Selection) -> StepWindows | None:
+    steps, zero_ns = member.device.steps, member.facts.clock_zero_ns
+    if steps.source not in _COUNTED or not steps.windows:
+        return None
+    step, start_ns, end_ns = StepWindows.of(steps.windows)
+    return StepWindows(step, start_ns + zero_ns, end_ns + zero_ns)
+
+
+def _shift(first: StepWindows, own: StepWindows) -> int:
+    """By the recorded clocks, unless the steps keep time far better as they are numbered: then the clocks differ."""
+    beside, overlaps = first.at(own.start_ns + (own.end_ns - own.start_ns) // 2)
+    if not overlaps.any():
+        return 0
+    shifts, counts = np.unique((beside - own.step)[overlaps], return_counts=True)
+    shift = int(shifts[counts.argmax()])
+    return 0 if 2 * _scatter_ns(first, own, 0) < _scatter_ns(first, own, shift) else shift
+
+
+def _scatter_ns(first: StepWindows, own: StepWindows, shift: int) -> float:
+    _, firsts, owns = np.intersect1d(first.step, own.step + shift, return_indices=True)
+    return float(np.std(first.start_ns[firsts] - own.start_ns[owns])) if len(owns) >= _FEWEST_STEPS else np.inf
