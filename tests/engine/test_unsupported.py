@@ -1,6 +1,7 @@
 """Files of other profilers are named for what they are. The samples are synthetic, with the real signatures."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -47,3 +48,11 @@ def test_a_graph_dump_beside_a_job_is_no_run(tmp_path):
     (write_workers(tmp_path) / "graph_debug.json").write_bytes(ACL_GRAPH)
     profile = open_profile(tmp_path)
     assert (len(profile.devices), profile.other_runs, profile.unread) == (2, (), ())
+
+
+def test_a_report_names_the_older_export_beside_it(tmp_path):
+    (export := tmp_path / "run.sqlite").touch()
+    os.utime(export, (0, 0))
+    (report := tmp_path / "run.nsys-rep").write_bytes(b"\0")
+    with pytest.raises(ProfileError, match=r"run\.sqlite beside it is older"):
+        open_profile(report)

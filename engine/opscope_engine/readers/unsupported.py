@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 from typing import NamedTuple
 
 from opscope_engine.domain.captures import ProfileFile
@@ -75,5 +76,14 @@ def why_unsupported(file: ProfileFile) -> str | None:
     for known in FORMATS:
         if re.search(known.signature, head) or path.name.lower().removesuffix(".gz").endswith(known.suffixes):
             way_out = known.way_out.format(path=shlex.quote(str(path)), stem=shlex.quote(str(path.with_suffix(""))))
-            return f"{path}: this is {known.what}. opscope does not read it. {way_out}"
+            return f"{path}: this is {known.what}. opscope does not read it. {way_out}{_older_export(file)}"
     return None
+
+
+def _older_export(file: ProfileFile) -> str:
+    """Copying the two files can put their times in either order."""
+    export = file.path.with_suffix(".sqlite")
+    with suppress(OSError):
+        if file.path.suffix in REPORT_SUFFIXES and export.stat().st_mtime_ns < file.modified_ns:
+            return f" {export.name} beside it is older, and may be of an earlier run: to open it anyway, give its path."
+    return ""
