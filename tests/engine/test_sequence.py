@@ -232,6 +232,8 @@ def test_buckets_that_run_last_are_backward_and_a_convolutions_full_name_gives_i
     buckets = [Planted("AllReduce", "other", kind="communication")] * 2
     _, labelled = read([*named("Conv2D Conv2DBackpropFilter ReduceSum Mul"), *buckets, *named("ApplyMomentum")])
     assert [one.phase for one in labelled[-3:]] == ["backward", "backward", "optimizer"]
+    tape = tape_of(labelled)._replace(steps=np.array([5, 5, 5, -1, 5, 5, 5]))
+    assert outline(tape, find_blocks(tape)).phase.tolist() == [0, 1, 1, 1, 1, 1, 2]
     names = [f"cutlass::Kernel<ImplicitGemmConvolution<Conv2d{way}TileIterator>>" for way in ("Fprop", "Wgrad")]
     assert [read_kernel("compute", "Kernel<ImplicitGemmConvolution>", name).backward for name in names] == [False, True]
 

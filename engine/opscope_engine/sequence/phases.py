@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from opscope_engine.core.intervals import Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.sequence.blocks import Codes, Part, Tape
 from opscope_engine.sequence.letters import among
@@ -66,7 +67,7 @@ def fill_phases(tape: Tape, shown: Codes, part: Codes) -> Codes:
     changes = np.flatnonzero(np.diff(shown[tasks]))
     lasts, firsts = tasks[changes], tasks[changes + 1]
     # A phase turns where the next step starts, else where an embedding does, else where the letters say.
-    step_starts = np.append(np.flatnonzero(np.diff(tape.steps)) + 1, len(shown))
+    step_starts = np.append(_step_edges(tape.steps), len(shown))
     turns = step_starts[np.searchsorted(step_starts, lasts, side="right")]
     text, embeds, phases = tape.letters.tobytes(), (part == Part.EMBEDDING).tobytes(), tuple(Phase)
     for change in np.flatnonzero((turns >= firsts) | (tape.steps[lasts] == NONE)).tolist():
@@ -77,6 +78,14 @@ def fill_phases(tape: Tape, shown: Codes, part: Codes) -> Codes:
         else:
             turns[change] = last + 1 + _turn(text[last + 1 : first], before, after, text[last] == ord("L"))
     return np.repeat(shown[np.append(tasks[0], firsts)], np.diff(turns, prepend=0, append=len(shown)))
+
+
+def _step_edges(steps: Ints) -> Ints:
+    """Where the step changes. Tasks with no step in the middle of one, such as some copies, do not end it."""
+    edges = np.flatnonzero(np.diff(steps)) + 1
+    before, after = steps[edges - 1], steps[edges]
+    inside = np.flatnonzero((after[:-1] == NONE) & (before[:-1] == after[1:]))
+    return np.delete(edges, np.append(inside, inside + 1))
 
 
 def _turn(text: bytes, before: Phase, after: Phase, after_loss: bool) -> int:
