@@ -11,7 +11,6 @@ from opscope_engine.platforms.collectives import (
     communicates,
     group_role,
     holds_communication,
-    holds_communication_sql,
 )
 from opscope_engine.platforms.kernel_names import device_kind_sql, short_name
 from tests.support.chrome import kernel, launch, launched, opened, span
@@ -73,7 +72,7 @@ def test_a_name_gives_an_exchange_and_its_op(name, op):
 @pytest.mark.parametrize("name", FUSED + COMPUTE)
 def test_a_matmul_fused_with_a_collective_is_compute_that_holds_communication(name):
     assert value(device_kind_sql(literal(name))) == "compute"
-    assert holds_communication(name) == value(holds_communication_sql(literal(name))) == (name in FUSED)
+    assert holds_communication(name) == (name in FUSED)
 
 
 def test_waits_and_copies_among_kernels_are_not_compute(tmp_path):

@@ -297,29 +297,28 @@ def test_memory_bound_and_cube_occupancy():
 
 
 @pytest.mark.parametrize("prefix", ["", "aic_", "aiv_"])
-def test_every_metric_has_a_meaning_and_a_title_of_its_own(prefix):
+def test_every_metric_has_a_meaning(prefix):
     every_event = dict.fromkeys(range(0x800), 1)
     for generation, groups in GROUPS.items():
         for group in groups:
             meanings = [describe_counter(name) for name in sql_for(generation, group, every_event, prefix=prefix)]
             assert not [meaning for meaning in meanings if "does not know" in meaning.meaning]
-            assert len({meaning.title for meaning in meanings}) == len(meanings)
 
 
 @pytest.mark.parametrize(
-    ("name", "title", "unit", "aggregate"),
+    ("name", "words", "unit", "adds_up"),
     [
-        ("aic_mac_ratio", "AIC cube busy", "ratio", "mean"),
-        ("aic_cube_time_us", "AIC cube time", "µs", "sum"),
-        ("mte2_exe_ratio", "MTE2 busy", "ratio", "mean"),
-        ("aiv_total_cycles", "AIV cycles", "cycles", "sum"),
-        ("aic_l0c_read_bw_cube_gb_s", "AIC L0C read by cube", "GB/s", "mean"),
-        ("l1_to_gm_datas_kb_estimate", "L1 to GM", "KB", "sum"),
-        ("l2_victim_rate", "L2 eviction rate", "ratio", "mean"),
-        ("aiv_new_thing_us", "AIV new thing us", "µs", "sum"),
-        ("mystery", "Mystery", "", "mean"),
+        ("aic_mac_ratio", "the cube (matrix) unit was busy", "ratio", False),
+        ("aic_cube_time_us", "Time for which the cube", "µs", True),
+        ("mte2_exe_ratio", "MTE2 (loads from memory) was busy", "ratio", False),
+        ("aiv_total_cycles", "Core cycles", "cycles", True),
+        ("aic_l0c_read_bw_cube_gb_s", "read rate of the cube's result buffer by the cube", "GB/s", False),
+        ("l1_to_gm_datas_kb_estimate", "from the L1 buffer to main memory", "KB", True),
+        ("l2_victim_rate", "pushed a line out of L2", "ratio", False),
+        ("aiv_new_thing_us", "does not know", "µs", True),
+        ("mystery", "does not know", "", False),
     ],
 )
-def test_meanings(name, title, unit, aggregate):
+def test_meanings(name, words, unit, adds_up):
     meaning = describe_counter(name)
-    assert (meaning.title, meaning.unit, meaning.aggregate) == (title, unit, aggregate)
+    assert words in meaning.meaning and (meaning.unit, meaning.adds_up) == (unit, adds_up)

@@ -4,7 +4,7 @@ import pytest
 
 from opscope_engine.analysis.gaps import find_gaps
 from opscope_engine.analysis.host_activity import IdleCause
-from opscope_engine.analysis.idle import gap_table, host_calls, host_during, idle_summary, launch_delay
+from opscope_engine.analysis.idle import gap_table, host_during, idle_summary, launch_delay
 from opscope_engine.core.intervals import Span
 from opscope_engine.domain.missing import Unavailable
 from tests.support.staged import span, staged_profile, task
@@ -160,9 +160,8 @@ def test_causes_add_up_to_idle_in_any_step_or_range(seed):
         by_cause = {cause: find_gaps(selection).caused_by(cause).time for cause in IdleCause}
         assert sum(time.length_ns for time in by_cause.values()) == selection.time.idle_ns
         assert sum(gap["dur_ns"] for gap in gap_table(selection)) == idle_summary(selection).idle_ns
-        assert sum(call.idle_ns for call in host_calls(selection, IdleCause.ALLOCATING)) == (
-            by_cause[IdleCause.ALLOCATING].length_ns
-        )
+        named = (gap["dur_ns"] for gap in gap_table(selection, IdleCause.ALLOCATING) if gap["host_call"])
+        assert sum(named) == by_cause[IdleCause.ALLOCATING].length_ns
 
 
 def test_a_step_traces_wait_for_data_is_a_cause_with_no_host_calls():

@@ -53,7 +53,7 @@ _OVERVIEW = [
     View("Capture", lambda s: tabs.overview.capture_page(s), final_at=Stage.JOB),
 ]
 _OPS = [
-    View("Operators", lambda s: tabs.ops.operators_view(s), _having("tasks", "op_totals"), Stage.DEVICE),
+    View("Operators", lambda s: tabs.ops.operators_page(s), _having("tasks", "op_totals"), Stage.DEVICE),
     View("Modules", lambda s: tabs.modules.modules_view(s), _having("tasks", "op_totals")),
     View("Host ops", lambda s: tabs.host.host_operators_view(s), _having("host_spans", "host_totals")),
     View("Host API", lambda s: tabs.host.host_api_view(s), _having("host_spans", "host_totals")),
@@ -66,7 +66,7 @@ _BOUNDS = [
 ]
 _STEPS = [
     View("Steps", lambda s: tabs.steps.steps_view(s)),
-    View("Gaps", lambda s: tabs.gaps.gaps_view(s)),
+    View("Gaps", lambda s: tabs.gaps.gaps_page(s)),
     View("Communication", lambda s: tabs.communication.communication_view(s)),
 ]
 _ADVICE = [

@@ -17,9 +17,9 @@ from opscope_engine.analysis.cluster.members import absent_ranks, cluster_of
 from opscope_engine.analysis.cluster.numbering import step_shifts
 from opscope_engine.analysis.cluster.stages import pipeline
 from opscope_engine.analysis.cluster.straggler import find_stragglers
-from opscope_engine.analysis.completeness import named_ranks
 from opscope_engine.core.units import counted, duration, percent
 from opscope_engine.domain.missing import Unavailable
+from opscope_engine.domain.summary import named_ranks
 from opscope_engine.query.profile import Profile
 from opscope_engine.store.database import Row
 

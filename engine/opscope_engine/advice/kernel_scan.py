@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -112,16 +112,14 @@ def scan_tasks(case: Case, tests: Sequence[Test]) -> Scan:
             FROM selected WHERE kind = 'compute' AND dur_ns > 0 AND """
     batches = [selection.arrays(f"{query} {within})") for within in task_batches(selection)]
     # One column at a time, so that no more than that is held twice.
-    columns = {name: _joined([batch.pop(name) for batch in batches]) for name in list(batches[0])}
+    columns = batches[0]
+    for name in list(columns) if batches[1:] else ():
+        columns[name] = np.concatenate([batch.pop(name) for batch in batches])
     if (columns["start_ns"][1:] < columns["start_ns"][:-1]).any():
         order = np.argsort(columns["start_ns"], kind="stable")
         for name in columns:
             columns[name] = columns[name][order]
     return Scan(**columns, op_types=dict(op_types))
-
-
-def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
-    return np.concatenate(parts) if parts[1:] else parts[0]
 
 
 def leading_types(scan: Scan, chosen: Ints, weights: NDArray[np.float64] | Ints) -> list[TypeTotal]:

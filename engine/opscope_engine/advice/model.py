@@ -92,13 +92,14 @@ def with_stage_cause(found: Diagnosis, heavy: Selection, light: Selection) -> Di
 
     name, verb, other_end = _ENDS[part]
     figures |= {"worth": round(part_ns / layer_ns), "layers": len(times.layers), "top": _top(heavy, part)}
-    in_step = " in a step" * (figures["steps"] > 1)
-    sentences = (
+    in_step = " in a step" if figures["steps"] > 1 else ""
+    sentences = [
         "Stage {heavy} ({heavy_ranks}) computes {heavy_ns}, against {light_ns} for stage {light} ({light_ranks}).",
         f"Stage {{heavy}} spends {{part_ns}}{in_step} on the {name}, the time of {{worth:layer}}; it has {{layers}}.",
         "The largest operators there: {top}.",
-        *[f"The {other_end} of stage {{light}} takes {{other_end_ns}}, which offsets some."] * bool(other_end_ns),
-    )
+    ]
+    if other_end_ns:
+        sentences.append(f"The {other_end} of stage {{light}} takes {{other_end_ns}}, which offsets some.")
     return replace(
         found,
         subject=Evidence(
@@ -146,7 +147,7 @@ def _with_place(finding: Finding, findings: Sequence[Finding]) -> Finding:
         f.rule == "stage-imbalance" and part in f.signs and f.selection.whole == selection.whole for f in findings
     )
     sentence = "All of that" if share > _NEARLY_ALL else "{place_share:0} of that"
-    sentence += " is in {place}" + ", so fixing it also eases the stage-imbalance" * stage + "."
+    sentence += " is in {place}, so fixing it also eases the stage-imbalance." if stage else " is in {place}."
     where = Evidence(sentence, place=place, place_share=float(share))
     subject = f"{finding.subject}, in {place}" if finding.subject else f"in {place}"
     return replace(finding, subject=subject, evidence=(*finding.evidence[:1], where, *finding.evidence[1:]))

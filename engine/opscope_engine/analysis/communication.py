@@ -164,7 +164,7 @@ def _ops(selection: Selection) -> QueryTable | Unavailable:
             SELECT {described}, start_ns AS from_ns, start_ns + dur_ns AS to_ns,
                 NULL::BIGINT AS exposed_from_ns, NULL::BIGINT AS exposed_ns
             FROM collectives WHERE {_in_step(selection)}"""
-        ops = selection.profile.table((), selection.resolve(query))
+        ops = selection.table((), query)
     elif window := selection.window:
         inside = f"""collectives WHERE task_id IS NOT NULL AND start_ns < {window.end_ns}
             AND (start_ns + dur_ns > {window.start_ns} OR start_ns = {window.start_ns})"""
@@ -173,11 +173,9 @@ def _ops(selection: Selection) -> QueryTable | Unavailable:
             FROM {inside}""")
         ends = np.stack([timed["from_ns"], timed["to_ns"]])
         first, last = ends - selection.activity.compute.covered_before(ends)
-        ops = selection.profile.table(
-            (),
-            selection.resolve(f"SELECT {described}, timed.* FROM (FROM {inside}) POSITIONAL JOIN timed"),
-            using={"timed": timed | {"exposed_from_ns": first, "exposed_ns": last - first}},
-        )
+        timed |= {"exposed_from_ns": first, "exposed_ns": last - first}
+        query = f"SELECT {described}, timed.* FROM (FROM {inside}) POSITIONAL JOIN timed"
+        ops = selection.table((), query, using={"timed": timed})
     else:
         return no_tasks(selection)
     return ops if len(ops) else Unavailable("No communication ran in the selected time.")

@@ -1,11 +1,11 @@
 """Whether a capture is complete: its ranks and steps, and what it does and does not hold."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from opscope_engine.analysis.operators import has_shapes
-from opscope_engine.core.units import duration, listed
+from opscope_engine.core.units import duration
 from opscope_engine.domain.missing import Need
+from opscope_engine.domain.summary import named_ranks
 from opscope_engine.ingest.runs import overlapping
 from opscope_engine.query.profile import Profile, Selection, remembered
 
@@ -67,11 +67,6 @@ def _clocks_apart_ns(profile: Profile) -> int:
     spans = [span for entry in profile.entries if (span := entry.summary.wall_span)]
     ends_ns = [span.end_ns for span in spans]
     return max(ends_ns) - min(ends_ns) if len(overlapping(spans)) > 1 and len(profile.run.captures) > 1 else 0
-
-
-def named_ranks(ranks: Sequence[int]) -> str:
-    """A bare `0` or `1` would read as a count."""
-    return f"{'rank' if len(ranks) == 1 else 'ranks'} {listed(ranks)}"
 
 
 def run_notes(profile: Profile) -> list[str]:

@@ -1,12 +1,10 @@
 """Idle time as tables: by cause, by host call, and gap by gap."""
 
-from typing import NamedTuple
-
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from opscope_engine.analysis.gaps import CAUSES, find_gaps, has_causes, touch_unrecorded
+from opscope_engine.analysis.gaps import CAUSES, Gaps, find_gaps, has_causes, touch_unrecorded
 from opscope_engine.analysis.host_activity import IdleCause, on_driving_threads
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.nesting import NONE
@@ -36,16 +34,6 @@ class IdleSummary(Struct, frozen=True):
     """The part of `unknown` in which the next task had been launched already."""
     unrecorded_ns: int = 0
     """The part of `unknown` in which work that the capture lost may have run."""
-
-
-class HostCall(NamedTuple):
-    name: str
-    gaps: int
-    idle_ns: int
-    activity_ns: int
-    """The part of that time which the host spent in the cause's calls."""
-    span_id: int
-    """The call behind the longest of those gaps."""
 
 
 class LaunchDelay(Struct, frozen=True):
@@ -85,25 +73,18 @@ def cause_table(selection: Selection) -> Table | Unavailable:
         Column("host_call", "Host call", meaning="the one behind most of its time"),
         Column("longest_ns", "Longest", Unit.NS),
     )
-    rows = (
-        asdict(total) | {"host_call": next((call.name for call in host_calls(selection, total.cause, 1)), None)}
-        for total in idle.causes
-    )
+    gaps = find_gaps(selection)
+    assert isinstance(gaps, Gaps)
+    rows = (asdict(one) | {"host_call": _main_host_call(selection, gaps.caused_by(one.cause))} for one in idle.causes)
     return list_table(columns, rows).sorted("idle_ns")
 
 
-def host_calls(selection: Selection, cause: IdleCause, most: int = 10) -> list[HostCall]:
-    """The host calls behind a cause's gaps, by idle time."""
-    gaps = find_gaps(selection)
-    if isinstance(gaps, Unavailable):
-        return []
-    own = gaps.caused_by(cause)
-    rows = selection.rows(
-        f"""SELECT name, count(*), sum(idle_ns), sum(activity_ns), arg_max(span_id, (idle_ns, -span_id))
-        FROM own JOIN host_spans USING (span_id) GROUP BY name ORDER BY 3 DESC, name LIMIT {most:d}""",
-        using={"own": {"span_id": own.span_id, "idle_ns": own.lengths, "activity_ns": own.activity_ns}},
+def _main_host_call(selection: Selection, gaps: Gaps) -> str | None:
+    name: str | None = selection.value(
+        "SELECT name FROM own JOIN host_spans USING (span_id) GROUP BY name ORDER BY sum(idle_ns) DESC, name LIMIT 1",
+        using={"own": {"span_id": gaps.span_id, "idle_ns": gaps.lengths}},
     )
-    return [HostCall(*row) for row in rows]
+    return name
 
 
 @remembered
@@ -161,7 +142,7 @@ def gap_span(gap: Row) -> Span:
     return Span(gap["start_ns"], gap["start_ns"] + gap["dur_ns"])
 
 
-def host_during(selection: Selection, span: Span, most: int = 12) -> list[Row]:
+def host_during(selection: Selection, span: Span) -> list[Row]:
     """The host calls with most time inside a span: `name, category, calls, covered_ns`.
 
     A Python frame or a module that spends nearly all of that time in one call gives way to the call.
@@ -176,4 +157,4 @@ def host_during(selection: Selection, span: Span, most: int = 12) -> list[Row]:
         FROM inside LEFT JOIN (SELECT parent_id AS span_id, max(covered_ns) AS child_ns FROM inside GROUP BY 1)
             USING (span_id)
         WHERE category NOT IN ('python', 'module') OR coalesce(child_ns, 0) < 0.9 * covered_ns
-        GROUP BY name, category, depth ORDER BY covered_ns DESC, depth, name LIMIT {most:d}""")
+        GROUP BY name, category, depth ORDER BY covered_ns DESC, depth, name LIMIT 12""")

@@ -29,7 +29,7 @@ def with_launchers(selection: Selection, operators: Table, among: TaskFilter) ->
                 FROM selected JOIN {launched.result.name} USING (task_id) WHERE {among.sql} GROUP BY ALL)
             GROUP BY ALL) main ON {same_keys}
         ORDER BY totals.rowid"""
-    table = selection.profile.table((), selection.resolve(query))
+    table = selection.table((), query)
     leading = [LAUNCHER, *(column for column in operators.columns if column.key == "estimated_bound")]
     others = [column for column in operators.columns if column not in leading]
     # Where most of the time has no value, the room is better spent on names.

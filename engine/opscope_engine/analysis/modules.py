@@ -67,7 +67,7 @@ def task_modules(selection: Selection) -> QueryTable:
         LEFT JOIN ({_paths_sql("module_marks", first)}) modules ON modules.mark = module_mark
         LEFT JOIN ({_paths_sql("range_marks", first)}) ranges ON ranges.mark = range_mark
         LEFT JOIN ({_operators_sql(selection)}) USING (op_span_id)"""
-    return selection.profile.table((), selection.resolve(query), using=using)
+    return selection.table((), query, using=using)
 
 
 @remembered
@@ -77,7 +77,7 @@ def task_operators(selection: Selection) -> QueryTable:
         SELECT task_id,
             coalesce(operator, graph_operator, if(launch_ns IS NULL, '{NO_LAUNCH}', '{NO_OPERATOR}')) AS operator
         FROM tasks LEFT JOIN ({_operators_sql(selection)}) USING (op_span_id)"""
-    return selection.profile.table((), selection.resolve(query))
+    return selection.table((), query)
 
 
 def _operators_sql(selection: Selection) -> str:
@@ -165,7 +165,8 @@ def module_table(selection: Selection, *, folded: bool = False) -> Table | Unava
         folds = folded and leaf["source"] in ("module", "scope", "range")
         alike[(*_INSTANCE.split(leaf["module"])[::2], "*") if folds else (leaf["module"],)].append(leaf)
     rows = [_summed(held, path := _folded_path(held), path) | {"instances": len(held)} for held in alike.values()]
-    return _table(leaves, rows, *[Column("instances", "Instances", Unit.COUNT, len(rows) < len(leaves))] * folded)
+    instances = Column("instances", "Instances", Unit.COUNT, len(rows) < len(leaves))
+    return _table(leaves, rows, instances) if folded else _table(leaves, rows)
 
 
 def _folded_path(leaves: list[Row]) -> str:

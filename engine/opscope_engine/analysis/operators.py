@@ -108,7 +108,7 @@ def operator_parts(selection: Selection, by: Grouping, among: TaskFilter) -> Sto
     keys = _keys_sql(by)
     stored = selection == selection.whole and among == ALL_TASKS and by in get_args(KernelGrouping)
     sums = "task_sums" if stored else f"({sums_sql(keys, _keyed_sql(selection, by, 'selected', among))})"
-    return selection.profile.table((), selection.resolve(regrouped_sql(keys, sums))).result
+    return selection.table((), regrouped_sql(keys, sums)).result
 
 
 def _extras_sql(
@@ -200,11 +200,11 @@ class Histogram(NamedTuple):
     max_ns: int
 
 
-def duration_histogram(selection: Selection, among: TaskFilter, bins: int = 32) -> Histogram | None:
+def duration_histogram(selection: Selection, among: TaskFilter) -> Histogram | None:
     durations = selection.arrays(f"SELECT dur_ns FROM selected WHERE {among.sql}")["dur_ns"]
     if not len(durations):
         return None
-    counts, _ = np.histogram(np.log1p(np.maximum(durations, 0)), bins)
+    counts, _ = np.histogram(np.log1p(np.maximum(durations, 0)), bins=32)
     return Histogram(tuple(counts.tolist()), int(durations.min()), int(durations.max()))
 
 
@@ -244,7 +244,7 @@ def _counter_columns(names: tuple[str, ...]) -> list[Column]:
 
 def _aggregate(counter: str) -> str:
     name = identifier(counter)
-    if describe_counter(counter).aggregate == "sum":
+    if describe_counter(counter).adds_up:
         return f"sum({name})"
     return f"sum({name} * greatest(dur_ns, 1)) / sum(greatest(dur_ns, 1) + 0 * {name})"
 

@@ -36,8 +36,9 @@ class OutOfMemory(Struct, frozen=True):
     @property
     def cached_bytes(self) -> int | None:
         """Reserved by the allocator, and not in use."""
-        known = self.reserved_bytes is not None and self.allocated_bytes is not None
-        return max((self.reserved_bytes or 0) - (self.allocated_bytes or 0), 0) if known else None
+        if self.reserved_bytes is None or self.allocated_bytes is None:
+            return None
+        return max(self.reserved_bytes - self.allocated_bytes, 0)
 
     @property
     def is_fragmented(self) -> bool:

@@ -71,6 +71,10 @@ def number(value: float | None) -> str:
     return f"{value:.4g}"
 
 
+def three_digits(value: float) -> str:
+    return number(float(f"{value:.3g}"))
+
+
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

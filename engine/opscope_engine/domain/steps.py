@@ -18,7 +18,7 @@ TYPICAL, WARM_UP, SLOW, FAST, CUT_SHORT = "typical", "warm-up", "slow outlier", 
 _LEAST_DEVIATION = 0.1
 _COSTLY_WARM_UP = 1.5
 # Three standard deviations, where they are estimated from the median deviation.
-_MEDIAN_DEVIATIONS = 3 * 1.4826
+MEDIAN_DEVIATIONS = 3 * 1.4826
 
 
 class StepSource(StrEnum):
@@ -149,7 +149,7 @@ def outliers(lengths: Mapping[int, int], open_step: int | None = None) -> dict[i
         return {}
     median_ns = median_low(lengths.values())
     excess = {step: lengths[step] - median_ns for step in sorted(lengths)}
-    usual_ns = max(_LEAST_DEVIATION * median_ns, _MEDIAN_DEVIATIONS * median_low(map(abs, excess.values())))
+    usual_ns = max(_LEAST_DEVIATION * median_ns, MEDIAN_DEVIATIONS * median_low(map(abs, excess.values())))
     marks, warming = {}, True
     for step, excess_ns in excess.items():
         warming = warming and excess_ns > usual_ns

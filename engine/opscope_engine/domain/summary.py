@@ -1,7 +1,7 @@
 """The small record kept for each capture, from which a thousand ranks open without their tables."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -102,6 +102,11 @@ class Device(Struct, frozen=True):
         return self.member or ("the device" if self.device is None else f"device {self.device}")
 
 
+def named_ranks(ranks: Sequence[int]) -> str:
+    """A bare `0` or `1` would read as a count."""
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {listed(ranks)}"
+
+
 def named(devices: Iterable[Device]) -> str:
     """`rank 3`, `ranks 0-3, 7`, or the labels of those that have no rank."""
     by_label = {device.label: device.rank for device in devices}
@@ -109,7 +114,7 @@ def named(devices: Iterable[Device]) -> str:
     labels = [label for label, rank in by_label.items() if rank is None]
     if len(labels) > _MOST_NAMED + 1:
         labels[_MOST_NAMED:] = [f"and {len(labels) - _MOST_NAMED:,} more"]
-    return ", ".join([f"{'ranks' if ranks[1:] else 'rank'} {listed(ranks)}", *labels] if ranks else labels)
+    return ", ".join([named_ranks(ranks), *labels] if ranks else labels)
 
 
 class Summary(Struct, frozen=True):

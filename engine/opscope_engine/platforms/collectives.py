@@ -62,10 +62,6 @@ def holds_communication(name: str) -> bool:
     return re.search(_FUSED, name) is not None
 
 
-def holds_communication_sql(name_sql: str) -> str:
-    return f"regexp_matches({name_sql}, '{_FUSED}')"
-
-
 def is_exchange_operator_sql(name_sql: str) -> str:
     """Whether a framework's operator launches communication, whatever its kernels are called."""
     return f"(regexp_matches({name_sql}, '{_OPERATOR}') AND NOT regexp_matches({name_sql}, '{_NOT_ONLY_EXCHANGE}'))"

@@ -23,7 +23,7 @@ PEAK_KEYS = (
 _MATRIX_KEYS = {"float16": "fp16_tflops", "bfloat16": "bf16_tflops", "float32": "fp32_tflops", "int8": "int8_tflops"}
 
 # FP16 operations a core and cycle: a 16x16x16 multiply-add on the cube, and 128 of them on the vector unit.
-_CUBE_FLOPS_PER_CYCLE = 8192
+CUBE_FLOPS_PER_CYCLE = 8192
 _VECTOR_FLOPS_PER_CYCLE = 256
 
 
@@ -87,7 +87,7 @@ def ascend_peaks(chip: Chip) -> Peaks:
     if not cores or not mhz:
         return _unknown("No core count or clock was recorded.")
     split = npu.has_split_cores if npu else chip.vector_cores == 2 * cores
-    cube = cores * mhz * _CUBE_FLOPS_PER_CYCLE / 1e6
+    cube = cores * mhz * CUBE_FLOPS_PER_CYCLE / 1e6
     vector = cores * (2 if split else 1) * mhz * _VECTOR_FLOPS_PER_CYCLE / 1e6
     rates = {"fp16_tflops": cube, "bf16_tflops": cube, "int8_tflops": 2 * cube}
     rates |= {"vector_fp16_tflops": vector, "vector_fp32_tflops": vector / 2}

@@ -51,6 +51,9 @@ class Runtime(Struct, frozen=True, eq=False):
     """Whether its profiler writes a table of host operators, which its users know."""
     compile_call: str | None = None
     """How the name of a host call begins that compiles an operator as it launches it."""
+
+    framework: str | None = None
+    """Whose operators it runs, if not its own."""
     image_format: str | None = None
     """The layout of every image tensor, where the profile records none."""
 
@@ -111,6 +114,7 @@ RUNTIMES = [
         recipes.TORCH_NPU,
         wraps_launches=True,
         compile_call="aclopCompileAndExecute",
+        framework="pytorch",
     ),
     Runtime(
         "msprof",

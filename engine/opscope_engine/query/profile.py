@@ -303,7 +303,7 @@ class Selection(Queries, Struct, frozen=True):
 
     def table(
         self, columns: Iterable[Column], sql: str, params: Params = (), using: Mapping[str, Arrays] | None = None
-    ) -> Table:
+    ) -> QueryTable:
         return self.profile.table(columns, self.resolve(sql), params, using)
 
     def _cursor(self) -> AbstractContextManager[duckdb.DuckDBPyConnection]:

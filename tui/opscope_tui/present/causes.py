@@ -13,17 +13,23 @@ from opscope_tui.present.steps import steps_sentence
 
 def cause_blocks(causes: Causes) -> list[Block]:
     """A section whose data was not captured is left out."""
-    sections = (step_blocks, gap_blocks, communication_blocks, launch_blocks, memory_blocks)
-    return [block for section in sections for block in section(causes)]
+    blocks: list[Block] = []
+    if not isinstance(steps := causes.steps, Unavailable) and len(steps) > 1:
+        blocks += [Heading("Steps"), Paragraph(steps_sentence(steps)), Rows(steps, TOP_ROWS)]
+    blocks += _gap_blocks(causes)
+    if not isinstance(summary := causes.communication, Unavailable):
+        hidden = Figure(lambda room: communication_lines(summary, room.width))
+        blocks += [Heading("Communication"), hidden, Rows(op_table(summary), TOP_ROWS)]
+    if not isinstance(launch := causes.launch, Unavailable):
+        chain = Figure(lambda room: launch_lines(launch, room.width))
+        blocks += [Heading(f"What launched {causes.top_op_type}"), chain]
+    if not isinstance(causes.memory, Unavailable):
+        live = [] if isinstance(causes.live_at_peak, Unavailable) else [Rows(causes.live_at_peak, TOP_ROWS)]
+        blocks += [Heading("Memory"), Paragraph(peak_sentence(causes.memory)), *live]
+    return blocks
 
 
-def step_blocks(causes: Causes) -> list[Block]:
-    if isinstance(causes.steps, Unavailable) or len(causes.steps) < 2:
-        return []
-    return [Heading("Steps"), Paragraph(steps_sentence(causes.steps)), Rows(causes.steps, TOP_ROWS)]
-
-
-def gap_blocks(causes: Causes) -> list[Block]:
+def _gap_blocks(causes: Causes) -> list[Block]:
     selection, idle, largest = causes.selection, causes.idle, causes.largest_gaps
     if isinstance(idle, Unavailable) or isinstance(largest, Unavailable) or not idle.causes:
         return []
@@ -34,28 +40,3 @@ def gap_blocks(causes: Causes) -> list[Block]:
         by_cause if has_causes(selection) else Paragraph((NO_CAUSES, "muted")),
         Rows(largest, TOP_ROWS),
     ]
-
-
-def communication_blocks(causes: Causes) -> list[Block]:
-    summary = causes.communication
-    if isinstance(summary, Unavailable):
-        return []
-    return [
-        Heading("Communication"),
-        Figure(lambda room: communication_lines(summary, room.width)),
-        Rows(op_table(summary), TOP_ROWS),
-    ]
-
-
-def launch_blocks(causes: Causes) -> list[Block]:
-    launch = causes.launch
-    if isinstance(launch, Unavailable):
-        return []
-    return [Heading(f"What launched {causes.top_op_type}"), Figure(lambda room: launch_lines(launch, room.width))]
-
-
-def memory_blocks(causes: Causes) -> list[Block]:
-    if isinstance(causes.memory, Unavailable):
-        return []
-    live = [] if isinstance(causes.live_at_peak, Unavailable) else [Rows(causes.live_at_peak, TOP_ROWS)]
-    return [Heading("Memory"), Paragraph(peak_sentence(causes.memory)), *live]

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from opscope_engine.analysis.diff.comparison import Comparison, caveats
-from opscope_engine.analysis.diff.timing import PARTS, Change, TimeChange
+from opscope_engine.analysis.diff.timing import PARTS, Change, TimeChange, change_table
 from opscope_engine.core.units import Unit, duration, formatted, percent, size
-from opscope_engine.store.table import Column, Table, list_table
+from opscope_engine.store.table import Table, list_table
 from opscope_tui.present.document import Block, Heading, Item, Paragraph, Rows, page_only
 from opscope_tui.present.illustrations import change_charts
 from opscope_tui.present.model.change import change_blocks, change_sentences
-from opscope_tui.present.split import selection_title
+from opscope_tui.present.split import side_lines
 from opscope_tui.present.text import Part, line
 
 _SUBJECTS = {
@@ -24,13 +24,6 @@ _WHY_NOT_STEPS = {
     "busy time": "A run has no steps, so busy time is compared: the idle time of such a capture is arbitrary.",
     "operator time": "A run has only operator totals, so their sum is compared.",
 }
-_PART_COLUMNS = (
-    Column("part", "Part"),
-    Column("base_ns", "Base", Unit.NS),
-    Column("new_ns", "New", Unit.NS),
-    Column("change_ns", "Change", Unit.NS_CHANGE),
-    Column("change_share", "%", Unit.SHARE_CHANGE),
-)
 
 
 def change_sentence(time: TimeChange) -> Text:
@@ -99,11 +92,6 @@ def gate_sentence(comparison: Comparison, limit_percent: float) -> str:
     return f"{verdict}: {_SUBJECTS[time.basis].lower()} changed by {change}, and the limit is {limit_percent:+g}%."
 
 
-def side_lines(comparison: Comparison, width: int = 1000) -> list[Text]:
-    sides = (("base", comparison.base), ("new", comparison.new))
-    return [line((f"{name}: ", "muted"), selection_title(side, width - len(name) - 2)) for name, side in sides]
-
-
 def diff_blocks(comparison: Comparison, most: int, limit_percent: float | None) -> list[Block]:
     if comparison.kernels:
         return _kernel_blocks(comparison, limit_percent)
@@ -113,9 +101,10 @@ def diff_blocks(comparison: Comparison, most: int, limit_percent: float | None) 
     if limit_percent is not None:
         blocks.append(Paragraph(gate_sentence(comparison, limit_percent)))
     blocks += map(Paragraph, change_sentences(comparison.model) + basis_notes(comparison))
-    blocks += map(Item, side_lines(comparison))
+    blocks += map(Item, side_lines(comparison.base, comparison.new))
     if time.parts_ns:
-        blocks += [Heading(f"Time{per}"), page_only(lambda: change_charts(time)), Rows(_parts_table(time))]
+        parts = change_table("part", "Part", {PARTS[part]: change for part, change in time.parts_ns.items()}, "ns")
+        blocks += [Heading(f"Time{per}"), page_only(lambda: change_charts(time)), Rows(parts)]
     blocks += change_blocks(comparison.model, time.per_step) if comparison.model else []
     blocks += _changed(f"Operators by {comparison.by}{per}", comparison.operators, most)
     blocks += _changed(f"Collectives{per}", comparison.collectives, most)
@@ -131,19 +120,13 @@ def _kernel_blocks(comparison: Comparison, limit_percent: float | None) -> list[
     if limit_percent is not None:
         sentences.append(gate_sentence(comparison, limit_percent))
     details = blocks.change_blocks(comparison.base, comparison.new, comparison.kernels)
-    return [*map(Paragraph, sentences), *map(Item, side_lines(comparison)), *details]
+    return [*map(Paragraph, sentences), *map(Item, side_lines(comparison.base, comparison.new)), *details]
 
 
 def note_blocks(comparison: Comparison) -> list[Block]:
     sides = (("Base", comparison.base), ("New", comparison.new))
     notes = [Item(f"{name}: {note}") for name, side in sides for note in caveats(side.profile)]
     return [Heading("Notes"), *notes] if notes else []
-
-
-def _parts_table(time: TimeChange) -> Table:
-    keys = [column.key for column in _PART_COLUMNS]
-    rows = ((PARTS[part], ns.base, ns.new, ns.difference, ns.fraction) for part, ns in time.parts_ns.items())
-    return list_table(_PART_COLUMNS, (dict(zip(keys, row, strict=True)) for row in rows))
 
 
 def _changed(title: str, table: Table, most: int) -> list[Block]:

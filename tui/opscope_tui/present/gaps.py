@@ -54,17 +54,14 @@ def cause_lines(selection: Selection, idle: IdleSummary, width: int) -> list[Tex
         )
         for total in idle.causes
     ]
+    notes = []
     if idle.queued_ns:
-        note = f"In {duration(idle.queued_ns)} of the unknown time, the next task was already queued."
-        lines += wrapped((note, "muted"), width)
+        notes.append(f"In {duration(idle.queued_ns)} of the unknown time, the next task was already queued.")
     if idle.unrecorded_ns:
-        note = f"In {duration(idle.unrecorded_ns)} of the unknown time, work that the capture lost may have run."
-        lines += wrapped((note, "muted"), width)
+        notes.append(f"In {duration(idle.unrecorded_ns)} of the unknown time, work that the capture lost may have run.")
     if not selection.platform.accelerator.is_device and any(one.cause is IdleCause.LAUNCHING for one in idle.causes):
-        lines += wrapped(
-            ("On a CPU, launching is the framework's and its caller's time between operators.", "muted"), width
-        )
-    return lines
+        notes.append("On a CPU, launching is the framework's and its caller's time between operators.")
+    return lines + [text for note in notes for text in wrapped((note, "muted"), width)]
 
 
 def _explanation(gap: Row) -> str:

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from opscope_engine.analysis.activity_strip import busy_fractions
 from opscope_engine.analysis.diff.timing import TimeChange
-from opscope_engine.analysis.model.breakdown import layer_table, serving_table, time_table
+from opscope_engine.analysis.model.breakdown import layer_table, part_name, serving_table, time_table
 from opscope_engine.analysis.model.summary import ModelSummary, model_summary, odd_layers
 from opscope_engine.analysis.structure.mfu import Utilisation
 from opscope_engine.analysis.structure.model import in_one_step
@@ -20,7 +20,7 @@ from opscope_engine.store.table import Row
 from opscope_tui.present.charts import Chart, ColumnChart, LaneChart, Mark, Segment, SplitChart, Stack
 from opscope_tui.present.document import Block, Heading, Paragraph, Rows
 from opscope_tui.present.model.figures import time_listing
-from opscope_tui.present.model.words import odd_sentence, part_name, shape_line, step_line, step_name, utilisation_line
+from opscope_tui.present.model.words import odd_sentence, shape_line, step_line, step_name, utilisation_line
 from opscope_tui.present.split import TIME_PARTS
 from opscope_tui.present.text import line
 

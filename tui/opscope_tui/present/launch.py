@@ -6,7 +6,7 @@ from opscope_engine.analysis.launch import Launch, Site, launch_of
 from opscope_engine.core.units import duration
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
-from opscope_tui.present.text import Draw, Room, joined, labelled, line, titled, wrapped
+from opscope_tui.present.text import Draw, Room, joined, labelled, labelled_facts, line, titled, wrapped
 
 _ROWS_FOR_CHAIN = 16
 _ROWS_FOR_STACK = 100
@@ -51,13 +51,13 @@ def forward_lines(site: Site, width: int) -> list[Text]:
 
 
 def site_lines(site: Site, width: int, indent: str = "") -> list[Text]:
-    parts = {
+    facts = {
         "Python": _python(site),
         "Range": _chain(site.ranges, "range"),
         "Module": _chain(site.modules, "module"),
-        "Operators": _chain(site.operators, "operator") if len(site.operators) > 1 else line(),
+        "Operators": _chain(site.operators, "operator") if len(site.operators) > 1 else None,
     }
-    return [text for label, part in parts.items() if part for text in labelled(indent + label, part, width)]
+    return labelled_facts({indent + label: fact for label, fact in facts.items()}, width)
 
 
 def stack_lines(site: Site, width: int) -> list[Text]:

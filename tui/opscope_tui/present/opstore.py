@@ -14,7 +14,7 @@ from opscope_engine.platforms.opstore.implementations import Implementation, Var
 from opscope_engine.platforms.opstore.store import Explanation
 from opscope_engine.platforms.opstore.verdict import Verdict
 from opscope_engine.query.profile import Selection
-from opscope_tui.present.text import Draw, Part, blank_if, joined, labelled, line, wrapped
+from opscope_tui.present.text import Draw, Part, Room, blank_if, joined, labelled, line, nothing, wrapped
 
 _MOST_VERDICTS = 3
 _MOST_LINES = 20
@@ -23,10 +23,11 @@ _MOST_LINES = 20
 def store_detail(selection: Selection, op_type: str, among: TaskFilter, *, full: bool = False) -> Draw:
     """Why those of the tasks that ran on AI CPU did, and who serves the type. `full` adds all of its entry."""
     if not selection.platform.accelerator.has_op_store:
-        return lambda _: []
+        return nothing
     explanation, verdicts = explain_operator(selection, op_type), aicpu_verdicts(selection, among)
 
-    def lines(width: int) -> list[Text]:
+    def draw(room: Room) -> list[Text]:
+        width = room.width
         why = [] if isinstance(verdicts, Unavailable) else verdict_lines(verdicts, width, caveat=full)
         if isinstance(explanation, Unavailable):
             return why + labelled("Store", (explanation.reason, "muted"), width) if full else why
@@ -34,7 +35,7 @@ def store_detail(selection: Selection, op_type: str, among: TaskFilter, *, full:
             return why + blank_if(why) + explanation_lines(explanation, width)
         return why + labelled("Store", _server(explanation, explanation.entries[0]), width)
 
-    return lambda room: lines(room.width)
+    return draw
 
 
 def verdict_lines(verdicts: Sequence[Verdict], width: int, *, caveat: bool) -> list[Text]:

@@ -5,15 +5,16 @@ from typing import NamedTuple
 from rich.text import Text
 
 from opscope_engine.analysis.bounds import BoundSummary, bound_summary
-from opscope_engine.analysis.completeness import Content, contents, missing_ranks, named_ranks
+from opscope_engine.analysis.completeness import Content, contents, missing_ranks
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.units import counted, listed, number, size
 from opscope_engine.domain.activity import Activity, TimeSplit, UnitSplit
 from opscope_engine.domain.captures import Stage
+from opscope_engine.domain.summary import named_ranks
 from opscope_engine.query.profile import Selection
 from opscope_tui.present.bounds import bound_shares
 from opscope_tui.present.split import split_lines, strip_lines, time_sentence, units_line
-from opscope_tui.present.text import Part, Room, joined, labelled, line
+from opscope_tui.present.text import Part, joined, line
 
 
 class Overview(NamedTuple):
@@ -31,12 +32,6 @@ class Overview(NamedTuple):
 
     def lanes(self, width: int) -> list[Text]:
         return strip_lines(*self.strip, width) if self.strip else []
-
-    def figure(self, room: Room) -> list[Text]:
-        return self.bars(room.width) + self.lanes(room.width)
-
-    def facts(self, width: int, *, brief: bool = False) -> list[Text]:
-        return [text for label, fact in self.by_label(brief=brief).items() for text in labelled(label, fact, width)]
 
     def by_label(self, *, brief: bool = False) -> dict[str, Part]:
         units = self.units

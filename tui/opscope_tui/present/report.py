@@ -18,7 +18,7 @@ from opscope_tui.present.out_of_memory import failure_paragraphs
 from opscope_tui.present.overview import overview
 from opscope_tui.present.recapture import recapture_blocks
 from opscope_tui.present.split import selection_title
-from opscope_tui.present.text import Part, Room, labelled
+from opscope_tui.present.text import Room, labelled_facts
 
 
 def report_blocks(report: Report) -> list[Block]:
@@ -46,12 +46,14 @@ def report_blocks(report: Report) -> list[Block]:
 
 def _summary_blocks(report: Report) -> list[Block]:
     summary = overview(report.focus)
-    facts = summary.by_label() | _model_facts(report)
+    facts, steps = summary.by_label(), report.focus.device.steps
+    if model := model_line(report.focus):
+        facts["model"] = model
+    if steps:
+        facts["steps"] = f"{len(steps):,}, from {steps.source}"
 
     def draw(room: Room) -> list[Text]:
-        return summary.figure(room) + [
-            row for label, fact in facts.items() for row in labelled(label, fact, room.width)
-        ]
+        return summary.bars(room.width) + summary.lanes(room.width) + labelled_facts(facts, room.width)
 
     def on_page() -> list[Block | Chart]:
         from opscope_tui.present.illustrations import time_charts
@@ -77,12 +79,3 @@ def _closing_blocks(report: Report) -> list[Block]:
     notes = [*report.notes, *report.advice.notes]
     blocks: list[Block] = [Heading("Notes"), *map(Item, notes)] if notes else []
     return blocks + recapture_blocks(report.focus, report.advice)
-
-
-def _model_facts(report: Report) -> dict[str, Part]:
-    steps = report.focus.device.steps
-    facts = {
-        "model": model_line(report.focus),
-        "steps": steps and f"{len(steps):,}, from {steps.source}",
-    }
-    return {label: fact for label, fact in facts.items() if fact}

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 from rich.text import Text
 
+from opscope_engine.analysis.diff.timing import change_table
 from opscope_engine.analysis.out_of_memory import out_of_memory, telling_entry
-from opscope_engine.analysis.snapshot.changes import SnapshotChange, change_table
+from opscope_engine.analysis.snapshot.changes import SnapshotChange
 from opscope_engine.analysis.snapshot.history import History, history
 from opscope_engine.analysis.snapshot.holders import by_site
 from opscope_engine.analysis.snapshot.segments import Layout, layout, segment_table
@@ -24,6 +25,7 @@ from opscope_tui.present.text import Room, joined, line
 
 if TYPE_CHECKING:
     from opscope_engine.output.report import Report
+from opscope_tui.present.split import side_lines
 
 _REPORT_PLOT_ROWS = 9
 _REPORT_SEGMENTS = 8
@@ -126,13 +128,8 @@ def change_sentence(change: SnapshotChange) -> Text:
     return line(("The peak is ", "title"), verdict, f", {size(peak.base)} → {size(peak.new)}.", rest)
 
 
-def side_names(change: SnapshotChange) -> list[Text]:
-    sides = (("base", change.base), ("new", change.new))
-    return [line((f"{name}: ", "muted"), selection_title(side)) for name, side in sides]
-
-
 def totals_table(change: SnapshotChange) -> Table:
-    return change_table("figure", "Memory", {_TOTALS[name]: one for name, one in change.totals.items()})
+    return change_table("figure", "Memory", {_TOTALS[name]: one for name, one in change.totals.items()}, "bytes")
 
 
 def snapshot_diff_blocks(change: SnapshotChange, most: int, limit_percent: float | None) -> list[Block]:
@@ -141,7 +138,7 @@ def snapshot_diff_blocks(change: SnapshotChange, most: int, limit_percent: float
         moved = formatted(change.peak.fraction, Unit.SHARE_CHANGE)
         verdict = "Failed" if failed else "Passed"
         blocks.append(Paragraph(f"{verdict}: the peak changed by {moved}, and the limit is {limit_percent:+g}%."))
-    blocks += [*map(Item, side_names(change)), Heading("Totals"), Rows(totals_table(change))]
+    blocks += [*map(Item, side_lines(change.base, change.new)), Heading("Totals"), Rows(totals_table(change))]
     for point, table in change.holders.items():
         rows = [row for row in table if row["change_bytes"]]
         changed = Rows(list_table(table.columns, rows), most) if rows else Paragraph("No change.")

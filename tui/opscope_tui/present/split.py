@@ -49,6 +49,12 @@ def selection_title(selection: Selection, width: int = 1000) -> Text:
     return joined([(name, "title"), rest])
 
 
+def side_lines(base: Selection, new: Selection, width: int = 1000) -> list[Text]:
+    """The titles of two runs that are compared."""
+    sides = (("base", base), ("new", new))
+    return [line((f"{name}: ", "muted"), selection_title(side, width - len(name) - 2)) for name, side in sides]
+
+
 def _outside_steps(steps: Steps, window: Span) -> str:
     shares = {"earlier": steps.share_before(window), "later": steps.share_after(window)}
     named = [side for side, share in shares.items() if share >= _LEAST_NAMED_SHARE]

@@ -13,7 +13,7 @@ from opscope_engine.platforms.counters.pipes import BOUND_OF_PIPE
 from opscope_tui.present.bars import shades
 from opscope_tui.present.bounds import bound_text
 from opscope_tui.present.kernel.pipes import pipe_bars
-from opscope_tui.present.text import fit, joined, labelled, line, wrapped
+from opscope_tui.present.text import fit, joined, labelled, labelled_facts, line, wrapped
 
 _MOST_TENSORS = 8
 _NO_TENSOR = re.compile(r"(Scalar|\w*List|(DT_)?UNDEFINED|NULL)?")
@@ -55,7 +55,7 @@ def task_lines(detail: TaskDetail, width: int, name_lines: int = 2) -> list[Text
         "Workspace": task["workspace_bytes"] and size(task["workspace_bytes"]),
         "Scope": task["scope"],
     }
-    return lines + [text for label, fact in facts.items() if fact for text in labelled(label, fact, width, 2)]
+    return lines + labelled_facts(facts, width, 2)
 
 
 def pipe_lines(detail: TaskDetail, width: int) -> list[Text]:
@@ -105,10 +105,7 @@ def _blocks(detail: TaskDetail) -> str | None:
     blocks, second = detail.task["block_dim"], detail.task["mix_block_dim"]
     if not blocks:
         return None
-    cores = (
-        f" on {counted(detail.cores, 'multiprocessor' if detail.task['unit'] == 'GPU' else 'core')}"
-        if detail.cores
-        else ""
-    )
+    noun = "multiprocessor" if detail.task["unit"] == "GPU" else "core"
+    cores = f" on {counted(detail.cores, noun)}" if detail.cores else ""
     unused = f", {detail.cores - blocks} unused" if detail.cores and blocks < detail.cores else ""
     return f"{blocks:,}{cores}{unused}" + (f"; {second:,} on the other side" if second else "")

@@ -1,7 +1,7 @@
 """Lines of styled text. A style is always a theme's role, and a profile's strings are never markup."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -125,6 +125,11 @@ def _line_end(text: str, fits: int) -> int:
 
 def labelled(label: str, text: Part, width: int, most: int = 6) -> list[Text]:
     return wrapped(text, width, label=(fit(label, LABEL_WIDTH), "muted"), most=most)
+
+
+def labelled_facts(facts: Mapping[str, Part | None], width: int, most: int = 6) -> list[Text]:
+    """The facts that are not empty, each after its label."""
+    return [text for label, fact in facts.items() if fact for text in labelled(label, fact, width, most)]
 
 
 def paragraphs(texts: Iterable[Part], width: int) -> list[Text]:

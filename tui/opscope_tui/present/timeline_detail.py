@@ -11,7 +11,7 @@ from opscope_engine.analysis.timeline.viewport import Viewport
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.units import counted, duration, formatted, percent
 from opscope_tui.present.launch import forward_lines, site_lines, stack_lines
-from opscope_tui.present.split import split_lines
+from opscope_tui.present.split import TIME_PARTS, split_lines
 from opscope_tui.present.task import brief_task_lines, task_headline, task_lines
 from opscope_tui.present.text import LABEL_WIDTH, Draw, Room, clipped, fit, joined, labelled, line, side_by_side
 
@@ -94,12 +94,7 @@ def range_detail_lines(heading: list[Text], detail: RangeDetail, room: Room, *, 
     if room.height >= _ROWS_FOR_EVERYTHING and room.width >= 2 * _SPLIT_WIDTH:
         work = _work_lines("Ran", detail.work, Room(room.width - _SPLIT_WIDTH - 4, room.height - 1))
         return [*heading, *side_by_side(split_lines(time, _SPLIT_WIDTH), work, _SPLIT_WIDTH + 4)]
-    parts = (
-        ("compute", "compute", time.compute_ns),
-        ("exposed comm", "exposed", time.exposed_communication_ns),
-        ("exposed copy", "copy", time.exposed_copy_ns),
-        ("idle", "idle", time.idle_ns),
-    )
+    parts = ((label, role, getattr(time, field)) for field, label, _, role, _ in TIME_PARTS)
     split = joined(line((label, role), f" {percent(time.share(ns))}") for label, role, ns in parts if ns)
     return [*heading, split, *_work_lines("Ran", detail.work, Room(room.width, room.height - 2))]
 

@@ -14,18 +14,13 @@ from opscope_engine.analysis.communication import (
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
-from opscope_engine.store.table import Row
-from opscope_tui.page import Content, Page, Spot
+from opscope_tui.page import Page
 from opscope_tui.present.communication import communication_lines, group_cell, link_lines
 from opscope_tui.present.text import line
-from opscope_tui.tabs.task import task_page, task_summary
+from opscope_tui.tabs.task import locate_task, task_list_page
 
 
-def communication_view(selection: Selection) -> Content:
-    return _grouped_page(selection, "size")
-
-
-def _grouped_page(selection: Selection, by: CollectiveGrouping) -> Page | Unavailable:
+def communication_view(selection: Selection, by: CollectiveGrouping = "size") -> Page | Unavailable:
     summary, table = communication_summary(selection), collective_table(selection, by)
     if isinstance(summary, Unavailable):
         return summary
@@ -39,8 +34,8 @@ def _grouped_page(selection: Selection, by: CollectiveGrouping) -> Page | Unavai
         table,
         group_cell(table),
         open=lambda row: collectives_page(selection, collective_filter(row, by), row["op"]),
-        locate=_locate if has_tasks else None,
-        regroup=partial(_grouped_page, selection, offered[(offered.index(by) + 1) % len(offered)]),
+        locate=locate_task if has_tasks else None,
+        regroup=partial(communication_view, selection, offered[(offered.index(by) + 1) % len(offered)]),
     )
 
 
@@ -49,18 +44,5 @@ def collectives_page(selection: Selection, among: TaskFilter, title: str) -> Pag
     table, links = single_collectives(selection, among), link_use(selection, among)
     if isinstance(table, Unavailable):
         return table
-    head = (lambda room: link_lines(links, room.width)) if links else None
-    if not selection.has("tasks"):
-        return Page(title, head, table)
-    return Page(
-        title,
-        head,
-        table,
-        detail=lambda row: task_summary(selection, row["task_id"]),
-        open=lambda row: task_page(selection, row["task_id"]),
-        locate=_locate,
-    )
-
-
-def _locate(row: Row) -> Spot:
-    return Spot(task_id=row["task_id"])
+    page = Page(title, (lambda room: link_lines(links, room.width)) if links else None, table)
+    return task_list_page(selection, page) if selection.has("tasks") else page

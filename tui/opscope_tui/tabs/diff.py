@@ -11,8 +11,9 @@ from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row
 from opscope_tui.page import Content, Page
-from opscope_tui.present.diff import basis_notes, change_sentence, doubts, memory_sentence, side_lines
+from opscope_tui.present.diff import basis_notes, change_sentence, doubts, memory_sentence
 from opscope_tui.present.model.change import change_scope, change_sentences, change_tables
+from opscope_tui.present.split import side_lines
 from opscope_tui.present.text import Draw, Part, Room, line, paragraphs
 
 
@@ -65,14 +66,8 @@ def collectives_diff_view(base: Selection, new: Selection) -> Content:
 def _head(comparison: Comparison, *by_model: str) -> Draw:
     def draw(room: Room) -> list[Text]:
         memory = [memory_sentence(peak)] if (peak := comparison.peak_memory_bytes) else []
-        time = comparison.time
-        sentences: list[Part] = [
-            *doubts(comparison),
-            change_sentence(time),
-            *by_model,
-            *basis_notes(comparison),
-            *memory,
-        ]
-        return [*paragraphs(sentences, room.width), *side_lines(comparison, room.width), line()]
+        sentences: list[Part] = [*doubts(comparison), change_sentence(comparison.time), *by_model]
+        sentences += basis_notes(comparison) + memory
+        return [*paragraphs(sentences, room.width), *side_lines(comparison.base, comparison.new, room.width), line()]
 
     return draw

@@ -10,7 +10,7 @@ from opscope_engine.analysis.launch import site_of
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row
-from opscope_tui.page import Content, Page, Spot
+from opscope_tui.page import Page, Spot
 from opscope_tui.present.gaps import cause_lines, gap_lines, idle_sentence
 from opscope_tui.present.launch import launch_detail, site_lines
 from opscope_tui.present.text import Draw, Room, line, wrapped
@@ -18,10 +18,6 @@ from opscope_tui.tabs.task import task_page
 
 # Past this many, a table takes long to build, and its further rows say nothing that the totals do not.
 _MOST_GAPS = 50_000
-
-
-def gaps_view(selection: Selection) -> Content:
-    return gaps_page(selection)
 
 
 def gaps_page(selection: Selection, cause: IdleCause | None = None) -> Page | Unavailable:

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 from rich.text import Text
 
+from opscope_engine.analysis.diff.timing import CHANGE_COLUMNS
 from opscope_engine.analysis.kernel.changes import KernelChange, kernel_changes
 from opscope_engine.analysis.kernel.launches import launches_of
 from opscope_engine.analysis.kernel.study import Study, study_of
@@ -19,7 +20,7 @@ from opscope_engine.analysis.kernel.tables import (
 )
 from opscope_engine.analysis.kernel.timeline import InstructionLanes, instruction_lanes
 from opscope_engine.analysis.timeline.navigator import Subject
-from opscope_engine.core.units import Unit, duration
+from opscope_engine.core.units import duration
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Column, Row, list_table
@@ -30,8 +31,8 @@ from opscope_tui.present.document import Block, Figure, Heading, Paragraph, docu
 from opscope_tui.present.grid import Drawn
 from opscope_tui.present.kernel.blocks import (
     change_sentence,
-    change_table,
     detail_blocks,
+    figure_table,
     roof_blocks,
     side_summaries,
     summary_of,
@@ -165,12 +166,7 @@ def change_view(base: Selection, new: Selection, page: Callable[[Selection, Sele
     others = unpaired_sentences(base, new)
     if len(changes) == 1 and not others:
         return page(base, new, changes[0])
-    columns = (
-        Column("name", "Kernel"),
-        Column("base_ns", "Base", Unit.NS),
-        Column("new_ns", "New", Unit.NS),
-        Column("change_share", "%", Unit.SHARE_CHANGE),
-    )
+    columns = [Column("name", "Kernel"), *(column for column in CHANGE_COLUMNS["ns"] if column.key != "change_ns")]
     return Page(
         "typical launches",
         lambda room: paragraphs(others, room.width),
@@ -188,7 +184,7 @@ def change_page(base: Selection, new: Selection, change: KernelChange) -> Page:
         sides = (wrapped(it.sentence, room.width, label=(f"{name:<5}", "muted")) for name, it in summaries.items())
         return [*wrapped(change_sentence(change), room.width), *(text for side in sides for text in side), line()]
 
-    return Page("", head, change_table(change))
+    return Page("", head, figure_table(change))
 
 
 def both_page(base: Selection, new: Selection, change: KernelChange) -> Page:

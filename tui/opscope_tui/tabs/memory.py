@@ -1,5 +1,6 @@
 """The Mem tab: memory over time, above what holds it. `b` goes through the tables."""
 
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from opscope_engine.analysis.out_of_memory import out_of_memory
 from opscope_engine.core.intervals import Span
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
-from opscope_engine.store.table import Row
+from opscope_engine.store.table import Row, Table
 from opscope_tui.page import Content, Page, Spot
 from opscope_tui.present.memory import memory_plot, peak_sentence, plot_room
 from opscope_tui.present.out_of_memory import failure_headline
@@ -37,15 +38,16 @@ def memory_view(selection: Selection, component: str | None = None) -> Content:
     peak = memory_summary(selection, component)
     if isinstance(peak, Unavailable):
         return peak
-    head = _plot(selection, peak)
-    tables = {
-        "live at the peak": (live_at_peak(selection, peak), partial(_allocations_page, selection, peak, kept=False)),
-        "kept from step to step": (
-            kept_across_steps(selection, peak.component),
-            partial(_allocations_page, selection, peak, kept=True),
-        ),
-        "by step": (memory_by_step(selection, peak.component), partial(_step_page, selection, peak.component)),
-        "components, which overlap": (components(selection), partial(_component_page, selection)),
+    head, allocations = _plot(selection, peak), partial(_allocations_page, selection, peak)
+
+    def in_step(row: Row) -> Content:
+        return memory_view(selection.in_step(row["step"]), peak.component)
+
+    tables: dict[str, tuple[Table | Unavailable, Callable[[Row], Content]]] = {
+        "live at the peak": (live_at_peak(selection, peak), partial(allocations, kept=False)),
+        "kept from step to step": (kept_across_steps(selection, peak.component), partial(allocations, kept=True)),
+        "by step": (memory_by_step(selection, peak.component), in_step),
+        "components, which overlap": (components(selection), lambda row: memory_view(selection, row["component"])),
     }
     at_peak = Spot(span=Span(peak.peak_ns, peak.peak_ns + 1))
     pages = [
@@ -90,11 +92,3 @@ def _allocations_page(selection: Selection, peak: MemorySummary, row: Row, *, ke
         return Page(BEFORE_CAPTURE, lambda room: paragraphs([_OLDER], room.width), older_than_capture(selection, peak))
     table = single_allocations(selection, peak, row["operator"], kept=kept)
     return Page(row["operator"], table=table, locate=lambda allocation: Spot(span=lifetime(allocation, peak)))
-
-
-def _step_page(selection: Selection, component: str, row: Row) -> Content:
-    return memory_view(selection.in_step(row["step"]), component)
-
-
-def _component_page(selection: Selection, row: Row) -> Content:
-    return memory_view(selection, row["component"])

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 from rich.text import Text
 
-from opscope_engine.analysis.model.breakdown import class_totals, phase_table, serving_step_table, time_table
+from opscope_engine.analysis.model.breakdown import class_totals, part_name, phase_table, serving_step_table, time_table
 from opscope_engine.analysis.model.spans import longest_span
 from opscope_engine.analysis.model.summary import ModelSummary, model_summary, selection_of
 from opscope_engine.analysis.operators import operators
@@ -32,8 +32,8 @@ from opscope_tui.present.model.figures import (
     time_listing,
     typical_listing,
 )
-from opscope_tui.present.model.words import evidence, part_name, step_name
-from opscope_tui.present.text import Draw, Room, blank_if, labelled, line, nothing, wrapped
+from opscope_tui.present.model.words import evidence, step_name
+from opscope_tui.present.text import Draw, Room, blank_if, labelled_facts, line, nothing, wrapped
 from opscope_tui.tabs.ops import launches_page, longest_launch, operators_page
 from opscope_tui.tabs.task import task_summary
 
@@ -60,10 +60,10 @@ def model_view(selection: Selection, turn: int = 0, title: str = "") -> Page | U
     }
     names = [name for name, (applies, _) in offered.items() if applies]
     by, following = names[turn % len(names)], names[(turn + 1) % len(names)]
+    in_medians = ", in median steps" if summary.phases.apart and by in ("part", "class", "phase") else ""
     return replace(
         offered[by][1](),
-        title=f"{title} by {by}".strip()
-        + ", in median steps" * (summary.phases.apart and by in ("part", "class", "phase")),
+        title=f"{title} by {by}{in_medians}".strip(),
         regroup=partial(model_view, selection, turn + 1, title) if following != by else None,
         regroup_hint=f"by {following}",
     )
@@ -241,5 +241,5 @@ def evidence_view(selection: Selection) -> Content:
     summary = model_summary(selection)
     if isinstance(summary, Unavailable):
         return summary
-    facts = evidence(summary).items()
-    return Page("", lambda room: [text for label, fact in facts for text in labelled(label, fact, room.width, most=12)])
+    facts = evidence(summary)
+    return Page("", lambda room: labelled_facts(facts, room.width, most=12))

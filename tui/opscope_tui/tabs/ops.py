@@ -25,11 +25,7 @@ from opscope_tui.present.names import launcher_cells
 from opscope_tui.present.roofline import RATE_CELLS
 from opscope_tui.present.task import histogram_lines
 from opscope_tui.present.text import Draw, Room
-from opscope_tui.tabs.task import task_page, task_summary
-
-
-def operators_view(selection: Selection) -> Content:
-    return operators_page(selection)
+from opscope_tui.tabs.task import task_list_page, task_summary
 
 
 def operators_page(
@@ -98,11 +94,4 @@ def launches_page(selection: Selection, among: TaskFilter, title: str) -> Page |
     table = launches(selection, among)
     if isinstance(table, Unavailable):
         return table
-    return Page(
-        title,
-        table=table,
-        cells=BOUND_CELLS,
-        detail=lambda row: task_summary(selection, row["task_id"]),
-        open=lambda row: task_page(selection, row["task_id"]),
-        locate=lambda row: Spot(task_id=row["task_id"]),
-    )
+    return task_list_page(selection, Page(title, table=table, cells=BOUND_CELLS))

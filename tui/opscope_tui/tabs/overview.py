@@ -25,6 +25,7 @@ from opscope_tui.present.text import (
     Room,
     blank_if,
     labelled,
+    labelled_facts,
     line,
     paragraphs,
     side_by_side,
@@ -46,7 +47,7 @@ def summary_page(selection: Selection) -> Content:
 
     def head(model: Part | None, advice: Advice | None, room: Room) -> list[Text]:
         tall = room.height >= _TALL_ROWS
-        gap, facts = blank_if(tall), summary.facts(room.width, brief=not tall)
+        gap, facts = blank_if(tall), labelled_facts(summary.by_label(brief=not tall), room.width)
         if model:
             # The smaller shares give way whole.
             first = labelled("model", model, room.width)[0]
@@ -67,10 +68,13 @@ def summary_page(selection: Selection) -> Content:
     at_fault: Selection | None = None
 
     def fuller_head() -> Draw:
+        from opscope_engine.advice.advisor import advise_on_job
+        from opscope_tui.present.model.words import model_line
+
         nonlocal at_fault
-        advice = _advice(selection)
+        advice = advise_on_job(selection)
         at_fault = other_device(advice.culprit, selection)
-        return partial(head, _model(selection), advice)
+        return partial(head, model_line(selection), advice)
 
     page = Page("", partial(head, ("…", "muted") if selection.has("tasks") else None, None))
     if selection.profile.stage >= Stage.HOST:
@@ -94,24 +98,12 @@ def _fix_first(shown: Selection, advice: Advice | None, width: int, rows: int) -
     return side_by_side([line(("fix first", "muted")), *[line()] * (rows - 1)], findings, LABEL_WIDTH)
 
 
-def _model(selection: Selection) -> Text | None:
-    from opscope_tui.present.model.words import model_line
-
-    return model_line(selection)
-
-
-def _advice(selection: Selection) -> Advice:
-    from opscope_engine.advice.advisor import advise_on_job
-
-    return advise_on_job(selection)
-
-
 def capture_page(selection: Selection) -> Content:
     facts, notes = capture_facts(selection), run_notes(selection.profile)
     lacking = [content for content in contents(selection.whole) if not content.recorded]
 
     def draw(room: Room) -> list[Text]:
-        lines = [text for label, fact in facts.items() for text in labelled(label, fact, room.width, most=12)]
+        lines = labelled_facts(facts, room.width, most=12)
         settings = [text for c in lacking for text in labelled(c.name, (c.setting or "", "accent"), room.width)]
         lines += titled("Not captured, and the setting that records it", settings)
         return lines + titled("Notes", [text for note in notes for text in wrapped(note, room.width, label="- ")])

@@ -37,10 +37,10 @@ from opscope_tui.present.snapshot import (
     map_cell,
     point_name,
     point_sentence,
-    side_names,
     totals_sentence,
     totals_table,
 )
+from opscope_tui.present.split import side_lines
 from opscope_tui.present.text import LABEL_WIDTH, Draw, Room, labelled, line, paragraphs, side_by_side, wrapped
 
 _FRAME_WIDTH = 36
@@ -81,7 +81,8 @@ def points_view(selection: Selection) -> Page:
         try:
             return replace(_stacks_page(selection, past.entry_named(text)), ask=replace(ask, text=text))
         except ProfileError as error:
-            return replace(page, head=partial(_paragraph, str(error)))
+            problem = (str(error), "bad")
+            return replace(page, head=lambda room: wrapped(problem, room.width))
 
     ask = Ask("i: go to an entry, a percentage, start, peak or dump", at)
     page = Page(
@@ -112,15 +113,11 @@ def change_view(base: Selection, new: Selection, point: Point = "peak") -> Page:
     other: Point = "dump" if point == "peak" else "peak"
 
     def head(room: Room) -> list[Text]:
-        sentences = paragraphs([change_sentence(change), *side_names(change)], room.width)
+        sentences = paragraphs([change_sentence(change), *side_lines(change.base, change.new)], room.width)
         return [*sentences, *table_lines(totals_table(change), room.width, len(change.totals)), line()]
 
     regroup = partial(change_view, base, new, other)
     return Page(f"live at the {point}", head, change.holders[point], regroup=regroup, regroup_hint=f"at the {other}")
-
-
-def _paragraph(text: str, room: Room) -> list[Text]:
-    return wrapped((text, "bad"), room.width)
 
 
 def _plot(selection: Selection, entry: int) -> Draw:

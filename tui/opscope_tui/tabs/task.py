@@ -1,18 +1,20 @@
 """One task: in full on a page of its own, or in brief beside a table."""
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.kernel.of_task import closer_look, task_traffic
 from opscope_engine.analysis.task import TaskDetail, task_detail
 from opscope_engine.query.profile import Selection
+from opscope_engine.store.database import Row
 from opscope_tui.page import Page, Spot
 from opscope_tui.present.kernel.paths import path_lines
 from opscope_tui.present.launch import launch_detail
 from opscope_tui.present.opstore import store_detail
 from opscope_tui.present.roofline import rates_detail
 from opscope_tui.present.task import brief_task_lines, counter_lines, task_headline, task_lines
-from opscope_tui.present.text import Draw, Room, labelled, line, nothing, wrapped
+from opscope_tui.present.text import Draw, Room, labelled, line, nothing, titled, wrapped
 
 _ROWS_FOR_EVERYTHING = 16
 
@@ -32,11 +34,24 @@ def task_page(selection: Selection, task_id: int) -> Page:
     def draw(room: Room) -> list[Text]:
         lines = task_lines(detail, room.width, name_lines=6) + rates(room)
         for title, section in sections.items():
-            if body := section(Room(room.width)):
-                lines += [line(), line((title, "title")), *body]
+            lines += titled(title, section(Room(room.width)))
         return lines
 
     return Page("task", draw, locate=lambda _: Spot(task_id=task_id), copy=detail.task["name"])
+
+
+def task_list_page(selection: Selection, page: Page) -> Page:
+    """A page whose rows are tasks, with the way from each to its details and to the timeline."""
+    return replace(
+        page,
+        detail=lambda row: task_summary(selection, row["task_id"]),
+        open=lambda row: task_page(selection, row["task_id"]),
+        locate=locate_task,
+    )
+
+
+def locate_task(row: Row) -> Spot:
+    return Spot(task_id=row["task_id"])
 
 
 def task_summary(selection: Selection, task_id: int, among: TaskFilter | None = None) -> Draw:

@@ -14,12 +14,11 @@ from textual.message import Message
 from textual.widget import Widget
 
 from opscope_engine.core.units import Unit
-from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Column, Row, Table
 from opscope_tui.page import Page, Place, Target, ready
 from opscope_tui.paging import FetchedRows, fetch_rows
-from opscope_tui.present.text import Draw, Room, nothing, printable, unavailable_lines, wrapped
+from opscope_tui.present.text import Draw, Room, nothing, printable, wrapped
 from opscope_tui.widgets.clipboard import ask_to_copy
 from opscope_tui.widgets.lines import Document, Lines
 from opscope_tui.widgets.messages import Go
@@ -31,10 +30,6 @@ _WIDE_COLUMNS = 150
 _ROWS_FOR_DETAIL = 17
 _FEW_ROWS = 8
 _TYPING_PAUSE_S = 0.06
-
-
-def unavailable_page(missing: Unavailable, title: str = "") -> Page:
-    return Page(title, lambda room: unavailable_lines(missing, room.width), copy=missing.setting)
 
 
 class PageView(Widget):

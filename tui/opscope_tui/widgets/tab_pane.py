@@ -15,11 +15,11 @@ from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Profile, Selection
 from opscope_engine.query.readings import in_reading, share_ids, span_of
 from opscope_tui.page import Content, Custom, Page, Place, Spot, Tab, Target, View, ready
-from opscope_tui.present.text import Room, clipped, fit, joined, line, wrapped
+from opscope_tui.present.text import Room, clipped, fit, joined, line, unavailable_lines, wrapped
 from opscope_tui.widgets.dialogs import ColumnChooser
 from opscope_tui.widgets.lines import Lines
 from opscope_tui.widgets.messages import Go
-from opscope_tui.widgets.page_view import PageView, unavailable_page
+from opscope_tui.widgets.page_view import PageView
 from opscope_tui.widgets.work import in_background
 
 _CRUMB_WIDTH = 32
@@ -122,7 +122,8 @@ class TabPane(Widget, can_focus=True):
 
     def _push(self, content: Target | None) -> None:
         if isinstance(content, Unavailable):
-            content = unavailable_page(content)
+            missing = content
+            content = Page("", lambda room: unavailable_lines(missing, room.width), copy=missing.setting)
         if not isinstance(content, Page | Custom):
             return
         widget = PageView(content) if isinstance(content, Page) else content.make()

@@ -18,7 +18,7 @@ from opscope_engine.analysis.timeline.stack import groups_that_fit
 from opscope_engine.analysis.timeline.times import parse_destination
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.jobs import Job
-from opscope_tui.page import Target, ready
+from opscope_tui.page import Spot, Target, ready
 from opscope_tui.present.text import Draw, Room, nothing
 from opscope_tui.present.timeline import RULER_ROWS
 from opscope_tui.present.timeline_detail import status_line, subject_lines
@@ -60,6 +60,7 @@ class TimelineView(Widget):
         self._box.display = False
         self._answer: Callable[[str], None] = self._go_to
         self._described: tuple[Subject | None] | None = None
+        self._spot: Spot | None = None
         self._laid_out = self._stale = self._drawing = False
 
     def compose(self) -> ComposeResult:
@@ -79,11 +80,18 @@ class TimelineView(Widget):
             self._laid_out = True
             self.navigator.stack.scroll_home()
             in_background(self, "fill", self.navigator.timeline.late_group, self._add, aside=True)
-            self.got_size()
+            if self._spot:
+                self.go_to_spot(self._spot)
         self.moved()
 
-    def got_size(self) -> None:
-        """Called once, when the number of cells is first known."""
+    def show_spot(self, spot: Spot) -> None:
+        """The zoom depends on the width, which a tab that `o` has just opened does not have yet."""
+        self._spot = spot
+        if self._laid_out:
+            self.go_to_spot(spot)
+
+    def go_to_spot(self, spot: Spot) -> None:
+        """For a timeline whose items have ids."""
 
     def _add(self, group: LaneGroup | None) -> None:
         stack = self.navigator.stack

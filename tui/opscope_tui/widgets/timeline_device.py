@@ -1,6 +1,7 @@
 """The timeline of one device, which can also search, follow launches and be sent to a spot."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
@@ -43,29 +44,18 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
         self._matches: Matches | None = None
         self._match = 0
         self._came_from: Item | None = None
-        self._spot: Spot | None = None
 
     @property
     def marked_selection(self) -> Selection | None:
         marked = self.navigator.marked
         return self._selection.in_span(marked) if marked else None
 
-    def got_size(self) -> None:
-        if self._spot:
-            self.show_spot(self._spot)
-
-    def show_spot(self, spot: Spot) -> None:
-        self._spot = spot
-        # The zoom depends on the width, which a tab that `o` has just opened does not have yet.
-        if not self._laid_out:
-            return
+    def go_to_spot(self, spot: Spot) -> None:
         self.navigator.set_mark(None)
         if spot.task_id is not None:
-            task = Item("task", spot.task_id)
-            self._show(lambda: task, keep_zoom=False)
+            self._show(partial(Item, "task", spot.task_id), keep_zoom=False)
         elif spot.span_id is not None:
-            span = Item("span", spot.span_id)
-            self._show(lambda: span, keep_zoom=False)
+            self._show(partial(Item, "span", spot.span_id), keep_zoom=False)
         elif spot.span and spot.span.length_ns <= 1:
             self.navigator.show_instant(spot.span.start_ns)
         elif stretch := spot.span:

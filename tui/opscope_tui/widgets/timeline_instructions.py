@@ -26,16 +26,10 @@ class InstructionTimelineView(TimelineView, inherit_bindings=False):
     def __init__(self, lanes: InstructionLanes, describe: Callable[[Subject, list[Text]], Draw | None]) -> None:
         super().__init__(lanes.timeline, describe)
         self._lanes = lanes
-        self._spot: Spot | None = None
 
-    def got_size(self) -> None:
-        if self._spot:
-            self.show_spot(self._spot)
-
-    def show_spot(self, spot: Spot) -> None:
+    def go_to_spot(self, spot: Spot) -> None:
         """A spot's `task_id` is the address of an instruction here, and its longest call is shown."""
-        self._spot = spot
-        if self._laid_out and spot.task_id is not None:
+        if spot.task_id is not None:
             self.find(partial(self._lanes.longest_call, spot.task_id), self.navigator.show_place)
 
     def action_follow_flag(self) -> None:

@@ -64,15 +64,15 @@ class Comparison(Struct, frozen=True, dict=True):
             "base": side_json(self.base),
             "new": side_json(self.new),
             "basis": time.basis,
-            "time": change_json(time.total_ns, "ns")
+            "time": time.total_ns.as_row("ns")
             | {"noise": time.noise, "p_value": time.samples and time.samples.p_value, "trimmed": time.trimmed},
-            "parts": {part.removesuffix("_ns"): change_json(ns, "ns") for part, ns in time.parts_ns.items()},
+            "parts": {part.removesuffix("_ns"): ns.as_row("ns") for part, ns in time.parts_ns.items()},
             "model": self.model and self.model.as_json(),
             "matched_by": self.by,
             "operators": list(self.operators),
             "collectives": list(self.collectives),
             "kernels": [change.as_json() for change in self.kernels],
-            "peak_memory": memory and change_json(memory, "bytes"),
+            "peak_memory": memory and memory.as_row("bytes"),
         }
 
 
@@ -129,13 +129,4 @@ def side_json(selection: Selection) -> dict[str, Any]:
         "chip": selection.device.chip.name,
         "incomplete": lacks_data(selection.profile),
         "notes": caveats(selection.profile),
-    }
-
-
-def change_json(change: Change, unit: str) -> dict[str, Any]:
-    return {
-        f"base_{unit}": change.base,
-        f"new_{unit}": change.new,
-        f"change_{unit}": change.difference,
-        "change_share": change.fraction,
     }

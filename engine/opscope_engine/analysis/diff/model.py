@@ -1,12 +1,12 @@
 """What changed between two runs by phase, part and layer. Parts match whatever their kernels are called."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from opscope_engine.analysis.diff.timing import Change
+from opscope_engine.analysis.diff.timing import CHANGE_COLUMNS, Change, change_table
 from opscope_engine.analysis.model.summary import Phases, class_times, phase_times
 from opscope_engine.analysis.structure.labels import PARTS, PHASES
 from opscope_engine.analysis.structure.model import Structure, model_structure
@@ -18,12 +18,6 @@ from opscope_engine.store.table import Column, Row, Table, list_table
 K = TypeVar("K", bound=Hashable)
 
 _MOST_OF_IT = 0.7
-_FIGURES = (
-    Column("base_ns", "Base", Unit.NS),
-    Column("new_ns", "New", Unit.NS),
-    Column("change_ns", "Change", Unit.NS_CHANGE),
-    Column("change_share", "%", Unit.SHARE_CHANGE),
-)
 
 
 class ModelChange(Struct, frozen=True):
@@ -63,14 +57,21 @@ def model_change(base: Selection, new: Selection, per_step: bool) -> ModelChange
     layered, apart = bool(structures[0].stacks and structures[1].stacks), before.apart or after.apart
     if min(len(before.times), len(after.times)) < (1 if layered else 2):
         return None
-    changes = _changes(*(_by_phase_and_part(phases, "part_ns") for phases in (before, after)))
-    communication = _changes(*(_by_phase_and_part(phases, "communication_ns") for phases in (before, after)))
 
     def table(*keys: str, wanted: bool = True) -> Table:
-        rows = [_row(keys, *group) for group in _grouped(changes, communication, keys)] if wanted else []
+        changes, communication = (
+            _changes(_sums(before, field, keys), _sums(after, field, keys)) for field in ("part_ns", "communication_ns")
+        )
+        orders = [{"phase": PHASES, "part": PARTS}[key] for key in keys]
+        rows: list[Row] = [
+            dict(zip(keys, values, strict=True))
+            | changes[values].as_row("ns")
+            | {"communication_change_ns": communication.get(values, Change(0, 0)).difference}
+            for values in sorted(changes if wanted else (), key=lambda values: list(map(tuple.index, orders, values)))
+        ]
         communicates = any(row["communication_change_ns"] for row in rows)
         further = Column("communication_change_ns", "In comm", Unit.NS_CHANGE, communicates, "of the change")
-        return list_table([*(Column(key, key.capitalize()) for key in keys), *_FIGURES, further], rows)
+        return list_table([*(Column(key, key.capitalize()) for key in keys), *CHANGE_COLUMNS["ns"], further], rows)
 
     return ModelChange(
         structures[0],
@@ -90,37 +91,21 @@ def class_changes(change: ModelChange, phase: str | None = None, part: str | Non
     for sums, side in zip((before, after), change.sides, strict=True):
         for one in (one for one in side.times if phase in (None, one.phase)):
             sums.update(class_times(one.selection, one.phase, part))
-    rows = [_row(("class",), (name,), each, 0) for name, each in _changes(before, after).items()]
-    return list_table([Column("class", "Class"), *_FIGURES], sorted(rows, key=lambda row: -abs(row["change_ns"])))
+    changes = sorted(_changes(before, after).items(), key=lambda item: -abs(item[1].difference))
+    return change_table("class", "Class", dict(changes), "ns")
 
 
-def _by_phase_and_part(phases: Phases, field: str) -> dict[tuple[str, str], int]:
-    return {(one.phase, part): ns for one in phases.times for part, ns in getattr(one, field).items()}
+def _sums(phases: Phases, field: str, keys: Sequence[str]) -> Counter[tuple[str, ...]]:
+    """One field of the phases' times, summed by phase, by part or by both."""
+    sums = Counter[tuple[str, ...]]()
+    for one in phases.times:
+        for part, ns in getattr(one, field).items():
+            sums[tuple(one.phase if key == "phase" else part for key in keys)] += ns
+    return sums
 
 
 def _changes(base: Mapping[K, int], new: Mapping[K, int]) -> dict[K, Change]:
     return {key: Change(base.get(key, 0), new.get(key, 0)) for key in {**base, **new}}
-
-
-def _grouped(
-    changes: Mapping[tuple[str, str], Change], communication: Mapping[tuple[str, str], Change], keys: tuple[str, ...]
-) -> list[tuple[tuple[str, ...], Change, int]]:
-    """For each value of the keys: its change, and how much of that is in communication."""
-    base, new, talking = Counter[tuple[str, ...]](), Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
-    for (phase, part), change in changes.items():
-        values = tuple({"phase": phase, "part": part}[key] for key in keys)
-        base[values] += change.base
-        new[values] += change.new
-        talking[values] += communication.get((phase, part), Change(0, 0)).difference
-    orders = [{"phase": PHASES, "part": PARTS}[key] for key in keys]
-    ordered = sorted(base, key=lambda values: list(map(tuple.index, orders, values)))
-    return [(values, Change(base[values], new[values]), talking[values]) for values in ordered]
-
-
-def _row(keys: tuple[str, ...], values: tuple[str, ...], change: Change, communication_ns: int) -> Row:
-    figures = (change.base, change.new, change.difference, change.fraction, communication_ns)
-    names = (*keys, *(column.key for column in _FIGURES), "communication_change_ns")
-    return dict(zip(names, (*values, *figures), strict=True))
 
 
 def _changed_layer(base: Selection, new: Selection) -> tuple[int, int] | None:

@@ -84,7 +84,9 @@ def matchings(base: Selection, new: Selection) -> list[Matching]:
     alike: list[Matching] = [by for by in groupings(base) if by in groupings(new)]
     launched = min(map(_launched_share, (base, new)))
     general: list[Matching] = ["class", "operator"] if launched else ["class"]
-    if launched >= _LEAST_LAUNCHED_SHARE and _framework(base) == _framework(new):
+    # Operators have the same names only within one framework.
+    frameworks = {side.platform.runtime.framework or side.facts.runtime for side in (base, new)}
+    if launched >= _LEAST_LAUNCHED_SHARE and len(frameworks) == 1:
         general.reverse()
     types = [{row[0] for row in side.rows("SELECT DISTINCT op_type FROM op_totals")} for side in (base, new)]
     return alike + general if types[0] & types[1] and not chips_differ(base, new) else general + alike
@@ -100,11 +102,6 @@ def _launched_share(selection: Selection) -> float:
     """The share of the compute time whose launching operator is known."""
     known = "SELECT sum(dur_ns) FILTER (op_span_id IS NOT NULL) / sum(dur_ns) FROM tasks WHERE kind = 'compute'"
     return selection.value(known) or 0.0
-
-
-def _framework(selection: Selection) -> str:
-    """Operators have the same names only within one."""
-    return "pytorch" if selection.facts.runtime == "torch_npu" else selection.facts.runtime
 
 
 def operator_changes(
@@ -162,7 +159,7 @@ def _is_noise(base: _Side, new: _Side) -> bool:
 def _remarks(base: _Side | None, new: _Side | None, noise: bool) -> list[str]:
     if base is None or new is None:
         return ["new" if new else "vanished"]
-    remarks = ["noise"] * noise
+    remarks = ["noise"] if noise else []
     if base.unit and new.unit and base.unit != new.unit and "AI_CPU" in (base.unit, new.unit):
         remarks.append("to AI CPU" if new.unit == "AI_CPU" else "off AI CPU")
     if base.calls and new.calls and base.calls != new.calls:
@@ -223,7 +220,7 @@ def _source(selection: Selection, by: str, per_step: bool) -> str:
         rows = f"""
             SELECT task.name, op_type, task.scope, unit, 1 AS calls, task.dur_ns, task.input_shapes, bound, task.step,
                 {launcher} AS launcher
-            FROM selected task {joins} WHERE {kinds}{" AND task.step IS NOT NULL" * per_step}"""
+            FROM selected task {joins} WHERE {kinds} AND {"task.step IS NOT NULL" if per_step else "true"}"""
     return f"SELECT *, hash(name, op_type, scope, input_shapes, launcher) AS variant FROM ({rows})"
 
 

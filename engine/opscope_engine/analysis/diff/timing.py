@@ -1,5 +1,6 @@
 """How the time of a run changed, and the figure that a regression gate judges."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -8,8 +9,11 @@ from opscope_engine.analysis.diff.noise import StepSamples
 from opscope_engine.analysis.steps import marked_steps
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Span
+from opscope_engine.core.units import Unit
 from opscope_engine.domain.activity import TimeSplit
 from opscope_engine.query.profile import Selection
+from opscope_engine.store.database import Row
+from opscope_engine.store.table import Column, Table, list_table
 
 Basis = Literal["typical step", "step", "busy time", "operator time"]
 
@@ -18,6 +22,17 @@ PARTS = {
     "exposed_communication_ns": "exposed communication",
     "exposed_copy_ns": "exposed copies",
     "idle_ns": "idle",
+}
+
+ChangeUnit = Literal["ns", "bytes"]
+CHANGE_COLUMNS = {
+    unit: (
+        Column(f"base_{unit}", "Base", amount),
+        Column(f"new_{unit}", "New", amount),
+        Column(f"change_{unit}", "Change", difference),
+        Column("change_share", "%", Unit.SHARE_CHANGE),
+    )
+    for unit, amount, difference in (("ns", Unit.NS, Unit.NS_CHANGE), ("bytes", Unit.BYTES, Unit.BYTES_CHANGE))
 }
 
 
@@ -32,6 +47,15 @@ class Change(Struct, frozen=True):
     @property
     def fraction(self) -> float | None:
         return self.difference / self.base if self.base else None
+
+    def as_row(self, unit: ChangeUnit) -> Row:
+        figures = (self.base, self.new, self.difference, self.fraction)
+        return {column.key: figure for column, figure in zip(CHANGE_COLUMNS[unit], figures, strict=True)}
+
+
+def change_table(key: str, title: str, changes: Mapping[str, Change], unit: ChangeUnit) -> Table:
+    rows = ({key: name} | change.as_row(unit) for name, change in changes.items())
+    return list_table([Column(key, title), *CHANGE_COLUMNS[unit]], rows)
 
 
 class TimeChange(Struct, frozen=True):

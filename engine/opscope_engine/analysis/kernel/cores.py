@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from statistics import fmean, median
 from typing import NamedTuple
@@ -145,12 +145,8 @@ class Side(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def bound(self) -> Bound | None:
-        return busiest(self.name, self.ratios)
-
-
-def busiest(side: str, ratios: Mapping[str, float]) -> Bound | None:
-    pipe = max(ratios, key=ratios.__getitem__, default=None)
-    return Bound(side, pipe, ratios[pipe]) if pipe and ratios[pipe] else None
+        pipe = max(self.ratios, key=self.ratios.__getitem__, default=None)
+        return Bound(self.name, pipe, self.ratios[pipe]) if pipe and self.ratios[pipe] else None
 
 
 def named_blocks(side: Side, cores: Sequence[Core]) -> str:
@@ -163,7 +159,3 @@ def named_blocks(side: Side, cores: Sequence[Core]) -> str:
     return ", ".join(
         f"{which}block{'s' if len(ids) > 1 else ''} {listed(ids)}" for which, ids in sorted(blocks.items())
     )
-
-
-def unprefixed(counters: Iterable[tuple[str, float]]) -> dict[str, float]:
-    return {re.sub("^ai(?:c|v|core)_", "", name): value for name, value in counters}

@@ -1,5 +1,6 @@
 """The launches that `msprof op` measured or simulated."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from opscope_engine.analysis.kernel.cores import Bound, Core, Side, unprefixed
+from opscope_engine.analysis.kernel.cores import Bound, Core, Side
 from opscope_engine.domain.summary import Chip
 from opscope_engine.platforms.counters.sides import side_of
 from opscope_engine.platforms.npus import NPUS, Npu, named_npu
@@ -18,6 +19,8 @@ from opscope_engine.store.database import Row
 
 # The other side of a kernel that uses only one still runs its start-up code.
 _STARTUP_SHARE = 0.1
+
+_SIDE_PREFIX = re.compile("^ai(?:c|v|core)_")
 
 
 class Kernel(Struct, frozen=True, eq=False, dict=True):
@@ -150,7 +153,7 @@ def _kernels(selection: Selection, which: str, counters: str) -> tuple[Kernel, .
     for kernel_id, core, names, values in selection.rows(f"""
             SELECT kernel_id, core, list(counter), list(value) FROM core_counters
             WHERE {which} AND ({counters}) GROUP BY ALL"""):
-        counted[kernel_id][core] = unprefixed(zip(names, values, strict=True))
+        counted[kernel_id][core] = {_SIDE_PREFIX.sub("", name): n for name, n in zip(names, values, strict=True)}
     rows = selection.records(f"FROM kernels WHERE {which} ORDER BY kernel_id")
     return tuple(_kernel(selection, row, counted[row["kernel_id"]]) for row in rows)
 
@@ -174,11 +177,9 @@ def _kernel(selection: Selection, row: Row, counted: dict[str, dict[str, float]]
     )
     taken_for = replace(chip, cube_cores=cube_cores, vector_cores=cube_cores and 2 * cube_cores)
     peaks = ascend_peaks(taken_for).overridden(selection.profile.options.peaks)
+    recorded = ("kernel_id", "name", "launch", "source", "core_kind", "dur_ns", "block_dim", "mhz")
     return Kernel(
-        **{
-            key: row[key]
-            for key in ("kernel_id", "name", "launch", "source", "core_kind", "dur_ns", "block_dim", "mhz")
-        },
+        **{key: row[key] for key in recorded},
         remarks=tuple(row["remarks"] or ()),
         chip=chip,
         npu=npu,

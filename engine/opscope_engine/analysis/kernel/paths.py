@@ -52,21 +52,17 @@ def traffic_of(kernel: Kernel) -> Traffic:
     counters = [counter for core in kernel.cores for counter in core.counters.items()]
     read_hit_rate = hit_rate(counters)
     if kernel.time_ns and any(side.has("read_main_memory_datas_kb") for side in kernel.sides):
-        read, written = (1024 * _total(kernel, f"{way}_main_memory_datas_kb") for way in ("read", "write"))
+        read, written = (
+            1024 * sum(side.total(f"{way}_main_memory_datas_kb") for side in kernel.sides) for way in ("read", "write")
+        )
         moved = {L2_TRAFFIC: (read + written, kernel.npu and kernel.npu.l2_gb_s)}
         if read_hit_rate is not None:
+            missed_reads = _READ_MISS_BYTES * _l2_count(counters, "read", "miss")
             missed_writes = _WRITE_MISS_BYTES * _l2_count(counters, "write", "miss")
-            moved[GM_READS] = (
-                min(read, _READ_MISS_BYTES * _l2_count(counters, "read", "miss")),
-                kernel.peaks.memory_gb_s,
-            )
+            moved[GM_READS] = (min(read, missed_reads), kernel.peaks.memory_gb_s)
             moved[GM_WRITES] = (min(written, missed_writes), kernel.peaks.memory_gb_s)
         flows += [Flow(path, size, size / kernel.time_ns, peak or None) for path, (size, peak) in moved.items()]
     return Traffic({flow.path: flow for flow in flows}, read_hit_rate)
-
-
-def _total(kernel: Kernel, counter: str) -> float:
-    return sum(side.total(counter) for side in kernel.sides)
 
 
 def hit_rate(counters: Collection[tuple[str, float]]) -> float | None:

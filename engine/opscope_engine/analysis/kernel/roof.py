@@ -6,12 +6,10 @@ from msgspec.structs import asdict
 from opscope_engine.analysis.kernel.cores import Side
 from opscope_engine.analysis.kernel.launches import Kernel
 from opscope_engine.analysis.kernel.paths import Traffic
-from opscope_engine.analysis.roofline.points import Point, Roofline
+from opscope_engine.analysis.roofline.points import Point, Roofline, roof_tflops
 from opscope_engine.platforms.memory_paths import GM_READS, GM_WRITES, L2_TRAFFIC
-from opscope_engine.platforms.peaks import Peaks
+from opscope_engine.platforms.peaks import CUBE_FLOPS_PER_CYCLE, Peaks
 from opscope_engine.store.table import Row, list_table
-
-_CUBE_FLOPS_PER_CYCLE = 8192
 
 # Some releases count each cube instruction as one cycle's operations. No data type is this much slower than FP16.
 _LEAST_CUBE_YIELD = 1 / 16
@@ -32,12 +30,8 @@ class Roof(Struct, frozen=True):
     level_gb_s: float | None
 
     @property
-    def memory_tflops(self) -> float | None:
-        return self.intensity * self.level_gb_s / 1000 if self.intensity and self.level_gb_s else None
-
-    @property
     def roof_tflops(self) -> float | None:
-        return min(filter(None, (self.peak_tflops, self.memory_tflops)), default=None)
+        return roof_tflops(self.intensity or 0, self.peak_tflops, self.level_gb_s)
 
     @property
     def limit(self) -> str | None:
@@ -78,7 +72,7 @@ def as_roofline(roof: Roof) -> tuple[Roofline, Row] | None:
 def _cube_work(side: Side) -> tuple[str, float, bool, str] | None:
     is_int8 = side.total("cube_int8_ratio") > side.total("cube_fp16_ratio")
     cycles = side.ratios.get("cube", 0) * side.total("total_cycles")
-    counted, at_most = side.total("cube_fops"), cycles * _CUBE_FLOPS_PER_CYCLE * (2 if is_int8 else 1)
+    counted, at_most = side.total("cube_fops"), cycles * CUBE_FLOPS_PER_CYCLE * (2 if is_int8 else 1)
     is_estimate = counted < _LEAST_CUBE_YIELD * at_most
     flops = at_most if is_estimate else counted
     return ("cube", flops, is_estimate, "int8" if is_int8 else "float16") if flops else None

@@ -48,7 +48,7 @@ def class_totals(selection: Selection) -> Table:
     for kind, op_type, total_ns in selection.rows("SELECT kind, op_type, total_ns FROM op_totals WHERE total_ns > 0"):
         totals[str(read_kernel(kind, op_type).op_class)] += total_ns
     rows = (
-        {"class": name} | _figures("", ns, ns * (name == "communication"), totals.total())
+        {"class": name} | _figures("", ns, ns if name == "communication" else 0, totals.total())
         for name, ns in totals.most_common()
     )
     return list_table([COLUMNS["class"], _TIME, _SHARE], rows)
@@ -79,7 +79,7 @@ def phase_table(phases: Phases) -> Table:
         for one in phases.times
     ]
     communicates = any(row["communication_ns"] for row in rows)
-    further = [*[_COMMUNICATION] * communicates, *map(_part_column, parts if parts != ["other"] else ())]
+    further = [*([_COMMUNICATION] if communicates else []), *map(_part_column, parts if parts != ["other"] else ())]
     return list_table([COLUMNS["phase"], _TIME, *further], rows)
 
 
@@ -98,19 +98,24 @@ def layer_table(times: ModelTimes) -> Table:
         for layer in times.layers
     ]
     columns = [
-        *[COLUMNS["stack"]] * any(layer.stack for layer in times.layers),
+        *([COLUMNS["stack"]] if any(layer.stack for layer in times.layers) else []),
         COLUMNS["layer"],
         _TIME,
         Column("excess_share", "vs usual", Unit.SHARE_CHANGE, meaning="against the median of its stack's layers"),
-        *[Column("remark", "Remark")] * bool(odd),
+        *([Column("remark", "Remark")] if odd else []),
         *map(_part_column, parts),
         Column("tasks", "Tasks", Unit.COUNT),
     ]
     return list_table(columns, rows)
 
 
+def part_name(part: str) -> str:
+    return {"mlp": "MLP", "moe": "MoE"}.get(part, part)
+
+
 def _part_column(part: str) -> Column:
-    return Column(f"{part}_ns", {"mlp": "MLP", "moe": "MoE"}.get(part, part.capitalize()), Unit.NS)
+    name = part_name(part)
+    return Column(f"{part}_ns", name[0].upper() + name[1:], Unit.NS)
 
 
 def serving_table(serving: Serving) -> Table:

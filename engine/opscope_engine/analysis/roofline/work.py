@@ -126,7 +126,7 @@ def _launched_calls(selection: Selection) -> StoredResult | None:
             CASE WHEN contains(lower(work_operator), 'conv') THEN following END AS next_input
         FROM kernels JOIN calls USING (call_id)
         LEFT JOIN (SELECT span_id, name FROM host_spans WHERE category = 'operator') spans ON span_id = op_span_id"""
-    return selection.profile.table((), selection.resolve(query)).result
+    return selection.table((), query).result
 
 
 def _counted_sql(selection: Selection, unit: str) -> str:

@@ -7,14 +7,13 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from opscope_engine.analysis.diff.comparison import change_json, lacks_data, side_json
-from opscope_engine.analysis.diff.timing import Change
+from opscope_engine.analysis.diff.comparison import lacks_data, side_json
+from opscope_engine.analysis.diff.timing import Change, change_table
 from opscope_engine.analysis.snapshot.history import history, is_snapshot
 from opscope_engine.analysis.snapshot.holders import holdings, site
 from opscope_engine.core.errors import ProfileError
-from opscope_engine.core.units import Unit
 from opscope_engine.query.profile import Selection
-from opscope_engine.store.table import Column, Table, list_table
+from opscope_engine.store.table import Table
 
 Point = Literal["peak", "dump"]
 
@@ -45,8 +44,8 @@ class SnapshotChange(Struct, frozen=True):
             "new": side_json(self.new),
             "basis": "peak memory",
             "time": None,
-            "peak_memory": change_json(self.peak, "bytes"),
-            "memory": {name.removesuffix("_bytes"): change_json(one, "bytes") for name, one in self.totals.items()},
+            "peak_memory": self.peak.as_row("bytes"),
+            "memory": {name.removesuffix("_bytes"): one.as_row("bytes") for name, one in self.totals.items()},
             **{f"live_at_{point}": list(table) for point, table in self.holders.items()},
         }
 
@@ -76,17 +75,6 @@ def _by_function(selection: Selection, entry: int) -> Counter[str]:
     return sizes
 
 
-def change_table(key: str, title: str, changes: dict[str, Change]) -> Table:
-    columns = (
-        Column(key, title),
-        Column("base_bytes", "Base", Unit.BYTES),
-        Column("new_bytes", "New", Unit.BYTES),
-        Column("change_bytes", "Change", Unit.BYTES_CHANGE),
-        Column("change_share", "%", Unit.SHARE_CHANGE),
-    )
-    return list_table(columns, ({key: name} | change_json(change, "bytes") for name, change in changes.items()))
-
-
 def _changes(base: Counter[str], new: Counter[str]) -> Table:
     names = sorted({*base, *new}, key=lambda name: (-abs(new[name] - base[name]), -new[name], name))
-    return change_table("function", "Allocated by", {name: Change(base[name], new[name]) for name in names})
+    return change_table("function", "Allocated by", {name: Change(base[name], new[name]) for name in names}, "bytes")

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from opscope_engine.analysis.snapshot.history import history
 from opscope_engine.analysis.snapshot.holders import STACK_KEY, live_sql, site, stacks
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Intervals, Ints, Span, cell_edges
 from opscope_engine.core.units import Unit
 from opscope_engine.query.profile import Selection, remembered
 from opscope_engine.store.database import Row
@@ -27,15 +27,13 @@ class Layout(Struct, frozen=True, eq=False, dict=True):
     is_exact: bool
     """Before the dump a block's size is an estimate: the trace has only what was asked for."""
 
-    def used_below(self, addresses: Ints) -> Ints:
-        before = np.searchsorted(self.block_start, addresses, side="right")
-        overhang = np.maximum(np.append(0, self.block_end)[before] - addresses, 0)
-        used: Ints = np.append(0, np.cumsum(self.block_end - self.block_start))[before] - overhang
-        return used
+    @cached_property
+    def used(self) -> Intervals:
+        return Intervals(self.block_start, self.block_end)
 
     @cached_property
     def free_bytes(self) -> Ints:
-        return self.end - self.start - (self.used_below(self.end) - self.used_below(self.start))
+        return self.end - self.start - self.used.covered_within(self.start, self.end)
 
     @cached_property
     def largest_free_bytes(self) -> Ints:
@@ -63,9 +61,8 @@ class Layout(Struct, frozen=True, eq=False, dict=True):
 
     def occupancy(self, segment: int, cells: int) -> list[float]:
         """How much of each equal part of a segment is in use."""
-        length = self.end[segment] - self.start[segment]
-        edges = self.start[segment] + np.linspace(0, length, cells + 1).astype(np.int64)
-        return list((np.diff(self.used_below(edges)) / np.maximum(np.diff(edges), 1)).tolist())
+        edges = cell_edges(Span(self.start[segment], self.end[segment]), cells)
+        return list((np.diff(self.used.covered_before(edges)) / np.maximum(np.diff(edges), 1)).tolist())
 
 
 @remembered

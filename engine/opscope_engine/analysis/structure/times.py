@@ -11,12 +11,11 @@ from opscope_engine.analysis.structure.model import in_one_step
 from opscope_engine.core.intervals import Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.domain.missing import Unavailable
+from opscope_engine.domain.steps import MEDIAN_DEVIATIONS
 from opscope_engine.query.profile import Selection, remembered_small
 from opscope_engine.sequence.letters import Flags, among
 
 _ODD_SHARE = 0.15
-# Three standard deviations, where they are estimated from the median deviation.
-_MEDIAN_DEVIATIONS = 3 * 1.4826
 _FEWEST_LAYERS_TO_COMPARE = 3
 _FEWEST_STEPS_TO_COMPARE = 3
 
@@ -128,7 +127,7 @@ def _odd(layer_ns: Mapping[int, float]) -> dict[int, bool]:
     if len(layer_ns) < _FEWEST_LAYERS_TO_COMPARE:
         return {}
     usual = median(layer_ns.values())
-    reach = max(_ODD_SHARE * usual, _MEDIAN_DEVIATIONS * median(abs(ns - usual) for ns in layer_ns.values()))
+    reach = max(_ODD_SHARE * usual, MEDIAN_DEVIATIONS * median(abs(ns - usual) for ns in layer_ns.values()))
     return {number: ns > usual for number, ns in layer_ns.items() if abs(ns - usual) > reach}
 
 

@@ -106,7 +106,11 @@ def _table(selection: Selection, places: QueryTable, layer: int | None) -> Table
         Column("op_type", "Type"),
         COLUMNS["part"],
         Column("median_ns", "Median", Unit.NS, meaning="over the layers"),
-        *([Column("layer_ns", f"Layer {layer}", Unit.NS, meaning="its median in this layer")] * (layer is not None)),
+        *(
+            [Column("layer_ns", f"Layer {layer}", Unit.NS, meaning="its median in this layer")]
+            if layer is not None
+            else []
+        ),
         Column("share", "Share", Unit.SHARE, meaning="of the medians of these rows"),
         Column("spread", "Spread", Unit.SHARE, meaning="from the 10th to the 90th percentile, over the median"),
         *bound_columns(selection),

@@ -32,7 +32,7 @@ def model_lanes(selection: Selection) -> LaneGroup | None:
 
     visits, most = stretches(labels, "layer"), int(labels.layer.max()) + 1
     names = [
-        Name(f"stack {stack} " * (len(layers.stacks) > 1) + f"layer {layer}", str(layer))
+        Name(f"stack {stack} layer {layer}" if layers.stacks[1:] else f"layer {layer}", str(layer))
         for stack in range(len(layers.stacks))
         for layer in range(most)
     ]

@@ -116,7 +116,9 @@ def _is_convertible(use: _Use) -> bool:
 
 def _dtype_verdict(op_type: str, use: _Use) -> Verdict:
     supported = tuple(use.spec.distinct_dtypes)
-    sentence = f"{op_type} on AI Core has no {use.dtype.upper()} {use.label}; it supports {_listed(supported)}"
+    sentence = (
+        f"{op_type} on AI Core has no {use.dtype.upper()} {use.label}; it supports {', '.join(supported).upper()}"
+    )
     cause = FallbackCause.PRECISION if _is_convertible(use) else FallbackCause.DTYPE
     ending = ", so this is not a sure cause: the compiler can convert between floats." if _is_convertible(use) else "."
     return Verdict(op_type, cause, sentence + ending, use.label, use.dtype, supported)
@@ -144,7 +146,3 @@ def _doubts(entry: Entry) -> list[str]:
 
 def _cannot_tell(op_type: str, why: str) -> Verdict:
     return Verdict(op_type, FallbackCause.CANNOT_TELL, f"The store cannot tell why {op_type} ran on AI CPU: {why}.")
-
-
-def _listed(dtypes: Sequence[str]) -> str:
-    return ", ".join(dtypes).upper()

@@ -15,9 +15,7 @@ from opscope_engine.store.staging import Staging
 
 _MAX_TABLE_BYTES = 64 * MIB
 _TEXT_KEYS = {"opname", "optype", "subblockid", "instr", "addr", "pipe", "detail", "code"}
-_INFO_KEYS = (
-    *("opname", "optype", "taskdurationus", "blockdim", "mixblockdim", "deviceid", "currentfreq", "ratedfreq"),
-)
+_INFO_KEYS = ("opname", "optype", "taskdurationus", "blockdim", "mixblockdim", "deviceid", "currentfreq", "ratedfreq")
 
 
 def read_rows(file: ProfileFile, staging: Staging) -> tuple[dict[str, str], list[dict[str, str | float | None]]]:

@@ -11,7 +11,7 @@ from opscope_engine.analysis.kernel.roof import Roof, as_roofline
 from opscope_engine.analysis.kernel.stalls import Stall
 from opscope_engine.analysis.kernel.study import Study, study_of
 from opscope_engine.analysis.kernel.tables import instruction_table, kernel_table, source_table
-from opscope_engine.core.units import UNKNOWN, Unit, formatted, number, percent
+from opscope_engine.core.units import UNKNOWN, Unit, formatted, number, percent, three_digits
 from opscope_engine.output.kernels import rounds_of
 from opscope_engine.output.report import Report
 from opscope_engine.query.profile import Selection
@@ -19,7 +19,6 @@ from opscope_engine.store.table import Column, Row, Table, list_table
 from opscope_tui.present.advice import advice_blocks
 from opscope_tui.present.bounds import BOUND_CELLS
 from opscope_tui.present.document import Block, Figure, Heading, Item, Paragraph, Rows
-from opscope_tui.present.kernel.paths import three_digits
 from opscope_tui.present.kernel.summary import Summary, length_in, roof_text
 from opscope_tui.present.roofline import plot_lines
 from opscope_tui.present.split import selection_title
@@ -82,15 +81,11 @@ def detail_blocks(selection: Selection, study: Study, advice: Advice | None = No
     }
     for name, (title, table_of) in tables.items():
         if selection.has(name) and len(table := table_of(selection.whole, kernel)):
-            blocks += [
-                Heading(title, level),
-                Rows(list_table(table.columns, table.page(0, _MOST_HOT_ROWS)), _MOST_HOT_ROWS),
-            ]
-    return (
-        [*blocks, Heading("The profiler's own remarks", level), *map(Item, kernel.remarks)]
-        if kernel.remarks
-        else blocks
-    )
+            hottest = list_table(table.columns, table.page(0, _MOST_HOT_ROWS))
+            blocks += [Heading(title, level), Rows(hottest, _MOST_HOT_ROWS)]
+    if kernel.remarks:
+        blocks += [Heading("The profiler's own remarks", level), *map(Item, kernel.remarks)]
+    return blocks
 
 
 def roof_blocks(roof: Roof, source: str) -> list[Block]:
@@ -134,7 +129,7 @@ def change_sentence(change: KernelChange) -> Part:
     )
 
 
-def change_table(change: KernelChange) -> Table:
+def figure_table(change: KernelChange) -> Table:
     return list_table(_CHANGE_COLUMNS, map(_change_row, change.figures))
 
 
@@ -165,7 +160,7 @@ def change_blocks(base: Selection, new: Selection, changes: Sequence[KernelChang
     blocks: list[Block] = [*map(Paragraph, unpaired_sentences(base, new))]
     for change in changes[:_MOST_IN_FULL]:
         of_kernel = f": {change.new.label}" if changes[1:] else ""
-        blocks += [Heading(f"Before and after{of_kernel}"), Rows(table := change_table(change), len(table))]
+        blocks += [Heading(f"Before and after{of_kernel}"), Rows(table := figure_table(change), len(table))]
         for name, summary in side_summaries(base, new, change).items():
             blocks += [Heading(f"{name}{of_kernel}"), Paragraph(summary.sentence), Figure(summary.figure)]
     return blocks

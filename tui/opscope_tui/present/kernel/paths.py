@@ -3,17 +3,13 @@
 from rich.text import Text
 
 from opscope_engine.analysis.kernel.paths import Flow, Traffic
-from opscope_engine.core.units import number, percent, size
+from opscope_engine.core.units import percent, size, three_digits
 from opscope_engine.platforms.memory_paths import L2_TRAFFIC
 from opscope_tui.present.text import Part, joined, labelled, line
 
 _EDGE_WIDTH = 31
 # A rare path is drawn only once it matters.
 _LEAST_RARE_SHARE = 0.005
-
-
-def three_digits(value: float) -> str:
-    return number(float(f"{value:.3g}"))
 
 
 def _figures(flow: Flow) -> str:

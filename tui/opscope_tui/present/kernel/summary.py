@@ -11,10 +11,10 @@ from opscope_engine.analysis.kernel.launches import Kernel
 from opscope_engine.analysis.kernel.roof import Roof
 from opscope_engine.analysis.kernel.stalls import Stall
 from opscope_engine.analysis.kernel.study import Study, Wait
-from opscope_engine.core.units import counted, duration, number, percent
+from opscope_engine.core.units import counted, duration, number, percent, three_digits
 from opscope_tui.present.bars import shades
 from opscope_tui.present.bounds import bound_name
-from opscope_tui.present.kernel.paths import path_lines, three_digits
+from opscope_tui.present.kernel.paths import path_lines
 from opscope_tui.present.kernel.pipes import brief_pipe_lines, pipe_bars
 from opscope_tui.present.text import (
     LABEL_WIDTH,
@@ -43,11 +43,11 @@ def sentence(kernel: Kernel, advice: Advice | None = None) -> Text:
     cause = line((f"{advice.main[0].summary}. ", "title")) if advice and advice.main else line()
     if (bound := kernel.bound) is None:
         return line(cause, "Its bound is unknown: no pipe times were recorded.")
-    busy = f"{bound.pipe} is {percent(bound.ratio, 0)} busy on the {bound.side} cores"
+    busy = f"is {percent(bound.ratio, 0)} busy on the {bound.side} cores"
     if bound.weak:
-        return line(cause, ("No pipe limits it", "warning"), f": the busiest, {busy.replace(' is ', ', is ')}.")
+        return line(cause, ("No pipe limits it", "warning"), f": the busiest, {bound.pipe}, {busy}.")
     name = bound_name(bound.name)
-    return line(cause, (f"{name[0].upper()}{name[1:]}-bound", bound.name), f": {busy}.")
+    return line(cause, (f"{name[0].upper()}{name[1:]}-bound", bound.name), f": {bound.pipe} {busy}.")
 
 
 def identity(kernel: Kernel, width: int) -> Text:
@@ -70,12 +70,12 @@ def _core_lines(kernel: Kernel, side: Side, width: int, rows: int) -> list[Text]
     """A column for each core, as high as its time."""
     length, role = length_in(kernel), _ROLE_OF_SIDE.get(side.name, "compute")
     label = f"{side.name} cores"
-    longest = f"longest {'' if side.is_timed else '≥'}{length(side.longest_ns)}" if side.longest_ns else "not timed"
-    longest = f"{len(side.cores)}, {longest}"
+    time = f"{'' if side.is_timed else '≥'}{length(side.longest_ns)}" if side.longest_ns else "not timed"
+    longest = f"{len(side.cores)}, longest {time}" if side.longest_ns else f"{len(side.cores)}, {time}"
     if side not in kernel.working_sides:
         return labelled(label, (f"{longest}: little but start-up code", "muted"), width, most=1)
     if len(side.cores) == 1:
-        return labelled(label, longest.replace("longest ", ""), width)
+        return labelled(label, f"1, {time}", width)
     levels = side.levels(max(width - LABEL_WIDTH - len(longest) - 2, 8), kernel.sides[0].longest_ns)
     return [
         line(

@@ -52,7 +52,7 @@ def model_blocks(summary: ModelSummary) -> list[Block]:
         Heading(selection_title(selection).plain, level=1),
         Figure(lambda room: summary_lines(summary, room, with_sources=False)),
     ]
-    of = ", in the median step of each phase" * phases.apart
+    of = ", in the median step of each phase" if phases.apart else ""
     for by in (("part", "class") if stacks else ("class",)) if phases.times else ():
         blocks += [Heading(f"By {by}{of}"), _all_rows(time_listing(time_table(phases, by)))]
     if not selection.has("tasks"):
@@ -61,7 +61,7 @@ def model_blocks(summary: ModelSummary) -> list[Block]:
         for phase in phases.times:
             layer = typical_layer(phase.selection, stack, phase=phase.phase)
             if isinstance(layer, TypicalLayer):
-                which = f" of stack {stack}" * (len(stacks) > 1)
+                which = f" of stack {stack}" if len(stacks) > 1 else ""
                 blocks += [Heading(f"The typical layer{which}, {phase.phase}"), Paragraph(typical_sentence(layer))]
                 blocks.append(_all_rows(typical_listing(layer)))
     facts = (

@@ -1,10 +1,11 @@
 """A change between two runs in the model's terms."""
 
 from opscope_engine.analysis.diff.model import ModelChange
+from opscope_engine.analysis.model.breakdown import part_name
 from opscope_engine.core.units import Unit, formatted
 from opscope_engine.store.table import Row, Table
 from opscope_tui.present.document import Block, Heading, Rows
-from opscope_tui.present.model.words import layer_count, part_name
+from opscope_tui.present.model.words import layer_count, layer_name
 
 _NAMED_SHARE = 0.1
 _MOST_NAMED = 3
@@ -26,8 +27,7 @@ def change_sentences(change: ModelChange | None) -> list[str]:
         groups = {"By part": list(change.parts), "By phase": list(change.phases)}
     sentences = [f"{lead}: {largest}." for lead, rows in groups.items() if (largest := _largest(rows))]
     if change.layer:
-        stack, layer = change.layer
-        sentences.append(f"Most of it is in layer {layer}{f' of stack {stack}' * bool(stack)}.")
+        sentences.append(f"Most of it is in {layer_name(*change.layer)}.")
     base, new = change.base, change.new
     before, after = (", ".join(one.phase for one in side.times) for side in change.sides)
     if before != after:
@@ -49,8 +49,8 @@ def _largest(rows: list[Row]) -> str:
 
 def _named(row: Row) -> str:
     name = part_name(row.get("part") or row["phase"])
-    waits: bool = 2 * row["communication_change_ns"] / row["change_ns"] > 1
-    return f"{name} {formatted(row['change_ns'], Unit.NS_CHANGE)}" + " (mostly communication)" * waits
+    waits = 2 * row["communication_change_ns"] / row["change_ns"] > 1
+    return f"{name} {formatted(row['change_ns'], Unit.NS_CHANGE)}" + (" (mostly communication)" if waits else "")
 
 
 def change_tables(change: ModelChange) -> dict[str, Table]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from rich.text import Text
 
-from opscope_engine.analysis.model.breakdown import layer_table, phase_table, serving_table
+from opscope_engine.analysis.model.breakdown import layer_table, part_name, phase_table, serving_table
 from opscope_engine.analysis.model.summary import ModelSummary, odd_layers
 from opscope_engine.analysis.structure.mfu import Utilisation
 from opscope_engine.analysis.structure.times import LayerTime, ModelTimes
@@ -19,14 +19,7 @@ from opscope_engine.store.table import Row, Table
 from opscope_tui.present.bars import bar, shade, stacked_bar
 from opscope_tui.present.bounds import BOUND_CELLS
 from opscope_tui.present.grid import Cells, Drawn, table_lines
-from opscope_tui.present.model.words import (
-    odd_sentence,
-    part_name,
-    shape_line,
-    sources_line,
-    step_line,
-    utilisation_line,
-)
+from opscope_tui.present.model.words import odd_sentence, shape_line, sources_line, step_line, utilisation_line
 from opscope_tui.present.roofline import RATE_CELLS
 from opscope_tui.present.text import LABEL_WIDTH, Room, blank_if, fit, joined, labelled, line, wrapped
 
@@ -78,7 +71,7 @@ def time_listing(table: Table, *, with_share: bool = True) -> Listing:
     least = _FIGURES_WIDTH + (4 if barred[1:] else 11)
     cells = {key: Drawn(draw, least, _FIGURES_WIDTH + _WIDEST_BAR) for key, draw in draws.items()}
     communicates = any(row[key] for row in table for key in row if key.endswith("communication_ns"))
-    legend = "  ▒ comm" * communicates
+    legend = "  ▒ comm" if communicates else ""
     columns = (replace(c, title=c.title.rjust(9) + legend) if c.key in barred else c for c in table.columns)
     return Listing(replace(table, columns=tuple(columns)), cells | {"part": Drawn(_named_part, 9)})
 
@@ -88,7 +81,7 @@ def _estimated_bound(row: Row, _: int) -> Text:
     if not (bound := row["estimated_bound"]):
         return line((UNKNOWN, "muted"))
     share = row["bandwidth_share" if bound == "memory" else "peak_share"]
-    at_most = "≤" * (bound != "memory" and row["flops_from"] == "upper bound")
+    at_most = "≤" if bound != "memory" and row["flops_from"] == "upper bound" else ""
     return line(bound, (f" {at_most}{percent(share, 0)}" if share else "", "muted"))
 
 
@@ -107,14 +100,14 @@ def typical_listing(layer: TypicalLayer) -> Listing:
         return line(f"{duration(row['median_ns']):>8} ", (bar(row["median_ns"] / longest_ns, width - 9), row["part"]))
 
     def in_layer(row: Row, width: int) -> Text:
-        odd = layer_excess_ns(row) > _ODD_SHARE * total_ns
-        return line((f"{'▲ ' * odd}{duration(row['layer_ns'])}".rjust(width), "warning" if odd else ""))
+        mark, role = ("▲ ", "warning") if layer_excess_ns(row) > _ODD_SHARE * total_ns else ("", "")
+        return line((f"{mark}{duration(row['layer_ns'])}".rjust(width), role))
 
     def brief_part(row: Row, _: int) -> Text:
         return line((part_name(row["part"]).replace("attention", "attn"), row["part"]))
 
     by_key = {column.key: column for column in layer.tasks.columns}
-    hidden = {"place", "phase", *["part"] * (len({row["part"] for row in rows}) == 1)}
+    hidden = {"place", "phase", "part"} if len({row["part"] for row in rows}) == 1 else {"place", "phase"}
     hidden |= {"spread"} if all(row["count"] == 1 for row in rows) else set()
     hidden |= {key for key in ("input_shapes", *_RATES) if all(row.get(key) is None for row in rows)}
     columns = [by_key[key] for key in dict.fromkeys([*_LEADING, *by_key]) if key in by_key]
@@ -139,7 +132,7 @@ def summary_lines(summary: ModelSummary, room: Room, *, with_sources: bool = Tru
     shape = wrapped(shape_line(summary.structure), width)
     sources = labelled("known from", sources_line(summary.structure), width, most=2)
     if isinstance(times, Unavailable):
-        return [*shape, *sources * bool(summary.structure.how), *wrapped((str(times), "muted"), width)]
+        return [*shape, *(sources if summary.structure.how else []), *wrapped((str(times), "muted"), width)]
     step = wrapped(step_line(summary, times), width)
     if len(times.phase_ns) > 1 and not summary.phases.apart:
         cells = min(width - LABEL_WIDTH, _FIGURES_WIDTH + _WIDEST_BAR)
@@ -170,9 +163,8 @@ def layer_lines(times: ModelTimes, room: Room) -> list[Text]:
         sentences[-1].append(f"; {unnamed} more", "muted")
     if stacks and not odd:
         usual = " and ".join(duration(min(layer.usual_ns for layer in layers)) for layers in stacks)
-        sentences = [
-            line(usual + " each" * (len(times.layers) > 1) + ", and none stands out" * (len(times.layers) > 2))
-        ]
+        remark = {1: "", 2: " each"}.get(len(times.layers), " each, and none stands out")
+        sentences = [line(usual + remark)]
     return lines + [text for sentence in sentences for text in labelled("", sentence, room.width, most=2)]
 
 
@@ -183,7 +175,7 @@ def _strip(layers: Sequence[LayerTime], room: Room) -> list[Text]:
     # The usual layer is a whole number of eighths of a row high, so that noise does not tip it, and is never full.
     usual = max(1, int(8 * room.height / max(1.25, *ratios.values())))
     eighths = {number: max(1, round(ratio * usual)) for number, ratio in ratios.items()}
-    gap, lines = " " * (each > 1), []
+    gap, lines = " " if each > 1 else "", []
     for first in range(0, len(layers), room.width):
         own = layers[first : first + room.width]
         for row in reversed(range(room.height)):

@@ -2,16 +2,17 @@
 
 from rich.text import Text
 
+from opscope_engine.analysis.model.breakdown import part_name
 from opscope_engine.analysis.model.summary import ModelSummary, OddLayer, class_times
 from opscope_engine.analysis.structure.evidence import Evidence
 from opscope_engine.analysis.structure.mfu import Utilisation
 from opscope_engine.analysis.structure.model import Experts, Structure, in_one_step, model_structure
-from opscope_engine.analysis.structure.times import LayerTime, ModelTimes, model_times
-from opscope_engine.core.units import Unit, counted, duration, formatted, number, percent
+from opscope_engine.analysis.structure.times import ModelTimes, model_times
+from opscope_engine.core.units import Unit, counted, duration, formatted, percent, three_digits
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.steps import StepSource
 from opscope_engine.query.profile import Selection
-from opscope_tui.present.text import Part, joined, line
+from opscope_tui.present.text import joined, line
 
 _LEAST_NAMED_SHARE = 0.03
 _NEARLY_ALL = 0.98
@@ -30,12 +31,8 @@ _BRIEF_SOURCES: dict[str, str] = {
 }
 
 
-def part_name(part: str) -> str:
-    return {"mlp": "MLP", "moe": "MoE"}.get(part, part)
-
-
-def layer_name(layer: LayerTime) -> str:
-    return f"layer {layer.layer}" + (f" of stack {layer.stack}" if layer.stack else "")
+def layer_name(stack: int, layer: int) -> str:
+    return f"layer {layer} of stack {stack}" if stack else f"layer {layer}"
 
 
 def layer_count(structure: Structure) -> str:
@@ -66,7 +63,7 @@ def model_line(selection: Selection) -> Text | None:
             ns for place, ns in times.communication_ns.items() if place[bool(structure.stacks)] == name
         )
         text = line((part_name(name), name if structure.stacks else ""), f" {percent(times.share(sums[name]), 0)}")
-        return line(text, (" (comm)" * (2 * communication_ns > sums[name]), "muted"))
+        return line(text, (" (comm)" if 2 * communication_ns > sums[name] else "", "muted"))
 
     largest = sorted(sums, key=lambda name: (name in ("optimizer", "other"), -sums[name]))
     named = [name for name in largest if sums[name] > _LEAST_NAMED_SHARE * times.total_ns]
@@ -98,21 +95,19 @@ def shape_line(structure: Structure) -> Text:
 
 
 def _experts(experts: Experts) -> str:
-    counts = [
-        experts.total and counted(experts.total, "expert"),
-        experts.local != experts.total
-        and experts.local
-        and f"{experts.local:,}{' experts' * (not experts.total)} here",
-        experts.per_token and f"{experts.per_token} a token",
-    ]
-    return ", ".join(count for count in counts if isinstance(count, str)) or "mixture of experts"
+    counts = [counted(experts.total, "expert")] if experts.total else []
+    if experts.local and experts.local != experts.total:
+        counts.append(f"{experts.local:,} here" if experts.total else f"{experts.local:,} experts here")
+    if experts.per_token:
+        counts.append(f"{experts.per_token} a token")
+    return ", ".join(counts) or "mixture of experts"
 
 
 def step_name(asked: Selection, step: Selection) -> str:
     """What some times are of: `typical step 3`."""
     if step.step is None:
         return "the range" if step.span else "the capture"
-    return f"{'typical ' * (asked != step and len(step.device.steps) > 1)}step {step.step}"
+    return f"typical step {step.step}" if asked != step and len(step.device.steps) > 1 else f"step {step.step}"
 
 
 def _is_forward_by_default(structure: Structure) -> bool:
@@ -136,7 +131,7 @@ def utilisation_line(utilisation: Utilisation) -> Text:
     """Tasks with no estimate make the figure too low, and upper bounds too high."""
     partial = utilisation.estimated_share < _NEARLY_ALL
     about = "≈" if partial == utilisation.upper_bound else "≥" if partial else "≤"
-    rate = f"{number(float(f'{utilisation.tflops:.3g}'))} TFLOPS"
+    rate = f"{three_digits(utilisation.tflops)} TFLOPS"
     figure = (
         (f"{about}{percent(utilisation.mfu)}".replace(f"{about}<", "<"), "title") if utilisation.mfu else "peak unknown"
     )
@@ -147,7 +142,7 @@ def utilisation_line(utilisation: Utilisation) -> Text:
 def odd_sentence(odd: OddLayer) -> Text:
     layer, excess = odd.layer, formatted(odd.part_excess_ns, Unit.NS_CHANGE)
     against = f" takes {duration(layer.total_ns)}, not {duration(layer.usual_ns)}"
-    remarks = " (comm)" * odd.communicates + ", but not in most steps" * layer.passing
+    remarks = (" (comm)" if odd.communicates else "") + (", but not in most steps" if layer.passing else "")
     return line((layer_name(layer), "warning"), f"{against}: {part_name(odd.part)} {excess}{remarks}")
 
 
@@ -160,40 +155,48 @@ def sources_line(structure: Structure) -> Text:
     return joined(line((f"{', '.join(facts)}: ", "muted"), source) for source, facts in by_source.items())
 
 
-def evidence(summary: ModelSummary) -> dict[str, Part]:
+def evidence(summary: ModelSummary) -> dict[str, str]:
     """Each fact, how it is known, and what it does not tell."""
     structure, steps, utilisation = summary.structure, summary.selection.device.steps, summary.utilisation
     how, order = structure.how, structure.order
-    ran = ", ".join(order[:_MOST_NAMED_PHASES]) + ", …" * (len(order) > _MOST_NAMED_PHASES)
-    unrepeated = ", and none repeat" if summary.selection.has("tasks") else ""
-    facts: dict[str, Part | int | None] = {
-        "layers": f"{layer_count(structure).capitalize()}, known from {how['layers']}."
-        + " The capture cuts every pass, so they count from the first that it shows." * structure.may_have_more_layers
-        if "layers" in how
-        else "None were found: the tasks show no attention that repeats between feed-forward blocks.",
-        "parts": summary.selection.has("tasks")
-        and structure.layers != []
-        and "By a task's place in its layer and what it computes. A collective or copy belongs to the part that it "
-        "serves, and what is unsure is other.",
-        "passes": structure.passes and f"{counted(structure.passes, 'whole forward pass', 'whole forward passes')}.",
-        "cut": structure.leading_tasks
-        and f"The first {counted(structure.leading_tasks, 'task')} end a pass that began before the capture.",
-        "steps": f"{len(steps):,}, known from {steps.source}." if steps else f"None were marked{unrepeated}.",
-        "phases": "Taken as forward: no kernel's name or host call shows a gradient or an optimizer."
-        if _is_forward_by_default(structure)
-        else "phases" in how and f"{', '.join(structure.phases).capitalize()}, known from {how['phases']}.",
-        "order": len(order) > 1 and f"{ran.capitalize()}.",
-        "tokens": "tokens" in how
-        and f"{structure.tokens:,} in the median pass, known from {how['tokens']}."
-        + " Shapes include a graph's padding, and cannot tell a mixed step from a prefill."
-        * bool(summary.serving and how["tokens"] == "shapes"),
-        "MFU": str(utilisation)
-        if isinstance(utilisation, Unavailable)
-        else "An estimate: the FLOPs that the shapes of matmuls, attention and convolutions give, over what the "
-        "chip's peak allows in the step's whole length. Matrix time is the time in those three classes."
-        + " Recomputed layers do not count." * structure.recomputes
-        + " Some FLOPs are upper bounds, where a mask or a stride was not recorded." * utilisation.upper_bound,
-        "times": summary.selection.has("tasks")
-        and "Sums of the tasks' durations. Tasks that overlap count in full, and idle time not at all.",
-    }
-    return {label: fact for label, fact in facts.items() if isinstance(fact, str)}
+    ran = ", ".join(order[:_MOST_NAMED_PHASES]) + (", …" if order[_MOST_NAMED_PHASES:] else "")
+    has_tasks, facts = summary.selection.has("tasks"), dict[str, str]()
+    facts["layers"] = "None were found: the tasks show no attention that repeats between feed-forward blocks."
+    if "layers" in how:
+        facts["layers"] = f"{layer_count(structure).capitalize()}, known from {how['layers']}."
+        if structure.may_have_more_layers:
+            facts["layers"] += " The capture cuts every pass, so they count from the first that it shows."
+    if has_tasks and structure.layers:
+        facts["parts"] = (
+            "By a task's place in its layer and what it computes. A collective or copy belongs to the part that it "
+            "serves, and what is unsure is other."
+        )
+    if structure.passes:
+        facts["passes"] = f"{counted(structure.passes, 'whole forward pass', 'whole forward passes')}."
+    if structure.leading_tasks:
+        facts["cut"] = f"The first {counted(structure.leading_tasks, 'task')} end a pass that began before the capture."
+    unmarked = "None were marked, and none repeat." if has_tasks else "None were marked."
+    facts["steps"] = f"{len(steps):,}, known from {steps.source}." if steps else unmarked
+    if _is_forward_by_default(structure):
+        facts["phases"] = "Taken as forward: no kernel's name or host call shows a gradient or an optimizer."
+    elif "phases" in how:
+        facts["phases"] = f"{', '.join(structure.phases).capitalize()}, known from {how['phases']}."
+    if len(order) > 1:
+        facts["order"] = f"{ran.capitalize()}."
+    if "tokens" in how:
+        facts["tokens"] = f"{structure.tokens:,} in the median pass, known from {how['tokens']}."
+        if summary.serving and how["tokens"] == Evidence.SHAPES:
+            facts["tokens"] += " Shapes include a graph's padding, and cannot tell a mixed step from a prefill."
+    if isinstance(utilisation, Unavailable):
+        facts["MFU"] = str(utilisation)
+    else:
+        facts["MFU"] = (
+            "An estimate: the FLOPs that the shapes of matmuls, attention and convolutions give, over what the "
+            "chip's peak allows in the step's whole length. Matrix time is the time in those three classes."
+            + (" Recomputed layers do not count." if structure.recomputes else "")
+        )
+        if utilisation.upper_bound:
+            facts["MFU"] += " Some FLOPs are upper bounds, where a mask or a stride was not recorded."
+    if has_tasks:
+        facts["times"] = "Sums of the tasks' durations. Tasks that overlap count in full, and idle time not at all."
+    return facts
