@@ -6,7 +6,7 @@ import pytest
 
 from opscope_engine import ProfileError, build_report, compare
 from opscope_engine.platforms.counters.meanings import describe_counter
-from opscope_engine.platforms.counters.sides import pipe_word
+from opscope_engine.platforms.counters.pipes import pipe_word
 from tests.support.ascend import opened, rows_of
 from tests.support.corpus import CORPUS
 

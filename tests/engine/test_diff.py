@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opscope_engine.analysis.diff.comparison import compare
-from opscope_engine.analysis.diff.noise import StepSamples
+from opscope_engine.analysis.diff.timing import StepSamples
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.domain.summary import Chip
 from opscope_tui.present.diff import basis_notes, change_sentence

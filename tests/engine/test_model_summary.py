@@ -6,10 +6,10 @@ from opscope_engine import open_profile
 from opscope_engine.advice.advisor import advise
 from opscope_engine.analysis.diff.comparison import compare
 from opscope_engine.analysis.diff.model import class_changes
-from opscope_engine.analysis.model.breakdown import layer_table, time_table
-from opscope_engine.analysis.model.spans import longest_span
-from opscope_engine.analysis.model.summary import model_summary, odd_layers
-from opscope_engine.analysis.timeline.model import model_lanes
+from opscope_engine.analysis.structure.breakdown import layer_table, time_table
+from opscope_engine.analysis.structure.spans import longest_span
+from opscope_engine.analysis.structure.summary import model_summary, odd_layers
+from opscope_engine.analysis.timeline.device import model_lanes
 from opscope_engine.synthetic import JobSpec, SlowLayer, SlowRank, write_job, write_server
 from tests.support.models import ASCEND, CUDA, Model, Planted, task_rows
 from tests.support.staged import staged_profile, task

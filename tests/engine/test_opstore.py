@@ -9,8 +9,8 @@ from opscope_engine.core.errors import ProfileError
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.summary import Chip
 from opscope_engine.domain.tensors import parse_tensors
-from opscope_engine.platforms.opstore.names import file_stem, soc_of_chip
-from opscope_engine.platforms.opstore.store import explain, open_store
+from opscope_engine.platforms.opstore.implementations import file_stem
+from opscope_engine.platforms.opstore.store import explain, open_store, soc_of_chip
 from opscope_engine.platforms.opstore.verdict import FallbackCause, judge
 from tests.support.opp import ai_core_table, entry, write
 from tests.support.staged import staged_profile, task

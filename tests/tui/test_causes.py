@@ -2,10 +2,10 @@
 
 import json
 
-from opscope_engine.analysis.causes import find_causes
-from opscope_tui.present.causes import cause_blocks
+from opscope_engine.output.report import find_causes
 from opscope_tui.present.document import document_markdown
 from opscope_tui.present.launch import launch_detail
+from opscope_tui.present.report import cause_blocks
 from opscope_tui.present.text import Room
 from tests.support.driving import driving
 from tests.support.staged import staged_profile, task

@@ -1,11 +1,11 @@
 """What the tables, the plot and a task's page say to someone who has not seen them before."""
 
-from opscope_engine.analysis.activity_strip import busy_fractions
 from opscope_engine.analysis.communication import collective_table
 from opscope_engine.analysis.operators import launches, operators
 from opscope_engine.analysis.roofline.points import roofline
 from opscope_engine.analysis.task import task_detail
 from opscope_engine.core.units import Unit
+from opscope_engine.domain.activity import busy_fractions
 from opscope_engine.domain.summary import Chip
 from opscope_engine.store.table import Column, list_table
 from opscope_tui.present.communication import group_cell

@@ -7,21 +7,25 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+from rich.color import ANSI_COLOR_NAMES, Color, ColorType
+from rich.segment import Segment
 from rich.theme import Theme as RichTheme
 from textual import events
 from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
+from textual.color import Color as TextualColor
 from textual.filter import LineFilter
 from textual.screen import Screen
+from textual.theme import BUILTIN_THEMES
+from textual.theme import Theme as TextualTheme
 
-from opscope_themes import STYLESHEET, read_themes
+from opscope_themes import STYLESHEET, Theme, read_themes
 from opscope_tui.help import help_page
 from opscope_tui.loading import Loading, open_requested
-from opscope_tui.present.text import printable
+from opscope_tui.present.text import printable, to_ascii
 from opscope_tui.request import Request
 from opscope_tui.settings import FOLDERS
 from opscope_tui.textual_patches import PatchedApp
-from opscope_tui.theming import AsciiFilter, textual_theme
 from opscope_tui.type_ahead import TypeAhead
 from opscope_tui.widgets.dialogs import Picker
 from opscope_tui.widgets.work import stop_all_work
@@ -34,6 +38,8 @@ _WORKSPACE_COMMANDS = {
     "swap_runs": "Switch to the other run",
     "export": "Export",
 }
+
+_ANSI_NAMES = {number: name for name, number in ANSI_COLOR_NAMES.items() if number < 16}
 
 
 class OpscopeApp(PatchedApp):
@@ -128,3 +134,39 @@ class OpscopeApp(PatchedApp):
             yield SystemCommand(f"Theme: {name}", "", partial(self._use_theme, name))
         yield SystemCommand("Help", "", self.action_help)
         yield SystemCommand("Quit", "", self.exit)
+
+
+class AsciiFilter(LineFilter):
+    def apply(self, segments: list[Segment], background: TextualColor) -> list[Segment]:
+        return [Segment(to_ascii(text), style, control) for text, style, control in segments]
+
+
+def textual_theme(theme: Theme) -> TextualTheme:
+    def role(name: str) -> str:
+        return _css(theme.roles[name].color or theme.foreground)
+
+    ansi = theme.background.is_default
+    return TextualTheme(
+        theme.name,
+        primary=role("accent"),
+        secondary=role("muted"),
+        accent=role("accent"),
+        warning=role("warning"),
+        error=role("bad"),
+        success=role("good"),
+        foreground=_css(theme.foreground),
+        background=_css(theme.background),
+        surface=_css(theme.surface),
+        panel=_css(theme.surface),
+        dark=theme.dark,
+        ansi=ansi,
+        variables=BUILTIN_THEMES["ansi-dark"].variables if ansi else {},
+    )
+
+
+def _css(color: Color) -> str:
+    if color.is_default:
+        return "ansi_default"
+    if color.type is ColorType.STANDARD and color.number is not None:
+        return f"ansi_{_ANSI_NAMES[color.number]}"
+    return color.get_truecolor().hex

@@ -9,8 +9,14 @@ from textual.widget import Widget
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.units import counted
 from opscope_engine.domain.captures import Stage
-from opscope_engine.output.export import FileExists, export_page, export_table, export_tasks
-from opscope_engine.output.protection import default_folder, refuse_inside
+from opscope_engine.output.export import (
+    FileExists,
+    default_folder,
+    export_page,
+    export_table,
+    export_tasks,
+    refuse_inside,
+)
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Table
 from opscope_tui.widgets.dialogs import Prompt

@@ -5,7 +5,7 @@ A `Draw` runs on the UI thread at every resize, and only formats what its page a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -16,15 +16,48 @@ from opscope_engine.core.intervals import Span
 from opscope_engine.domain.captures import Stage
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
-from opscope_engine.store.table import Row, Table
-from opscope_tui.paging import PAGE_ROWS, FetchedRows, fetch_rows
+from opscope_engine.store.table import Column, Row, Table
 from opscope_tui.present.grid import Cells
 from opscope_tui.present.text import Draw
 
 if TYPE_CHECKING:
     from textual.widget import Widget
 
+PAGE_ROWS = 200
+
 T = TypeVar("T")
+
+
+class FetchedRows(Struct, frozen=True):
+    """The pages of a table that are in memory, so that drawing a row never runs a query."""
+
+    table: Table
+    pages: Mapping[int, list[Row]]
+    """Rows by page number. The first page always stays, as the sample that sets the widths of columns."""
+    subtotal: Mapping[Column, float] = {}
+    """Of a table that is filtered."""
+
+    def get(self, index: int) -> Row | None:
+        """The row at `index`, if there is one and it is fetched."""
+        number, offset = divmod(index, PAGE_ROWS)
+        page = self.pages.get(number, ())
+        return page[offset] if offset < len(page) else None
+
+    def holding(self, numbers: Iterable[int]) -> FetchedRows:
+        """These pages in place of the present ones. It queries, so it belongs on a worker."""
+        pages = {n: self.pages.get(n) or self.table.page(n * PAGE_ROWS, (n + 1) * PAGE_ROWS) for n in {0, *numbers}}
+        return replace(self, pages=pages)
+
+
+def fetch_rows(table: Table, cursor: int = 0) -> FetchedRows:
+    """Sort and filter a table, and fetch the page that it opens on."""
+    return FetchedRows(table, {}, table.subtotal() if table.search else {}).holding(page_numbers(table, [cursor]))
+
+
+def page_numbers(table: Table, indexes: Iterable[int], margin: int = 0) -> set[int]:
+    """The pages that hold these rows, and `margin` more on either side."""
+    near = {index // PAGE_ROWS + step for index in indexes for step in range(-margin, margin + 1)}
+    return {number for number in near if 0 <= number * PAGE_ROWS < len(table)}
 
 
 class Spot(Struct, frozen=True):

@@ -25,12 +25,10 @@ if TYPE_CHECKING:
         kernel,
         memory,
         model,
-        modules,
         ops,
         overview,
         ranks,
         ranks_lanes,
-        roofline,
         snapshot,
         sql,
         steps,
@@ -54,7 +52,7 @@ _OVERVIEW = [
 ]
 _OPS = [
     View("Operators", lambda s: tabs.ops.operators_page(s), _having("tasks", "op_totals"), Stage.DEVICE),
-    View("Modules", lambda s: tabs.modules.modules_view(s), _having("tasks", "op_totals")),
+    View("Modules", lambda s: tabs.ops.modules_view(s), _having("tasks", "op_totals")),
     View("Host ops", lambda s: tabs.host.host_operators_view(s), _having("host_spans", "host_totals")),
     View("Host API", lambda s: tabs.host.host_api_view(s), _having("host_spans", "host_totals")),
     View("Cores", lambda s: tabs.cores.cores_view(s), _having("core_counters")),
@@ -62,7 +60,7 @@ _OPS = [
 ]
 _BOUNDS = [
     View("Bounds", lambda s: tabs.bounds.bounds_view(s)),
-    View("Roofline", lambda s: tabs.roofline.roofline_view(s)),
+    View("Roofline", lambda s: tabs.bounds.roofline_view(s)),
 ]
 _STEPS = [
     View("Steps", lambda s: tabs.steps.steps_view(s)),

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict, replace
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, judged_steps
-from opscope_engine.advice.evidence import Evidence
-from opscope_engine.advice.finding import SMALLER_SHARE, Advice, Diagnosis, Finding, NotJudged, NotRun
+from opscope_engine.advice.finding import SMALLER_SHARE, Advice, Diagnosis, Evidence, Finding, NotJudged, NotRun
 from opscope_engine.advice.idle_time import idle_time, left_out_ns
 from opscope_engine.advice.job import JobCase, JobRule, job_notes
 from opscope_engine.advice.model import with_places

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opscope_engine.advice.case import Case, DeviceRule, once_per_case, tasks
-from opscope_engine.advice.evidence import Evidence
-from opscope_engine.advice.finding import Diagnosis
+from opscope_engine.advice.finding import Diagnosis, Evidence
 from opscope_engine.advice.rule import Answer
 from opscope_engine.core.intervals import Intervals
 

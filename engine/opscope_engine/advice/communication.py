@@ -4,8 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, DeviceRule
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence
-from opscope_engine.advice.finding import Collectives, Diagnosis, Operators
+from opscope_engine.advice.finding import MOST_NAMED, Collectives, Diagnosis, Evidence, Operators
 from opscope_engine.advice.rule import Answer, only
 from opscope_engine.advice.transfers import MERGE, by_op, collectives, in_slow_transfers, time_of
 from opscope_engine.advice.workload import exchange_kind, parallelism_sql

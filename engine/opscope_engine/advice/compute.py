@@ -4,8 +4,7 @@ import numpy as np
 
 from opscope_engine.advice.case import Case, DeviceRule, device, tasks
 from opscope_engine.advice.clock import lost_to_clock
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence
-from opscope_engine.advice.finding import Diagnosis, Operators
+from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence, Operators
 from opscope_engine.advice.idle_time import DISPATCH_NS
 from opscope_engine.advice.kernel_rule import scanned
 from opscope_engine.advice.kernel_scan import UNCLAIMED, described, heading, leading_types

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from opscope_engine.advice.case import Case, device, shapes
-from opscope_engine.advice.evidence import Evidence
+from opscope_engine.advice.finding import Evidence
 from opscope_engine.advice.kernel_rule import KernelRule, op_types, types_sql
-from opscope_engine.advice.kernel_scan import Test, one_of
-from opscope_engine.advice.sequences import letter
+from opscope_engine.advice.kernel_scan import Test, letter, one_of
 from opscope_engine.advice.workload import workload
 from opscope_engine.platforms.op_classes import OpClass
 

@@ -5,8 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from opscope_engine.advice.case import Case, DeviceRule, tasks
-from opscope_engine.advice.evidence import Evidence
-from opscope_engine.advice.finding import Diagnosis, IdleGaps
+from opscope_engine.advice.finding import Diagnosis, Evidence, IdleGaps
 from opscope_engine.advice.idle import NO_HOST, PRECOMPILED, extent, host_calls
 from opscope_engine.advice.idle_time import graph_breaks, idle_time
 from opscope_engine.advice.rule import TORCH, Action, Answer

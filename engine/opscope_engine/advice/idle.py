@@ -3,8 +3,7 @@
 import numpy as np
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, DeviceRule, tasks
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence
-from opscope_engine.advice.finding import Diagnosis, IdleGaps
+from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence, IdleGaps
 from opscope_engine.advice.idle_time import harmful_settings, idle_time, left_out_ns
 from opscope_engine.advice.rule import Answer
 from opscope_engine.analysis.gaps import Gaps

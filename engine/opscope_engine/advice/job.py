@@ -4,15 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence
-from opscope_engine.advice.finding import Diagnosis
+from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence
 from opscope_engine.advice.model import excess_by_part, with_stage_cause
 from opscope_engine.advice.rule import Answer, Rule
 from opscope_engine.analysis.cluster.absence import absence
-from opscope_engine.analysis.cluster.causes import Excess
-from opscope_engine.analysis.cluster.clocks import CLOCK_SLACK_NS
+from opscope_engine.analysis.cluster.delays import Excess
 from opscope_engine.analysis.cluster.links import links, slow_links
-from opscope_engine.analysis.cluster.matching import match_collectives
+from opscope_engine.analysis.cluster.matching import CLOCK_SLACK_NS, match_collectives
 from opscope_engine.analysis.cluster.members import absent_ranks, cluster_of
 from opscope_engine.analysis.cluster.numbering import step_shifts
 from opscope_engine.analysis.cluster.stages import pipeline

@@ -6,11 +6,20 @@ import numpy as np
 
 from opscope_engine.advice.case import Case, once_per_case
 from opscope_engine.advice.clock import lost_to_clock
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence, short
-from opscope_engine.advice.finding import Diagnosis, Operators
-from opscope_engine.advice.kernel_scan import Scan, Test, described, heading, leading_types, one_of, scan_tasks
+from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence, Operators, short
+from opscope_engine.advice.kernel_scan import (
+    Scan,
+    Test,
+    claim_runs,
+    described,
+    find_runs,
+    heading,
+    leading_types,
+    one_of,
+    scan_tasks,
+    spelt,
+)
 from opscope_engine.advice.rule import Answer, Rule
-from opscope_engine.advice.sequences import claim_runs, find_runs, spelt
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.operators import no_tasks
 from opscope_engine.domain.missing import Unavailable

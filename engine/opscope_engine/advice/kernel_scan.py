@@ -1,5 +1,9 @@
-"""The one pass over the compute tasks that all kernel rules share. A task goes to the first rule that it meets."""
+"""The one pass over the compute tasks that all kernel rules share. A task goes to the first rule that it meets.
 
+To find runs of neighbouring kernels by what they compute, each task is a letter and a run a regular expression.
+"""
+
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -9,10 +13,11 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.advice.case import Case
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence, short
+from opscope_engine.advice.finding import MOST_NAMED, Evidence, short
 from opscope_engine.analysis.filters import TaskFilter, task_batches
-from opscope_engine.core.intervals import Intervals, Ints
+from opscope_engine.core.intervals import Intervals, Ints, pairs
 from opscope_engine.core.sql import literal
+from opscope_engine.platforms.op_classes import OpClass, op_class
 from opscope_engine.store.database import Row
 
 UNCLAIMED = -1
@@ -20,6 +25,24 @@ UNCLAIMED = -1
 _LEAST_NAMED_SHARE = 0.05
 _HEADING_CHARACTERS = 36
 _TYPE_HASH = "(hash(op_type) >> 32)::UINTEGER"
+
+_BY_CLASS = {OpClass.MATMUL: "M", OpClass.SOFTMAX: "S"}
+# The first that matches an operator's type. Inductor's kernels are fused already.
+_BY_NAME = {
+    ".": r"^triton_|foreach|multi_tensor|attention|norm|top_?k",
+    "r": r"sqrt",
+    "p": r"pow|^square$",
+    "m": r"mean",
+    "n": r"\bneg|<neg",
+    "c": r"concat|^cat",
+    "*": r"mulfunctor|^(aclnn)?muls?$",
+    "+": r"functor\w*_add|addfunctor|^(aclnn)?add(s|v2)?$",
+    "/": r"div",
+    "x": r"^exp$|exp_kernel",
+    "s": r"^reduce_?(max|sum|kernel)",
+    "k": r"copy|cast|tensormove|transpose|trans_?data|slice|split|strided|memset",
+    "e": r"elementwise|dropout|mask|select|where|fill|tanh|^sub$|softmax",
+}
 
 
 class Test(NamedTuple):
@@ -38,7 +61,7 @@ class Test(NamedTuple):
     signs: Mapping[str, str] = {}
     """Signs for the actions, each with a pattern for the leading operator type."""
     sequence: str | None = None
-    """In place of `kernel`, a pattern for neighbouring tasks that one kernel could replace. See `sequences`."""
+    """In place of `kernel`, a pattern for neighbouring tasks that one kernel could replace. See `letter`."""
     totals_can_tell: bool = False
     """Whether it reads no more than a type and a unit."""
 
@@ -142,3 +165,31 @@ def heading(op_types: Iterable[str]) -> str:
 
 def described(types: Sequence[TypeTotal]) -> list[str]:
     return [Evidence("{name} {total_ns} (×{tasks})", name=t.op_type, total_ns=t.total_ns, tasks=t.tasks) for t in types]
+
+
+def letter(op_type: str) -> str:
+    """M a matmul, S a softmax, s a sum or maximum, k a copy or cast, e other element-wise work, and . the rest."""
+    if by_class := _BY_CLASS.get(op_class(op_type)):
+        return "." if op_type.startswith("triton_") else by_class
+    return next((letter for letter, name in _BY_NAME.items() if re.search(name, op_type, re.IGNORECASE)), ".")
+
+
+def spelt(scan: Scan) -> bytes:
+    letters = np.frombuffer("".join(map(letter, scan.op_types.values())).encode(), np.uint8)
+    return letters[np.searchsorted(np.array(list(scan.op_types), np.uint32), scan.type_hash)].tobytes()
+
+
+def find_runs(letters: bytes, sequence: str) -> tuple[Ints, Ints]:
+    """For each task of each run, the run's number and the task's index."""
+    edges = np.fromiter((edge for match in re.finditer(sequence.encode(), letters) for edge in match.span()), np.int64)
+    return pairs(edges[::2], edges[1::2])
+
+
+def claim_runs(scan: Scan, letters: bytes, index: int, run: Ints, task: Ints) -> None:
+    """Give runs to a rule. A fused kernel is taken to cost what its run's longest matmul, or else task, does."""
+    # A fall back to the AI CPU has a cause of its own, which fusing would not remove.
+    run, task = run[~scan.on_aicpu[task]], task[~scan.on_aicpu[task]]
+    is_matmul = np.frombuffer(letters, np.uint8)[task] == ord("M")
+    by_length = np.lexsort((scan.end_ns[task] - scan.start_ns[task], is_matmul, run))
+    scan.rule[task], scan.saving[task] = index, 1
+    scan.saving[task[by_length][np.diff(run, append=-1) != 0]] = 0

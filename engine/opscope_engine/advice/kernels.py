@@ -3,7 +3,7 @@
 from functools import partial
 
 from opscope_engine.advice.case import Case, device, shapes
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence
+from opscope_engine.advice.finding import MOST_NAMED, Evidence
 from opscope_engine.advice.host_calls import LOAD_AHEAD
 from opscope_engine.advice.kernel_rule import KernelRule, op_types, types_sql
 from opscope_engine.advice.kernel_scan import Test

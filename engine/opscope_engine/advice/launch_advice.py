@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict, replace
 
 from opscope_engine.advice import measured
-from opscope_engine.advice.evidence import Evidence, short
-from opscope_engine.advice.finding import Advice, Diagnosis, Finding, NotJudged, NotRun
+from opscope_engine.advice.finding import Advice, Diagnosis, Evidence, Finding, NotJudged, NotRun, short
 from opscope_engine.advice.launch_rule import SHORTEST_JUDGED_NS, LaunchRule
 from opscope_engine.advice.rule import Rule
 from opscope_engine.advice.verdict import lost_data, verdict_of

@@ -1,7 +1,6 @@
 """What a rule about one launch of `msprof op` may need of it, and the figures that several of them use."""
 
-from opscope_engine.advice.evidence import Evidence
-from opscope_engine.advice.finding import Diagnosis
+from opscope_engine.advice.finding import Diagnosis, Evidence
 from opscope_engine.advice.rule import Rule
 from opscope_engine.analysis.kernel.cores import Side
 from opscope_engine.analysis.kernel.study import Study

@@ -1,7 +1,7 @@
 """Rules about matmuls and convolutions that cannot use the matrix units well: by their dtype, or by their shapes."""
 
 from opscope_engine.advice.case import Case, device, shapes
-from opscope_engine.advice.evidence import Evidence
+from opscope_engine.advice.finding import Evidence
 from opscope_engine.advice.kernel_rule import KernelRule, types_sql
 from opscope_engine.advice.kernel_scan import Test, one_of
 from opscope_engine.advice.kernels import BUSY, LONG, LONG_NS

@@ -1,7 +1,6 @@
 """Rules about a kernel that `msprof op` ran alone. Each judges one launch, by its cores, pipes and paths."""
 
-from opscope_engine.advice.evidence import Evidence
-from opscope_engine.advice.finding import Diagnosis
+from opscope_engine.advice.finding import Diagnosis, Evidence
 from opscope_engine.advice.launch_rule import (
     ALL_TABLES,
     LaunchRule,
@@ -18,8 +17,7 @@ from opscope_engine.advice.launch_rule import (
 from opscope_engine.advice.rule import Answer
 from opscope_engine.analysis.kernel.cores import PIPES, named_blocks
 from opscope_engine.analysis.kernel.paths import Flow
-from opscope_engine.analysis.kernel.stalls import CONFLICTS
-from opscope_engine.analysis.kernel.study import Study
+from opscope_engine.analysis.kernel.study import CONFLICTS, Study
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.platforms.memory_paths import GM_READS, L2_TRAFFIC
 

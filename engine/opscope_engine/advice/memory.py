@@ -6,8 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence
-from opscope_engine.advice.finding import Advice, Diagnosis, Finding, MemoryAt, NotJudged, NotRun, Verdict
+from opscope_engine.advice.finding import (
+    MOST_NAMED,
+    Advice,
+    Diagnosis,
+    Evidence,
+    Finding,
+    MemoryAt,
+    NotJudged,
+    NotRun,
+    Verdict,
+)
 from opscope_engine.advice.rule import Rule
 from opscope_engine.advice.verdict import lost_data
 from opscope_engine.analysis.out_of_memory import OutOfMemory, out_of_memory

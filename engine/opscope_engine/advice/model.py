@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence, short
-from opscope_engine.advice.finding import Diagnosis, Finding, Operators
+from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence, Finding, Operators, short
 from opscope_engine.analysis.operators import operators
 from opscope_engine.analysis.structure.labels import PARTS, model_tasks, task_labels
 from opscope_engine.analysis.structure.model import in_one_step

@@ -3,7 +3,7 @@
 import re
 
 from opscope_engine.advice.case import Case, shapes
-from opscope_engine.advice.evidence import Evidence
+from opscope_engine.advice.finding import Evidence
 from opscope_engine.advice.kernel_rule import KernelRule, types_sql
 from opscope_engine.advice.kernel_scan import Test, one_of
 from opscope_engine.advice.kernels import BUSY, LONG

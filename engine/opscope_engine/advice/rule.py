@@ -5,9 +5,8 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 from msgspec import Struct
 
-from opscope_engine.advice.evidence import Evidence
-from opscope_engine.advice.finding import Behind, Diagnosis
-from opscope_engine.analysis.cluster.causes import CauseKind
+from opscope_engine.advice.finding import Behind, Diagnosis, Evidence
+from opscope_engine.analysis.cluster.delays import CauseKind
 from opscope_engine.domain.missing import Unavailable
 
 Subject = TypeVar("Subject")

@@ -3,8 +3,7 @@
 import numpy as np
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, DeviceRule, once_per_case, tasks
-from opscope_engine.advice.evidence import MOST_NAMED, Evidence
-from opscope_engine.advice.finding import Collectives, Diagnosis, Operators
+from opscope_engine.advice.finding import MOST_NAMED, Collectives, Diagnosis, Evidence, Operators
 from opscope_engine.advice.rule import Answer
 from opscope_engine.advice.workload import parallelism_sql
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter

@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from opscope_engine.core.intervals import Intervals, Span
+from opscope_engine.core.intervals import Intervals, Span, cell_edges
 
 CORE_UNITS = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV")
+
+_LEAST_COPY_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -95,3 +97,20 @@ class Activity(Struct, frozen=True, eq=False, dict=True):
         aicpu = self.aicpu.clip(window)
         both_ns = (self.core & aicpu).length_ns
         return UnitSplit(int(self.core.covered_within(*window)) - both_ns, aicpu.length_ns - both_ns, both_ns)
+
+
+def busy_fractions(activity: Activity, window: Span, cells: int) -> dict[str, list[float]]:
+    """The busy fraction of each cell, for compute, any communication, copies if they take much time, and idle."""
+    edges = cell_edges(window, cells)
+    lengths = np.diff(edges)
+    covered = {
+        "compute": np.diff(activity.compute.covered_before(edges)),
+        "communication": np.diff(activity.communication.covered_before(edges)),
+        "copy": np.diff(activity.copy.covered_before(edges)),
+        "idle": lengths - np.diff(activity.busy.covered_before(edges)),
+    }
+    if not activity.communication:
+        del covered["communication"]
+    if covered["copy"].sum() < _LEAST_COPY_SHARE * window.length_ns:
+        del covered["copy"]
+    return {lane: (ns / np.maximum(lengths, 1)).tolist() for lane, ns in covered.items()}

@@ -5,9 +5,9 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
-from opscope_engine.analysis.model.summary import ModelSummary
 from opscope_engine.analysis.structure.mfu import Utilisation
 from opscope_engine.analysis.structure.model import model_structure
+from opscope_engine.analysis.structure.summary import ModelSummary
 from opscope_engine.analysis.structure.times import ModelTimes, model_times
 from opscope_engine.analysis.structure.typical_layer import TypicalLayer, typical_layer
 from opscope_engine.domain.missing import Unavailable

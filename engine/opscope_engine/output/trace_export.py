@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.sql import identifier, literal
-from opscope_engine.output.streaming import copy_lines
+from opscope_engine.output.writers import copy_lines
 from opscope_engine.query.profile import Selection
 from opscope_engine.readers.chrome.exported import (
     COLLECTIVE_ARGS,

@@ -3,15 +3,17 @@
 import csv
 import json
 import math
+import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from typing import TextIO
 
 from opscope_engine.core.sql import identifier
 from opscope_engine.formats.csv_text import CONTROL, FORMULA_START, safe_sql
-from opscope_engine.output.streaming import copy_lines
-from opscope_engine.store.database import Row
+from opscope_engine.store.database import Queries, Row
 from opscope_engine.store.table import QueryTable
 
 _PLAIN_BYTES = bytes([*b"\t\n", *range(0x20, 0x7F)])
@@ -89,3 +91,24 @@ def _finite_sql(column: str, sql_type: str) -> str:
 
 def _json_value(value: object) -> object:
     return float(value) if isinstance(value, Decimal) else str(value)
+
+
+def copy_lines(db: Queries, query: str, csv_options: str, file: TextIO) -> None:
+    """DuckDB's `COPY`, into a file that is already open. It cannot append to a file, so it writes to a pipe."""
+    reading, writing = os.pipe()
+
+    def copy() -> None:
+        with os.fdopen(reading, encoding="utf-8", newline="") as lines:
+            shutil.copyfileobj(lines, file)
+
+    # The copier runs until the pipe is closed, which therefore comes before any wait for it.
+    with ThreadPoolExecutor(1) as pool, os.fdopen(writing, "wb") as pipe:
+        copying = pool.submit(copy)
+        try:
+            db.execute(
+                f"COPY ({query}) TO '/dev/fd/{writing}' (FORMAT csv, HEADER false, USE_TMP_FILE false, {csv_options})"
+            )
+        finally:
+            pipe.close()
+            # If the file could not be written, that is the cause to report, and not the pipe that broke.
+            copying.result()

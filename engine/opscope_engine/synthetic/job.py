@@ -13,7 +13,6 @@ from pathlib import Path
 from opscope_engine.core.options import default_cache_dir
 from opscope_engine.synthetic import tables
 from opscope_engine.synthetic.communication import Json, communication, communication_matrix
-from opscope_engine.synthetic.memory import memory_tables
 from opscope_engine.synthetic.network import group_of
 from opscope_engine.synthetic.simulation import Recording, simulate
 from opscope_engine.synthetic.spec import (
@@ -26,6 +25,7 @@ from opscope_engine.synthetic.spec import (
     SlowOperator,
     SlowRank,
 )
+from opscope_engine.synthetic.tables import memory_tables
 from opscope_engine.synthetic.trace import api_calls, trace_events
 
 DEMO = JobSpec(

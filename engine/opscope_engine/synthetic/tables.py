@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opscope_engine.core.intervals import Intervals, Ints
+from opscope_engine.core.options import MIB
 from opscope_engine.synthetic.kernels import Kernel, Shape
+from opscope_engine.synthetic.program import weights
 from opscope_engine.synthetic.simulation import Recording
 from opscope_engine.synthetic.spec import CUBE_CORES, TASK_IDS, VECTOR_CORES
 
@@ -24,6 +26,14 @@ _NO_COUNTERS = ",N/A" * len(_COUNTERS)
 _TIMES = "%d.%03d\t,%.3f,%.3f"
 _CORE_SHARE = 0.96
 _BATCH_ROWS = 50_000
+
+_TOTALS = ("Total Allocated(MB)", "Total Reserved(MB)", "Total Active(MB)")
+_RECORD_HEADER = f"Component,Timestamp(us),{','.join(_TOTALS)},Stream Ptr,Device Type"
+_OPERATOR_HEADER = (
+    "Name,Size(KB),Allocation Time(us),Release Time(us),Duration(us),"
+    + "".join(f"{moment} {total}," for moment in ("Allocation", "Release") for total in _TOTALS)
+    + "Stream Ptr,Device Type"
+)
 
 
 def microseconds(time_ns: int) -> str:
@@ -122,3 +132,34 @@ def api_statistic(calls: Iterator[tuple[str, str, int]]) -> Iterator[str]:
     for (level, name), us in durations_us.items():
         spread = f"{np.mean(us):.3f},{min(us):.3f},{max(us):.3f},{np.var(us):.3f}"
         yield f"host,{level},{name},{sum(us):.3f},{len(us)},{spread}"
+
+
+def memory_tables(run: Recording) -> tuple[list[str], list[str]]:
+    """memory_record and operator_memory. An activation lives until its backward call; other outputs briefly."""
+    last_use = {call.forward: place for place, call in enumerate(run.program) if call.forward in run.kernels}
+    following = dict(zip(run.made, run.made[1:], strict=False))
+    places = [place for place in run.kernels if "optim" not in run.program[place].frames[-1]]
+    sizes = np.tile([run.kernels[place].output_bytes for place in places], run.spec.steps)
+    made_ns = ((run.host_start + run.host_end) // 2)[:, places].ravel()
+    freed_ns = run.host_end[:, [last_use.get(place) or following[place] for place in places]].ravel()
+
+    times = np.append(made_ns, freed_ns)
+    order = times.argsort(kind="stable")
+    # Weights and gradients in bfloat16, and three float32 values for each in the optimizer.
+    allocated_mb = (16 * weights(run.spec) + np.append(sizes, -sizes)[order].cumsum()) / MIB
+    reserved_mb = np.maximum.accumulate(np.ceil(allocated_mb * 1.12 / 256) * 256)
+    totals = [f"{used},{held},{used}" for used, held in zip(allocated_mb.tolist(), reserved_mb.tolist(), strict=True)]
+    where = f"2,NPU:{run.device}"
+
+    record = [_RECORD_HEADER]
+    for time_ns, total in zip(times[order].tolist(), totals, strict=True):
+        record += [f"{component},{microseconds(time_ns)}\t,{total},{where}" for component in ("PTA", "PTA+GE")]
+    operators = [_OPERATOR_HEADER]
+    turns = order.argsort().reshape(2, -1)
+    rows = np.column_stack([places * run.spec.steps, sizes, made_ns, freed_ns, *turns]).tolist()
+    for place, size, made, freed, made_turn, freed_turn in rows:
+        operators.append(
+            f"{run.program[place].operator},{size / 1024},{microseconds(made)}\t,{microseconds(freed)}\t,"
+            f"{microseconds(freed - made)},{totals[made_turn]},{totals[freed_turn]},{where}"
+        )
+    return record, operators

@@ -10,7 +10,7 @@ from opscope_tui.request import Request
 @format_option("text", "json", "markdown")
 def model(request: Request, form: str) -> None:
     """Print the model's phases, parts and layers."""
-    from opscope_engine.analysis.model.summary import model_summary
+    from opscope_engine.analysis.structure.summary import model_summary
 
     summary = available(model_summary(open_one_device(request)))
     if form == "json":

@@ -1,15 +1,22 @@
-"""Fractions as glyphs. Nothing above zero is drawn as empty, and nothing below one as full."""
+"""Fractions as glyphs, in bars and plots. Nothing above zero is drawn as empty, and nothing below one as full."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 
 from rich.text import Text
 
-from opscope_tui.present.text import line
+from opscope_tui.present.text import Room, fit, line
 
 _RISING = " ▁▂▃▄▅▆▇█"
 _WIDENING = " ▏▎▍▌▋▊▉"
 _BAR = re.compile(r"[\u2580-\u259f]+·*")
+
+Cell = tuple[str, str]
+"""A glyph and its role."""
+
+
+_BLANK = (" ", "")
 
 
 def shade(fraction: float) -> str:
@@ -44,3 +51,18 @@ def selected(row: Text) -> Text:
     """In reverse video, but for its bars: reversed, a full one would look empty."""
     pieces = row.divide(edge for match in _BAR.finditer(row.plain) for edge in match.span())
     return line(*(piece if _BAR.match(piece.plain) else (piece.plain, "selected") for piece in pieces))
+
+
+def plot_rows(
+    cells: Mapping[tuple[int, int], Cell], room: Room, labels: Mapping[int, str], label_width: int
+) -> list[Text]:
+    """The body of a plot. `cells` go by column and row from the bottom left, and fill `room`.
+
+    The labels, by row, and the axis take `label_width` more.
+    """
+    lines = []
+    for row in reversed(range(room.height)):
+        axis = fit(labels.get(row, ""), label_width - 1, right=True) + "│┤"[row in labels]
+        runs = groupby((cells.get((column, row), _BLANK) for column in range(room.width)), key=lambda cell: cell[1])
+        lines.append(line((axis, "muted"), *(("".join(glyph for glyph, _ in run), role) for role, run in runs)))
+    return lines

@@ -9,10 +9,9 @@ from opscope_engine.core.units import counted, duration, size
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row
-from opscope_tui.present.bars import shades
+from opscope_tui.present.bars import Cell, plot_rows, shades
 from opscope_tui.present.document import Block, Heading, Paragraph, Rows
 from opscope_tui.present.grid import Cells, Drawn
-from opscope_tui.present.plot import Cell, plot_rows
 from opscope_tui.present.text import Room, clipped, joined, line
 
 _MARKS = (("●", "compute"), ("◆", "communication"), ("■", "copy"), ("▲", "cube"), ("×", "vector"), ("○", "aicpu"))

@@ -2,18 +2,17 @@
 
 from itertools import groupby
 
-from opscope_engine.analysis.activity_strip import busy_fractions
 from opscope_engine.analysis.diff.timing import TimeChange
-from opscope_engine.analysis.model.breakdown import layer_table, part_name, serving_table, time_table
-from opscope_engine.analysis.model.summary import ModelSummary, model_summary, odd_layers
+from opscope_engine.analysis.structure.breakdown import layer_table, part_name, serving_table, time_table
 from opscope_engine.analysis.structure.mfu import Utilisation
 from opscope_engine.analysis.structure.model import in_one_step
+from opscope_engine.analysis.structure.summary import ModelSummary, model_summary, odd_layers
 from opscope_engine.analysis.structure.times import ModelTimes
 from opscope_engine.analysis.timeline.times import offset
 from opscope_engine.analysis.timeline.viewport import Viewport
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.units import duration, percent
-from opscope_engine.domain.activity import TimeSplit
+from opscope_engine.domain.activity import TimeSplit, busy_fractions
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row

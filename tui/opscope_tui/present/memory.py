@@ -4,8 +4,7 @@ from rich.text import Text
 
 from opscope_engine.analysis.memory import MemoryCurve, MemorySummary
 from opscope_engine.core.units import duration, percent, size
-from opscope_tui.present.bars import shade
-from opscope_tui.present.plot import Cell, plot_rows
+from opscope_tui.present.bars import Cell, plot_rows, shade
 from opscope_tui.present.text import Room, joined, line
 
 _AXIS_WIDTH = 11

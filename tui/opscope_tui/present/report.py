@@ -4,21 +4,31 @@ from functools import partial
 
 from rich.text import Text
 
+from opscope_engine.advice.finding import Advice
+from opscope_engine.advice.recapture import CONFLICTS, PIPES, Recapture, recapture
 from opscope_engine.analysis.cores import core_counters
-from opscope_engine.output.report import Report
+from opscope_engine.analysis.gaps import has_causes
+from opscope_engine.domain.missing import Unavailable
+from opscope_engine.output.report import CAUSE_ROWS, Causes, Report
+from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Table
-from opscope_tui.present.advice import advice_blocks, verdict_paragraph
+from opscope_tui.present.advice import advice_blocks, not_run_line, not_run_title, verdict_paragraph
 from opscope_tui.present.bounds import BOUND_CELLS
-from opscope_tui.present.causes import cause_blocks
 from opscope_tui.present.charts import Chart
+from opscope_tui.present.communication import communication_lines, op_table
 from opscope_tui.present.costs import cost_blocks
 from opscope_tui.present.document import Block, Figure, Heading, Item, Paragraph, Rows, page_only
+from opscope_tui.present.gaps import NO_CAUSES, cause_lines, idle_sentence
+from opscope_tui.present.launch import launch_lines
+from opscope_tui.present.memory import peak_sentence
 from opscope_tui.present.model.words import model_line
 from opscope_tui.present.out_of_memory import failure_paragraphs
 from opscope_tui.present.overview import overview
-from opscope_tui.present.recapture import recapture_blocks
 from opscope_tui.present.split import selection_title
-from opscope_tui.present.text import Room, labelled_facts
+from opscope_tui.present.steps import steps_sentence
+from opscope_tui.present.text import Room, labelled_facts, line
+
+_PLACEHOLDERS = {"run_one_step()": "step", "./program": "command", "MODEL": "model"}
 
 
 def report_blocks(report: Report) -> list[Block]:
@@ -78,4 +88,62 @@ def _model_section(report: Report) -> list[Block | Chart]:
 def _closing_blocks(report: Report) -> list[Block]:
     notes = [*report.notes, *report.advice.notes]
     blocks: list[Block] = [Heading("Notes"), *map(Item, notes)] if notes else []
-    return blocks + recapture_blocks(report.focus, report.advice)
+    return blocks + _recapture_blocks(report.focus, report.advice)
+
+
+def cause_blocks(causes: Causes) -> list[Block]:
+    """A section whose data was not captured is left out."""
+    blocks: list[Block] = []
+    if not isinstance(steps := causes.steps, Unavailable) and len(steps) > 1:
+        blocks += [Heading("Steps"), Paragraph(steps_sentence(steps)), Rows(steps, CAUSE_ROWS)]
+    blocks += _gap_blocks(causes)
+    if not isinstance(summary := causes.communication, Unavailable):
+        hidden = Figure(lambda room: communication_lines(summary, room.width))
+        blocks += [Heading("Communication"), hidden, Rows(op_table(summary), CAUSE_ROWS)]
+    if not isinstance(launch := causes.launch, Unavailable):
+        chain = Figure(lambda room: launch_lines(launch, room.width))
+        blocks += [Heading(f"What launched {causes.top_op_type}"), chain]
+    if not isinstance(causes.memory, Unavailable):
+        live = [] if isinstance(causes.live_at_peak, Unavailable) else [Rows(causes.live_at_peak, CAUSE_ROWS)]
+        blocks += [Heading("Memory"), Paragraph(peak_sentence(causes.memory)), *live]
+    return blocks
+
+
+def _gap_blocks(causes: Causes) -> list[Block]:
+    selection, idle, largest = causes.selection, causes.idle, causes.largest_gaps
+    if isinstance(idle, Unavailable) or isinstance(largest, Unavailable) or not idle.causes:
+        return []
+    by_cause = Figure(lambda room: cause_lines(selection, idle, room.width))
+    return [
+        Heading("Gaps"),
+        Paragraph(idle_sentence(selection, idle, causes.delay)),
+        by_cause if has_causes(selection) else Paragraph((NO_CAUSES, "muted")),
+        Rows(largest, CAUSE_ROWS),
+    ]
+
+
+def _recapture_blocks(selection: Selection, advice: Advice) -> list[Block]:
+    """The rules that could not run, and the capture that would let them."""
+    recipe, blocks = recapture(selection, advice), list[Block]()
+    if advice.not_run:
+        blocks.append(Heading(not_run_title(advice.not_run)))
+        blocks += (Item(not_run_line(group, with_setting=not recipe)) for group in advice.not_run)
+    if recipe:
+        code = [line(text) for text in recipe.code.splitlines()]
+        blocks += [Heading("Capture what is missing"), Paragraph(_introduction(recipe)), Figure(lambda _: code)]
+    return blocks
+
+
+def _introduction(recipe: Recapture) -> str:
+    sentences = [f"Not captured: {', '.join(recipe.lacks)}."] if recipe.lacks else []
+    if recipe.metrics == CONFLICTS:
+        sentences.append(
+            f"Only the conflict counters are missing. A capture has one group of counters, so keep this one for the "
+            f"pipes ({PIPES}), and make a second."
+        )
+    elif recipe.also_lacks_conflicts:
+        sentences.append(f"A capture has one group of counters, so for the conflicts run it again with {CONFLICTS}.")
+    if "profile_memory" in recipe.code:
+        sentences.append("Stacks and memory slow the host, which can add idle time.")
+    yours = (f"Put in your own {what} for {word}:" for word, what in _PLACEHOLDERS.items() if word in recipe.code)
+    return " ".join([*sentences, next(yours, "While the server has requests, run:")])

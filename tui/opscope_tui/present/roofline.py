@@ -11,8 +11,8 @@ from opscope_engine.analysis.roofline.points import Point, Roofline, point_of, r
 from opscope_engine.core.units import number, percent
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row
+from opscope_tui.present.bars import Cell, plot_rows
 from opscope_tui.present.grid import Cells, Drawn
-from opscope_tui.present.plot import Cell, plot_rows
 from opscope_tui.present.text import Draw, Room, clipped, fit, joined, labelled, line, wrapped
 
 _Y_LABEL_WIDTH = 7

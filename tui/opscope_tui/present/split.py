@@ -2,11 +2,10 @@
 
 from rich.text import Text
 
-from opscope_engine.analysis.activity_strip import busy_fractions
 from opscope_engine.analysis.completeness import missing_ranks, size_is_recorded, world_size
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.units import counted, duration, percent
-from opscope_engine.domain.activity import Activity, TimeSplit, UnitSplit
+from opscope_engine.domain.activity import Activity, TimeSplit, UnitSplit, busy_fractions
 from opscope_engine.domain.steps import Steps
 from opscope_engine.query.profile import Selection
 from opscope_tui.present.bars import bar, shades, stacked_bar

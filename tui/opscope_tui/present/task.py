@@ -12,7 +12,7 @@ from opscope_engine.platforms.counters.meanings import describe_counter
 from opscope_engine.platforms.counters.pipes import BOUND_OF_PIPE
 from opscope_tui.present.bars import shades
 from opscope_tui.present.bounds import bound_text
-from opscope_tui.present.kernel.pipes import pipe_bars
+from opscope_tui.present.kernel.drawings import pipe_bars
 from opscope_tui.present.text import fit, joined, labelled, labelled_facts, line, wrapped
 
 _MOST_TENSORS = 8

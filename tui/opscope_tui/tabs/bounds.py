@@ -1,10 +1,13 @@
-"""The Bounds tab: compute time by the pipe that limits it."""
+"""The Bounds tab: compute time by the pipe that limits it, and the roofline."""
+
+from functools import partial
 
 from msgspec.structs import asdict, replace
 from rich.text import Text
 
 from opscope_engine.analysis.bounds import bound_summary
 from opscope_engine.analysis.filters import TaskFilter
+from opscope_engine.analysis.roofline.points import roofline, tasks_of
 from opscope_engine.core.units import Unit, duration, percent
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
@@ -13,9 +16,10 @@ from opscope_tui.page import Content, Page
 from opscope_tui.present.bars import bar
 from opscope_tui.present.bounds import bound_name
 from opscope_tui.present.grid import Drawn
+from opscope_tui.present.roofline import RATE_CELLS, plot_lines
 from opscope_tui.present.split import units_line
 from opscope_tui.present.text import Draw, Room, labelled, line, wrapped
-from opscope_tui.tabs.ops import operators_page
+from opscope_tui.tabs.ops import launches_page, longest_launch, operators_page
 
 _COLUMNS = (
     Column("name", "Class"),
@@ -33,6 +37,8 @@ _MEANINGS = {
     "mte": "Moving data is the busiest: mte2 loads, mte3 stores, mte1 feeds the cube and fixpipe drains it.",
     None: "AI CPU tasks, and tasks with no pipe ratio above zero. They are outside the shares.",
 }
+
+_MOST_OF_IT = 0.5
 
 
 def bounds_view(selection: Selection) -> Content:
@@ -69,4 +75,23 @@ def bounds_view(selection: Selection) -> Content:
         detail=meaning,
         detail_role="fills",
         open=lambda row: operators_page(selection, TaskFilter().where(kind="compute", bound=row["bound"]), row["name"]),
+    )
+
+
+def roofline_view(selection: Selection) -> Content:
+    found = roofline(selection)
+    if isinstance(found, Unavailable):
+        return found
+    unplotted = "" if found.points else " Nothing here has both FLOPs and bytes to plot."
+    if found.covered_share < _MOST_OF_IT:
+        unplotted += " Most compute time is not here: its kernels have no recorded shapes, or no formula."
+    return Page(
+        f"{percent(found.covered_share, 0)} of compute time",
+        head=lambda room: wrapped((found.peaks.source + unplotted, "muted"), room.width, most=3),
+        table=found.operators,
+        cells=RATE_CELLS,
+        detail=lambda row: partial(plot_lines, found, row),
+        detail_role="leads" if found.points else "aside",
+        open=lambda row: launches_page(selection, tasks_of(row), row["operator"]),
+        locate=longest_launch,
     )

@@ -11,8 +11,15 @@ from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row
 from opscope_tui.page import Content, Page
-from opscope_tui.present.diff import basis_notes, change_sentence, doubts, memory_sentence
-from opscope_tui.present.model.change import change_scope, change_sentences, change_tables
+from opscope_tui.present.diff import (
+    basis_notes,
+    change_sentence,
+    doubts,
+    memory_sentence,
+    model_scope,
+    model_sentences,
+    model_tables,
+)
 from opscope_tui.present.split import side_lines
 from opscope_tui.present.text import Draw, Part, Room, line, paragraphs
 
@@ -29,7 +36,7 @@ def operators_diff_view(base: Selection, new: Selection, by: Matching | None = N
         f"by {comparison.by}{', per step' if comparison.time.per_step else ''}",
         _head(comparison),
         comparison.operators,
-        fuller_head=lambda: _head(comparison, *change_sentences(comparison.model)),
+        fuller_head=lambda: _head(comparison, *model_sentences(comparison.model)),
         open=open_type if finer else None,
         regroup=partial(operators_diff_view, base, new, offered[(offered.index(comparison.by) + 1) % len(offered)]),
     )
@@ -39,7 +46,7 @@ def model_diff_view(base: Selection, new: Selection, turn: int = 0) -> Page | Un
     comparison = compare(base, new)
     if not (change := comparison.model):
         return Unavailable("These runs do not both have transformer layers, nor both several phases.")
-    tables = list(change_tables(change).items())
+    tables = list(model_tables(change).items())
     (by, table), (following, _) = tables[turn % len(tables)], tables[(turn + 1) % len(tables)]
 
     def open_place(row: Row) -> Content:
@@ -47,8 +54,8 @@ def model_diff_view(base: Selection, new: Selection, turn: int = 0) -> Page | Un
         return Page(f"{' '.join(place.values())} by class", table=class_changes(change, **place))
 
     return Page(
-        f"by {by}{change_scope(change, comparison.time.per_step)}",
-        _head(comparison, *change_sentences(change)),
+        f"by {by}{model_scope(change, comparison.time.per_step)}",
+        _head(comparison, *model_sentences(change)),
         table,
         open=open_place,
         regroup=partial(model_diff_view, base, new, turn + 1) if tables[1:] else None,

@@ -38,7 +38,7 @@ from opscope_tui.present.kernel.blocks import (
     summary_of,
     unpaired_sentences,
 )
-from opscope_tui.present.kernel.pipes import pipe_bars
+from opscope_tui.present.kernel.drawings import pipe_bars
 from opscope_tui.present.kernel.summary import sentence
 from opscope_tui.present.text import Draw, Room, joined, line, paragraphs, side_by_side, wrapped
 from opscope_tui.widgets.timeline_instructions import InstructionTimelineView

@@ -8,11 +8,17 @@ from typing import Any
 from msgspec.structs import replace
 from rich.text import Text
 
-from opscope_engine.analysis.model.breakdown import class_totals, part_name, phase_table, serving_step_table, time_table
-from opscope_engine.analysis.model.spans import longest_span
-from opscope_engine.analysis.model.summary import ModelSummary, model_summary, selection_of
 from opscope_engine.analysis.operators import operators
+from opscope_engine.analysis.structure.breakdown import (
+    class_totals,
+    part_name,
+    phase_table,
+    serving_step_table,
+    time_table,
+)
 from opscope_engine.analysis.structure.labels import model_tasks
+from opscope_engine.analysis.structure.spans import longest_span
+from opscope_engine.analysis.structure.summary import ModelSummary, model_summary, selection_of
 from opscope_engine.analysis.structure.times import ModelTimes
 from opscope_engine.analysis.structure.typical_layer import TypicalLayer, typical_layer
 from opscope_engine.domain.missing import Unavailable

@@ -1,11 +1,14 @@
 """The Ops tab: from a type to its names or shapes, to their launches, to one task."""
 
+from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.launchers import with_launchers
+from opscope_engine.analysis.modules import missing_modules, module_level, module_table, module_tasks
 from opscope_engine.analysis.operators import (
     Grouping,
     duration_histogram,
@@ -18,13 +21,13 @@ from opscope_engine.analysis.operators import (
 from opscope_engine.domain.captures import Stage
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
-from opscope_engine.store.table import Row
+from opscope_engine.store.table import Row, Table
 from opscope_tui.page import Content, Page, Spot
 from opscope_tui.present.bounds import BOUND_CELLS
-from opscope_tui.present.names import launcher_cells
+from opscope_tui.present.names import launcher_cells, module_cell
 from opscope_tui.present.roofline import RATE_CELLS
 from opscope_tui.present.task import histogram_lines
-from opscope_tui.present.text import Draw, Room
+from opscope_tui.present.text import Draw, Room, wrapped
 from opscope_tui.tabs.task import task_list_page, task_summary
 
 
@@ -95,3 +98,40 @@ def launches_page(selection: Selection, among: TaskFilter, title: str) -> Page |
     if isinstance(table, Unavailable):
         return table
     return task_list_page(selection, Page(title, table=table, cells=BOUND_CELLS))
+
+
+def modules_view(selection: Selection) -> Page | Unavailable:
+    """Device time by module: a tree that opens level by level, and ends in a module's operators."""
+    page = _modules_page(selection, "", module_level(selection), partial(_module_paths_page, selection))
+    if isinstance(page, Unavailable) or not (missing := missing_modules(selection)):
+        return page
+    return replace(page, head=lambda room: wrapped((str(missing), "muted"), room.width))
+
+
+def _module_paths_page(selection: Selection) -> Page | Unavailable:
+    return _modules_page(selection, "full paths", module_table(selection), partial(modules_view, selection))
+
+
+def _modules_page(
+    selection: Selection,
+    title: str,
+    table: Table | Unavailable,
+    regroup: Callable[[], Page | Unavailable] | None = None,
+) -> Page | Unavailable:
+    if isinstance(table, Unavailable):
+        return table
+    return Page(
+        title,
+        table=table,
+        cells=module_cell(table),
+        open=partial(_open_module, selection),
+        locate=longest_launch if selection.has("tasks") else None,
+        regroup=regroup,
+    )
+
+
+def _open_module(selection: Selection, row: Row) -> Content:
+    title = row["path"].rpartition("/")[2]
+    if row["own"]:
+        return operators_page(selection, module_tasks(selection, row["path"]), title)
+    return _modules_page(selection, title, module_level(selection, row["path"]))

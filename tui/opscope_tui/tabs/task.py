@@ -9,7 +9,7 @@ from opscope_engine.analysis.task import TaskDetail, task_detail
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.database import Row
 from opscope_tui.page import Page, Spot
-from opscope_tui.present.kernel.paths import path_lines
+from opscope_tui.present.kernel.drawings import path_lines
 from opscope_tui.present.launch import launch_detail
 from opscope_tui.present.opstore import store_detail
 from opscope_tui.present.roofline import rates_detail

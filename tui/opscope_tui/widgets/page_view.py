@@ -16,12 +16,10 @@ from textual.widget import Widget
 from opscope_engine.core.units import Unit
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Column, Row, Table
-from opscope_tui.page import Page, Place, Target, ready
-from opscope_tui.paging import FetchedRows, fetch_rows
+from opscope_tui.page import FetchedRows, Page, Place, Target, fetch_rows, ready
 from opscope_tui.present.text import Draw, Room, nothing, printable, wrapped
-from opscope_tui.widgets.clipboard import ask_to_copy
 from opscope_tui.widgets.lines import Document, Lines
-from opscope_tui.widgets.messages import Go
+from opscope_tui.widgets.messages import Go, ask_to_copy
 from opscope_tui.widgets.table import VirtualTable
 from opscope_tui.widgets.text_box import TextBox
 from opscope_tui.widgets.work import in_background

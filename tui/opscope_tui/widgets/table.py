@@ -15,7 +15,7 @@ from textual.strip import Strip
 
 from opscope_engine.core.units import counted, formatted
 from opscope_engine.store.table import Column, Row, Table
-from opscope_tui.paging import FetchedRows, page_numbers
+from opscope_tui.page import FetchedRows, page_numbers
 from opscope_tui.present.bars import selected
 from opscope_tui.present.grid import Cells, Grid, lay_out, shown_columns
 from opscope_tui.present.text import joined, line

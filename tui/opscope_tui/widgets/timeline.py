@@ -22,9 +22,8 @@ from opscope_tui.page import Spot, Target, ready
 from opscope_tui.present.text import Draw, Room, nothing
 from opscope_tui.present.timeline import RULER_ROWS
 from opscope_tui.present.timeline_detail import status_line, subject_lines
-from opscope_tui.widgets.clipboard import ask_to_copy
 from opscope_tui.widgets.lines import Lines
-from opscope_tui.widgets.messages import Go
+from opscope_tui.widgets.messages import Go, ask_to_copy
 from opscope_tui.widgets.text_box import TextBox
 from opscope_tui.widgets.timeline_canvas import Canvas
 from opscope_tui.widgets.timeline_keys import ARRANGING, MOVING

@@ -1,4 +1,7 @@
-"""Matches each collective across its group. The member that arrives last has the shortest one, on any clock."""
+"""Matches each collective across its group, which also shows how far the ranks' clocks are apart.
+
+The member that arrives last has the shortest one, on any clock. A collective ends on all members at once.
+"""
 
 from functools import cached_property
 
@@ -6,7 +9,6 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from opscope_engine.analysis.cluster.clocks import CLOCK_SLACK_NS, clock_offsets
 from opscope_engine.analysis.cluster.grouping import Groups
 from opscope_engine.analysis.cluster.members import Floats, absent_ranks, cluster_of, once_per_profile
 from opscope_engine.analysis.cluster.numbering import step_shifts
@@ -21,6 +23,12 @@ _LEAST_COINCIDING_SHARE = 0.9
 _USUAL_VARIATION = 2
 _SLOWEST_NS_PER_BYTE = 2
 _LONGEST_LATENCY_NS = 1_000_000
+
+CLOCK_SLACK_NS = 500_000
+"""Ends differ a little even on one clock. An offset is believed when it stands clear of this and of their scatter."""
+
+_SCATTERS = 3
+_UNKNOWN = np.iinfo(np.int64).min
 
 
 class CollectiveMatches(Struct, frozen=True, eq=False, dict=True):
@@ -148,3 +156,22 @@ _OPS = f"""
         WHERE start_ns IS NOT NULL AND dur_ns >= 0
         WINDOW same_name AS (PARTITION BY split_part(match_key, '@', 1)))
     ORDER BY member, start_ns, dur_ns, collective"""
+
+
+def clock_offsets(members: int, member: Ints, collective: Ints, end_ns: Ints) -> Ints:
+    """Each member's offset. Alignment spreads from the first member to its peers in a collective, then to theirs."""
+    offsets_ns = np.zeros(members, np.int64)
+    aligned = np.zeros(members, bool)
+    collectives = Groups.by(collective)
+    while not (known := aligned[member]).all():
+        true_end_ns = collectives.max(np.where(known, end_ns - offsets_ns[member], _UNKNOWN))
+        reached = ~known & (true_end_ns != _UNKNOWN)
+        if not reached.any():
+            aligned[member[~known].min()] = True
+            continue
+        newcomers, ahead_ns = Groups.by(member[reached]), end_ns[reached] - true_end_ns[reached]
+        usual_ns = newcomers.median(ahead_ns)
+        believed = abs(usual_ns) > CLOCK_SLACK_NS + _SCATTERS * newcomers.median(abs(ahead_ns - usual_ns))
+        offsets_ns[member[reached]] = np.where(believed, usual_ns, 0)
+        aligned[member[reached]] = True
+    return offsets_ns

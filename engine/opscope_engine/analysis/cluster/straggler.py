@@ -5,8 +5,7 @@ from collections import defaultdict
 import numpy as np
 from msgspec import Struct
 
-from opscope_engine.analysis.cluster.causes import StragglerCause, why_late
-from opscope_engine.analysis.cluster.delays import Delay, delays_among
+from opscope_engine.analysis.cluster.delays import Delay, StragglerCause, delays_among, why_late
 from opscope_engine.analysis.cluster.matching import match_collectives
 from opscope_engine.analysis.cluster.members import (
     NOTABLE_SHARE,

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from opscope_engine.analysis.diff.timing import CHANGE_COLUMNS, Change, change_table
-from opscope_engine.analysis.model.summary import Phases, class_times, phase_times
 from opscope_engine.analysis.structure.labels import PARTS, PHASES
 from opscope_engine.analysis.structure.model import Structure, model_structure
+from opscope_engine.analysis.structure.summary import Phases, class_times, phase_times
 from opscope_engine.analysis.structure.times import ModelTimes, model_times
 from opscope_engine.core.units import Unit
 from opscope_engine.query.profile import Selection

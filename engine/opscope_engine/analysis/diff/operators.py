@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from opscope_engine.analysis.diff.noise import StepSamples
-from opscope_engine.analysis.diff.timing import timed_steps
+from opscope_engine.analysis.diff.timing import StepSamples, timed_steps
 from opscope_engine.analysis.operators import groupings
 from opscope_engine.analysis.steps import marked_steps
 from opscope_engine.core.units import Unit

@@ -1,11 +1,12 @@
 """How the time of a run changed, and the figure that a regression gate judges."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
 
-from opscope_engine.analysis.diff.noise import StepSamples
 from opscope_engine.analysis.steps import marked_steps
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Span
@@ -14,6 +15,8 @@ from opscope_engine.domain.activity import TimeSplit
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.database import Row
 from opscope_engine.store.table import Column, Table, list_table
+
+SIGNIFICANCE = 0.05
 
 Basis = Literal["typical step", "step", "busy time", "operator time"]
 
@@ -34,6 +37,47 @@ CHANGE_COLUMNS = {
     )
     for unit, amount, difference in (("ns", Unit.NS, Unit.NS_CHANGE), ("bytes", Unit.BYTES, Unit.BYTES_CHANGE))
 }
+
+
+class StepSamples(Struct, frozen=True):
+    """A figure in each step of two runs, for the Mann-Whitney rank test of whether they differ by more than chance.
+
+    Only their order counts, so one wild step hides nothing.
+    """
+
+    base_ns: Sequence[int]
+    new_ns: Sequence[int]
+    slower: bool
+    """The direction of the change that is in question."""
+
+    @property
+    def agreeing_share(self) -> float:
+        """Of all pairs of a base step and a new one, those that differ in that direction. A tie counts half."""
+        base = np.sort(self.base_ns)
+        below = (np.searchsorted(base, self.new_ns, "left") + np.searchsorted(base, self.new_ns, "right")).sum() / 2
+        share = float(below) / (len(self.base_ns) * len(self.new_ns))
+        return share if self.slower else 1 - share
+
+    @property
+    def p_value(self) -> float:
+        """One-sided, by the normal approximation with a correction for continuity."""
+        base, new = len(self.base_ns), len(self.new_ns)
+        pairs = base * new
+        return 1 - NormalDist(pairs / 2, (pairs * (base + new + 1) / 12) ** 0.5).cdf(self.agreeing_share * pairs - 0.5)
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value <= SIGNIFICANCE
+
+    @property
+    def separate(self) -> bool:
+        """Whether every new step is on one side of every base step."""
+        return self.agreeing_share == 1
+
+    @property
+    def noise(self) -> bool:
+        """Separate steps are never called noise, though two of each are too few to be significant."""
+        return not self.significant and not self.separate
 
 
 class Change(Struct, frozen=True):

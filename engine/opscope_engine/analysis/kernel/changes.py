@@ -10,7 +10,7 @@ from opscope_engine.analysis.kernel.cores import PIPES
 from opscope_engine.analysis.kernel.launches import Kernel, by_name, typical_launches
 from opscope_engine.analysis.kernel.paths import traffic_of
 from opscope_engine.analysis.kernel.roof import roof_of
-from opscope_engine.analysis.kernel.stalls import stalls_of
+from opscope_engine.analysis.kernel.study import stalls_of
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.units import Unit
 from opscope_engine.query.profile import Selection

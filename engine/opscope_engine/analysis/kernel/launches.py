@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from opscope_engine.analysis.kernel.cores import Bound, Core, Side
 from opscope_engine.domain.summary import Chip
-from opscope_engine.platforms.counters.sides import side_of
+from opscope_engine.platforms.counters.pipes import side_of
 from opscope_engine.platforms.npus import NPUS, Npu, named_npu
 from opscope_engine.platforms.peaks import Peaks, ascend_peaks
 from opscope_engine.query.profile import Selection, remembered

@@ -15,7 +15,7 @@ from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Intervals, Span
 from opscope_engine.core.sql import literal
 from opscope_engine.domain.missing import Unavailable
-from opscope_engine.platforms.counters.sides import pipe_word
+from opscope_engine.platforms.counters.pipes import pipe_word
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.database import Row
 

@@ -1,29 +1,36 @@
-"""The lanes of one device: the host above it, how its work overlaps, its streams and its counters."""
+"""The lanes of one device: the host above it, where it is in the model, how its work overlaps, streams and counters."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise, starmap
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.memory import memory_curve, memory_summary
 from opscope_engine.analysis.operators import no_tasks
+from opscope_engine.analysis.structure.labels import PARTS, PHASES, task_labels
+from opscope_engine.analysis.structure.spans import Stretches, stretches
 from opscope_engine.analysis.timeline.host import HostLanes, read_host_lanes
 from opscope_engine.analysis.timeline.lanes import Lane, LaneGroup, Timeline
-from opscope_engine.analysis.timeline.model import model_lanes
 from opscope_engine.analysis.timeline.reading import read_tasks_by
-from opscope_engine.analysis.timeline.tracks import NamedTrack, Series, Track
-from opscope_engine.core.intervals import Span
+from opscope_engine.analysis.timeline.tracks import ROLES, Name, NamedTrack, Names, Series, Track
+from opscope_engine.core.intervals import Ints, Span
 from opscope_engine.core.sql import literal
 from opscope_engine.core.units import Unit
 from opscope_engine.domain.activity import CORE_UNITS
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection, remembered
+from opscope_engine.sequence.blocks import Codes
 
 _COMPUTE = ALL_TASKS.where(kind="compute")
 _COMMUNICATION = ALL_TASKS.where(kind="communication")
+
+_PART_NAMES = {"attention": Name("attention", "attn"), "mlp": Name("MLP", "MLP"), "moe": Name("MoE", "MoE")}
+_PHASE_NAMES = {"forward": "fwd", "backward": "bwd", "optimizer": "opt"}
 
 
 class DeviceLanes(Struct, frozen=True, eq=False):
@@ -128,3 +135,43 @@ def _sample_lanes(selection: Selection, end_ns: int) -> list[Lane]:
         Lane(name, "warning", Series.held(times[part], values[part], end_ns, Unit.NUMBER))
         for name, part in zip(counts, parts, strict=True)
     ]
+
+
+@remembered
+def model_lanes(selection: Selection) -> LaneGroup | None:
+    """The phase, the layer and the part that the device is in. None for a model with no layers, and one phase."""
+    labels = task_labels(selection)
+    layers = labels.outline.layers
+    if not layers and labels.phase.min() == labels.phase.max():
+        return None
+    phases = stretches(labels, "phase")
+    names = [Name(phase, _PHASE_NAMES.get(phase, phase)) for phase in PHASES]
+    lanes = [_model_lane("phase", "range", phases, labels.phase[phases.first], names)]
+    if not layers:
+        return LaneGroup.of(lanes)
+
+    visits, most = stretches(labels, "layer"), int(labels.layer.max()) + 1
+    names = [
+        Name(f"stack {stack} layer {layer}" if layers.stacks[1:] else f"layer {layer}", str(layer))
+        for stack in range(len(layers.stacks))
+        for layer in range(most)
+    ]
+    lanes.append(_model_lane("layer", "module", visits, (labels.stack * most + labels.layer)[visits.first], names))
+    parts, names = stretches(labels, "part"), [_PART_NAMES.get(part, Name(part, part)) for part in PARTS]
+    lanes.append(_model_lane("part", "muted", parts, labels.part[parts.first], names, roles=PARTS))
+    return LaneGroup.of(lanes[:1], lanes)
+
+
+def _model_lane(
+    label: str,
+    role: str,
+    found: Stretches,
+    codes: Ints | Codes,
+    names: Sequence[Name],
+    roles: Sequence[str] = (),
+) -> Lane:
+    """`codes` index `names`, and `roles` if each name has its own."""
+    role_codes = np.array([ROLES.index(own) for own in roles or [role] * len(names)], np.int8)[codes]
+    named = Names("label", lambda wanted: {code: names[code] for code in wanted})
+    track = NamedTrack(found.start_ns, found.end_ns, codes.astype(np.int32), codes.astype(np.uint64), role_codes, named)
+    return Lane(label, role, track.in_order(), ALL_TASKS)

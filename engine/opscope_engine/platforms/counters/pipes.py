@@ -1,4 +1,4 @@
-"""Counter column names, and the pipe that limits a task."""
+"""Counter column names, by pipe and by the kind of core, and the pipe that limits a task."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -26,6 +26,9 @@ _MOST_PER_NS = dict.fromkeys(("aicore_time_us", "aiv_time_us"), 4 / 1000)
 _MOST_PER_NS |= dict.fromkeys(("total_cycles", "aic_total_cycles", "aiv_total_cycles"), 260)
 
 _PIPE_RATIO = re.compile(r"(?:ai[cv]_)?(mac|cube|vec|scalar|mte[123]|fixpipe)(?:_exe)?_ratio")
+
+
+_PIPE_WORDS = {"VECTOR": "vec", "FIXP": "fixpipe"}
 
 
 def counter_name(header: str) -> str:
@@ -77,3 +80,21 @@ def with_bounds(tasks_sql: str, counters: Iterable[str]) -> str:
                 SELECT *, CASE WHEN kind = 'compute' AND unit IS DISTINCT FROM 'AI_CPU'
                     THEN nullif(greatest({highest}, 0), 0) END AS bound_ratio
                 FROM ({tasks_sql})))"""
+
+
+def side_of(core: str) -> str:
+    """`vector`, `cube`, or `AI` for a core that has both units, from a name such as `block 3 vector1`."""
+    return "vector" if "vec" in core else "cube" if "cube" in core else "AI"
+
+
+def side_prefix(core: str) -> str:
+    return "aiv" if side_of(core) == "vector" else "aic"
+
+
+def core_time_counter(prefix: str) -> str:
+    return "aiv_time_us" if prefix == "aiv" else "aicore_time_us"
+
+
+def pipe_word(pipe: str) -> str:
+    """What counters call a pipe of the simulator's."""
+    return _PIPE_WORDS.get(pipe) or counter_name(pipe)

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from opscope_engine.domain.tensors import canonical_dtype, dtype_bytes
 from opscope_engine.platforms.opstore.entries import Entry
-from opscope_engine.platforms.opstore.names import file_stem
 from opscope_engine.platforms.opstore.packages import Files
 
 _FUNCTION = re.compile(r"^def (\w+)", re.MULTILINE)
@@ -94,6 +93,18 @@ def _stems(entry: Entry) -> dict[str, str]:
     stems = {"opFile": entry.settings.get("opFile"), "type name": file_stem(entry.op_type) or "_"}
     # A stem comes from the store's data, and must not lead out of its folder.
     return {source: re.sub(r"[^\w.-]", "_", stem[:100]) for source, stem in stems.items() if stem}
+
+
+def file_stem(op_type: str) -> str:
+    """`MatMulV2` becomes `mat_mul_v2`, and, by CANN's own rule, `NLLLoss` becomes `n_ll_loss`."""
+    stem, after_word = "", False
+    for index, character in enumerate(op_type):
+        if index and character.isupper() and (after_word or op_type[index + 1 : index + 2].islower()):
+            stem += "_"
+        if character.isalnum():
+            after_word = character.islower() or (index == 0 and character.isalpha())
+        stem += character.lower()
+    return stem
 
 
 def _registered(op_type: str, named: Implementation, files: Files) -> Implementation | None:

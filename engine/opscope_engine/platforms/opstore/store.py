@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,6 @@ from opscope_engine.platforms.opstore.implementations import (
     parse_variants,
     variant_lists,
 )
-from opscope_engine.platforms.opstore.names import soc_of_chip
 from opscope_engine.platforms.opstore.packages import Files, Package, find_packages
 
 NO_STORE = Unavailable("No CANN operator store is set: give --opp DIR, or set ASCEND_OPP_PATH.")
@@ -34,6 +34,14 @@ _TABLES: tuple[tuple[Engine, str], ...] = (
     ("AI CPU", "aicpu/aicpu_kernel/config/aicpu_*.json"),
     ("AI CPU", "aicpu/tf_kernel/config/tf_kernel*.json"),
 )
+
+_SOC_FAMILIES = {
+    r"910_?93\w*": "ascend910_93",
+    r"910b\d.*": "ascend910b",
+    r"910(a|b|pro[ab]|premiuma)?": "ascend910",
+    r"310p\w*": "ascend310p",
+    r"310b\w*": "ascend310b",
+}
 
 
 class Explanation(Struct, frozen=True):
@@ -143,6 +151,12 @@ class OpStore:
 def _socs(packages: Sequence[Package]) -> list[str]:
     tables = (table for package in packages for table in package.op_impl.glob("ai_core/tbe/config/*/*.json"))
     return sorted({table.parent.name for table in tables})
+
+
+def soc_of_chip(chip_name: str) -> str:
+    """`Ascend910B3` becomes `ascend910b`. `Ascend910B` with no digit is the first generation, `ascend910`."""
+    model = chip_name.strip().lower().removeprefix("ascend").strip()
+    return next((soc for models, soc in _SOC_FAMILIES.items() if re.fullmatch(models, model)), f"ascend{model}")
 
 
 def open_store(given: Sequence[Path] = ()) -> OpStore | Unavailable:

@@ -10,7 +10,7 @@ from opscope_engine.core.sql import literal
 from opscope_engine.domain.captures import ProfileFile
 from opscope_engine.domain.schema import TABLES
 from opscope_engine.formats.trace.events import Arg, read_events
-from opscope_engine.platforms.counters.sides import core_time_counter, pipe_word, side_prefix
+from opscope_engine.platforms.counters.pipes import core_time_counter, pipe_word, side_prefix
 from opscope_engine.readers.contract import Rows
 from opscope_engine.readers.msprof_op import hotspots
 from opscope_engine.readers.msprof_op.launch import Launch

@@ -7,8 +7,7 @@ from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.options import MIB
 from opscope_engine.domain.captures import ProfileFile
 from opscope_engine.formats.delimited_columns import MISSING, decimal_marks, find_header, header_key
-from opscope_engine.platforms.counters.pipes import counter_name
-from opscope_engine.platforms.counters.sides import core_time_counter
+from opscope_engine.platforms.counters.pipes import core_time_counter, counter_name
 from opscope_engine.readers.msprof_op.launch import Launch, figure, whole
 from opscope_engine.readers.msprof_op.layouts import table_role
 from opscope_engine.store.staging import Staging

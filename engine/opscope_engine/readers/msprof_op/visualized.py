@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from opscope_engine.platforms.counters.sides import core_time_counter, side_prefix
+from opscope_engine.platforms.counters.pipes import core_time_counter, side_prefix
 from opscope_engine.readers.msprof_op.launch import Launch, figure, listed, objects, text, whole
 from opscope_engine.readers.msprof_op.records import Records, RecordType
 

@@ -6,8 +6,7 @@ from opscope_engine.domain.summary import Facts
 from opscope_engine.formats.lines import load_lines
 from opscope_engine.readers.contract import Recording
 from opscope_engine.readers.onert.documents import cost_rows, summary_rows
-from opscope_engine.readers.onert.labels import describe_operators
-from opscope_engine.readers.onert.trace import counter_tables, read_trace
+from opscope_engine.readers.onert.trace import counter_tables, describe_operators, read_trace
 from opscope_engine.store.staging import Staging
 
 _FAILED = (

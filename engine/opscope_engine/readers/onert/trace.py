@@ -6,7 +6,6 @@ from opscope_engine.domain.steps import StepSource
 from opscope_engine.domain.summary import Facts
 from opscope_engine.formats.trace.events import ALL_ARGS, read_events
 from opscope_engine.readers.contract import Recording, Tasks
-from opscope_engine.readers.onert.labels import describe_operators
 from opscope_engine.store.staging import Staging
 
 _KIB = 1024
@@ -86,3 +85,25 @@ def counter_tables() -> dict[str, str]:
         "memory": f"SELECT DISTINCT {resident}, {counter} 'maxrss' ORDER BY time_ns",
         "samples": f"SELECT DISTINCT name, value, {counter} 'minflt' ORDER BY time_ns",
     }
+
+
+def describe_operators(staging: Staging, labelled: str) -> None:
+    """Create `operators`, with a row for each `label` and `backend` that names an operator, in any of the three files.
+
+    A label is like `$1 session #0 model $0 subgraph @3 Conv2D`, and any of the first three parts can be absent.
+    A name carries those of them that vary in the file, since the index alone would not tell operators apart.
+    """
+    parts = {"session": r"\$(\d+) sess", "model": r"#(\d+) model", "subgraph": r"\$(\d+) subg"}
+    found = [f"'{part} ' || nullif(regexp_extract(label, '{mark}', 1), '') AS {part}" for part, mark in parts.items()]
+    varying = [f"CASE WHEN count(DISTINCT {part}) OVER () > 1 THEN {part} END" for part in parts]
+    staging.execute(f"""
+        CREATE TABLE operators AS
+        SELECT label, backend, op_type, nullif(concat_ws('/', {", ".join(parts)}), '') AS scope,
+            concat('@', index, ' ', op_type, ' (' || nullif(concat_ws(', ', {", ".join(varying)}), '') || ')') AS name,
+            if(op_type = 'Permute', 'copy', 'compute') AS kind, op_type IN ('If', 'While') AS holds_others,
+            CASE WHEN backend IN ('acl_cl', 'gpu_cl') THEN 'GPU' WHEN backend = 'trix' THEN 'NPU' ELSE 'CPU' END AS unit
+        FROM (
+            SELECT label, backend, {", ".join(found)},
+                unnest(regexp_extract(label, '[$@](\\d+) ([A-Z][^$@]*)$', ['index', 'op_type']))
+            FROM (SELECT DISTINCT label, backend FROM ({labelled})))
+        WHERE index != ''""")

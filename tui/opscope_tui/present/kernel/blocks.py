@@ -8,8 +8,7 @@ from opscope_engine.analysis.kernel.changes import Figure as Compared
 from opscope_engine.analysis.kernel.changes import KernelChange, unpaired
 from opscope_engine.analysis.kernel.launches import launches_of, longest_kernels, typical_of
 from opscope_engine.analysis.kernel.roof import Roof, as_roofline
-from opscope_engine.analysis.kernel.stalls import Stall
-from opscope_engine.analysis.kernel.study import Study, study_of
+from opscope_engine.analysis.kernel.study import Stall, Study, study_of
 from opscope_engine.analysis.kernel.tables import instruction_table, kernel_table, source_table
 from opscope_engine.core.units import UNKNOWN, Unit, formatted, number, percent, three_digits
 from opscope_engine.output.kernels import rounds_of

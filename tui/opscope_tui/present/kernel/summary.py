@@ -9,13 +9,11 @@ from opscope_engine.advice.finding import SMALLER_SHARE, Advice
 from opscope_engine.analysis.kernel.cores import Side, named_blocks
 from opscope_engine.analysis.kernel.launches import Kernel
 from opscope_engine.analysis.kernel.roof import Roof
-from opscope_engine.analysis.kernel.stalls import Stall
-from opscope_engine.analysis.kernel.study import Study, Wait
+from opscope_engine.analysis.kernel.study import Stall, Study, Wait
 from opscope_engine.core.units import counted, duration, number, percent, three_digits
 from opscope_tui.present.bars import shades
 from opscope_tui.present.bounds import bound_name
-from opscope_tui.present.kernel.paths import path_lines
-from opscope_tui.present.kernel.pipes import brief_pipe_lines, pipe_bars
+from opscope_tui.present.kernel.drawings import brief_pipe_lines, path_lines, pipe_bars
 from opscope_tui.present.text import (
     LABEL_WIDTH,
     Part,

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from rich.text import Text
 
-from opscope_engine.analysis.model.breakdown import class_totals, time_table
-from opscope_engine.analysis.model.summary import ModelSummary
+from opscope_engine.analysis.structure.breakdown import class_totals, time_table
+from opscope_engine.analysis.structure.summary import ModelSummary
 from opscope_engine.analysis.structure.typical_layer import TypicalLayer, typical_layer
 from opscope_engine.core.units import counted, duration
 from opscope_engine.store.table import list_table

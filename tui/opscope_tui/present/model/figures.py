@@ -8,9 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from rich.text import Text
 
-from opscope_engine.analysis.model.breakdown import layer_table, part_name, phase_table, serving_table
-from opscope_engine.analysis.model.summary import ModelSummary, odd_layers
+from opscope_engine.analysis.structure.breakdown import layer_table, part_name, phase_table, serving_table
 from opscope_engine.analysis.structure.mfu import Utilisation
+from opscope_engine.analysis.structure.summary import ModelSummary, odd_layers
 from opscope_engine.analysis.structure.times import LayerTime, ModelTimes
 from opscope_engine.analysis.structure.typical_layer import TypicalLayer
 from opscope_engine.core.units import UNKNOWN, duration, percent

@@ -2,11 +2,11 @@
 
 from rich.text import Text
 
-from opscope_engine.analysis.model.breakdown import part_name
-from opscope_engine.analysis.model.summary import ModelSummary, OddLayer, class_times
+from opscope_engine.analysis.structure.breakdown import part_name
 from opscope_engine.analysis.structure.evidence import Evidence
 from opscope_engine.analysis.structure.mfu import Utilisation
 from opscope_engine.analysis.structure.model import Experts, Structure, in_one_step, model_structure
+from opscope_engine.analysis.structure.summary import ModelSummary, OddLayer, class_times
 from opscope_engine.analysis.structure.times import ModelTimes, model_times
 from opscope_engine.core.units import Unit, counted, duration, formatted, percent, three_digits
 from opscope_engine.domain.missing import Unavailable
@@ -143,7 +143,9 @@ def odd_sentence(odd: OddLayer) -> Text:
     layer, excess = odd.layer, formatted(odd.part_excess_ns, Unit.NS_CHANGE)
     against = f" takes {duration(layer.total_ns)}, not {duration(layer.usual_ns)}"
     remarks = (" (comm)" if odd.communicates else "") + (", but not in most steps" if layer.passing else "")
-    return line((layer_name(layer), "warning"), f"{against}: {part_name(odd.part)} {excess}{remarks}")
+    return line(
+        (layer_name(layer.stack, layer.layer), "warning"), f"{against}: {part_name(odd.part)} {excess}{remarks}"
+    )
 
 
 def sources_line(structure: Structure) -> Text:

@@ -6,9 +6,9 @@ from typing import Literal
 
 from msgspec.structs import asdict
 
-from opscope_engine.analysis.model.summary import Phases, PhaseTime, odd_layers
 from opscope_engine.analysis.structure.labels import COLUMNS, PARTS
 from opscope_engine.analysis.structure.serving import Serving
+from opscope_engine.analysis.structure.summary import Phases, PhaseTime, odd_layers
 from opscope_engine.analysis.structure.times import ModelTimes
 from opscope_engine.core.units import Unit
 from opscope_engine.query.profile import Selection
