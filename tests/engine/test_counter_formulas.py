@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 from opscope_engine.platforms.counters.events import GROUPS
-from opscope_engine.platforms.counters.formulas import Recording, core_time_sql, side_metrics, task_metrics
+from opscope_engine.platforms.counters.formulas import CounterSetup, core_time_sql, side_metrics, task_metrics
 from opscope_engine.platforms.counters.meanings import describe_counter
 
 EARLY = ("v1", "v1_1", "v2", "v3", "v4")
@@ -18,7 +18,7 @@ def evaluate(columns):
 
 
 def sql_for(generation, group, counts, cycles=1000, core_us="10", prefix=""):
-    recording = Recording(generation, prefix, group, tuple(counts), MHZ)
+    recording = CounterSetup(generation, prefix, group, tuple(counts), MHZ)
     return side_metrics(recording, f"{cycles}::DOUBLE", [f"{count}::DOUBLE" for count in counts.values()], core_us)
 
 

@@ -9,9 +9,9 @@ from opscope_engine.analysis.timeline.frame import LEAST_BAR_CELLS, frame
 from opscope_engine.analysis.timeline.host import MOST_DEPTH
 from opscope_engine.analysis.timeline.lanes import Lane
 from opscope_engine.analysis.timeline.navigator import Navigator
-from opscope_engine.analysis.timeline.search import Item, first_launched, launcher, locate, search
+from opscope_engine.analysis.timeline.search import ItemId, first_launched, launcher, locate, search
 from opscope_engine.analysis.timeline.times import offset, parse_destination, parse_range
-from opscope_engine.analysis.timeline.tracks import NOTHING, Name, NamedTrack, Names, Series
+from opscope_engine.analysis.timeline.tracks import NOTHING, CounterSeries, Name, NamedTrack, Names
 from opscope_engine.analysis.timeline.viewport import Viewport
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Span
@@ -57,8 +57,8 @@ def names_by_lane(group, level):
 
 def id_of(selection, name):
     if (task_id := selection.value("SELECT task_id FROM tasks WHERE name = ?", [name])) is not None:
-        return Item("task", task_id)
-    return Item("span", selection.value("SELECT span_id FROM host_spans WHERE name = ?", [name]))
+        return ItemId("task", task_id)
+    return ItemId("span", selection.value("SELECT span_id FROM host_spans WHERE name = ?", [name]))
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -88,7 +88,7 @@ def test_a_counter_shows_the_highest_value_of_each_cell(seed):
     times = sorted(rng.sample(range(100), rng.randrange(1, 30)))
     values = [float(rng.randrange(1, 50)) for _ in times]
     ends = [*times[1:], 120]
-    series = Series(np.array(times), np.array(ends), np.array(values), Unit.NUMBER)
+    series = CounterSeries(np.array(times), np.array(ends), np.array(values), Unit.NUMBER)
     viewport = Viewport(rng.randrange(-30, 100), rng.randrange(1, 9), rng.randrange(1, 30))
     held = {time: value for start, end, value in zip(times, ends, values, strict=True) for time in range(start, end)}
     expected = [max(held.get(edge + ns, 0) for ns in range(viewport.cell_ns)) for edge in viewport.edges[:-1]]
@@ -96,7 +96,7 @@ def test_a_counter_shows_the_highest_value_of_each_cell(seed):
 
 
 def test_a_counter_before_its_first_sample_is_unknown():
-    series = Series(np.array([50]), np.array([60]), np.array([7.0]), Unit.NUMBER)
+    series = CounterSeries(np.array([50]), np.array([60]), np.array([7.0]), Unit.NUMBER)
     assert [frame([Lane("", "", series)], Viewport(start, 1, 10))[0].figure for start in (0, 45)] == [None, 7]
 
 
@@ -251,7 +251,7 @@ def test_any_typed_text_is_a_place_or_a_message(lanes):
 def test_no_run_of_moves_loses_the_cursor(selection, lanes, seed):
     rng, navigator = random.Random(seed), Navigator(lanes.timeline, 60, 8)
     stack = navigator.stack
-    items = [Item(source, number) for source in ("task", "span") for number in range(7)]
+    items = [ItemId(source, number) for source in ("task", "span") for number in range(7)]
     places = [locate(selection, lanes, item, stack.levels) for item in items]
 
     def pin():

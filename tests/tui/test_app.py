@@ -8,7 +8,7 @@ from opscope_engine.core.jobs import current_job
 from opscope_engine.store.database import Queries
 from opscope_themes import read_themes
 from opscope_tui.settings import Settings, read_settings
-from opscope_tui.widgets.console import History
+from opscope_tui.widgets.console import QueryHistory
 from tests.support.driving import driving
 from tests.support.kernels import EPOCH_US, STEP, write_kernels, write_ranks
 from tests.support.staged import staged_profile, task
@@ -246,7 +246,7 @@ def test_the_history_of_queries_is_private(tmp_path, monkeypatch, exists):
         history.parent.mkdir()
         history.write_text("FROM tasks\n")
         history.chmod(0o644)
-    History().add("SELECT 1")
+    QueryHistory().add("SELECT 1")
     assert history.stat().st_mode & 0o777 == 0o600 and history.read_text().endswith("SELECT 1\n")
 
 

@@ -17,7 +17,7 @@ from opscope_engine.advice.recapture import recapture
 from opscope_engine.platforms.traits import RUNTIMES
 from opscope_engine.store.table import Column, list_table
 from opscope_engine.synthetic import JobSpec, write_job, write_server
-from opscope_tui.present.charts import ColumnChart, LaneChart, Mark, Segment, SplitChart, Stack
+from opscope_tui.present.charts import ChartColumn, ChartSegment, ColumnChart, LaneChart, Mark, SplitChart
 from opscope_tui.present.document import Figure, Heading, Item, Paragraph, Rows, document_markdown, page_only
 from opscope_tui.present.html.page import document_html
 from opscope_tui.present.text import line
@@ -98,11 +98,11 @@ def test_the_policy_allows_the_pages_own_style_and_nothing_else(demo):
 
 @pytest.mark.parametrize("name", HOSTILE)
 def test_text_stays_text_in_every_block(name):
-    segments = [Segment(name, name, 0.5, name, name)]
+    segments = [ChartSegment(name, name, 0.5, name, name)]
     charts = [
         SplitChart(name, segments),
         LaneChart(name, {name: [0.5]}, [Mark(0, name)], [Mark(0.5, name)]),
-        ColumnChart(name, [Stack(name, segments, odd=True)]),
+        ColumnChart(name, [ChartColumn(name, segments, odd=True)]),
     ]
     blocks = [
         Heading(name, 1),

@@ -33,7 +33,7 @@ class PatchedApp(App[str]):
     def __init__(self, ansi_color: bool | None) -> None:
         super().__init__(ansi_color=ansi_color)
         self.frames = Frames(self._send_frame)
-        vars(linux_driver).update(XTermParser=KeyParser, WriterThread=_Writer)
+        vars(linux_driver).update(XTermParser=KeyParser, WriterThread=_StdoutWriter)
         ScrollBar.renderer = _PlainScrollBar
 
     async def on_event(self, event: Event) -> None:
@@ -70,7 +70,7 @@ class KeyParser(XTermParser):
                 yield from super().feed(piece)
 
 
-class _Writer(WriterThread):
+class _StdoutWriter(WriterThread):
     """Draws on stdout, where Textual would use stderr, which people send to a log.
 
     It outlives a dropped connection. Were it to die, the app would wait for ever for room in its queue.

@@ -9,7 +9,7 @@ from opscope_engine.core.nesting import NONE, nearest
 from opscope_engine.query.profile import Selection, remembered
 
 
-class CallTree(Struct, frozen=True, eq=False):
+class SpanTree(Struct, frozen=True, eq=False):
     """The nesting of host spans, which are named by index: `span_id - first_id`."""
 
     parent: Ints
@@ -20,9 +20,9 @@ class CallTree(Struct, frozen=True, eq=False):
         """For each span, itself if it is wanted, else the innermost wanted span that holds it, or NONE."""
         return nearest(self.parent, wanted)
 
-    def through_forward(self) -> "CallTree":
+    def through_forward(self) -> "SpanTree":
         """The tree in which a backward operator hangs under its forward one."""
-        return CallTree(np.where(self.forward == NONE, self.parent, self.forward), self.forward)
+        return SpanTree(np.where(self.forward == NONE, self.parent, self.forward), self.forward)
 
     def subtree_sums(self, spans: Ints, values: Ints) -> Ints:
         """For each span, the sum of the values at it and at the spans that it holds."""
@@ -35,7 +35,7 @@ class CallTree(Struct, frozen=True, eq=False):
 
 
 @remembered
-def call_tree(selection: Selection) -> CallTree:
+def call_tree(selection: Selection) -> SpanTree:
     first = selection.first_id
     spans = selection.arrays(f"""
         SELECT coalesce(parent_id - {first}, {NONE}) AS parent, coalesce(forward_id - {first}, {NONE}) AS forward,
@@ -43,7 +43,7 @@ def call_tree(selection: Selection) -> CallTree:
         FROM host_spans""")
     # A forward operator comes first. Dropping any other link also keeps a damaged file from making a loop.
     earlier = spans["start_ns"][spans["forward"]] < spans["start_ns"]
-    return CallTree(spans["parent"], np.where(earlier, spans["forward"], NONE))
+    return SpanTree(spans["parent"], np.where(earlier, spans["forward"], NONE))
 
 
 def spans_where(selection: Selection, condition: str) -> NDArray[np.bool_]:

@@ -7,7 +7,7 @@ from itertools import takewhile
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope_engine.analysis.call_tree import CallTree, call_tree, spans_where
+from opscope_engine.analysis.call_tree import SpanTree, call_tree, spans_where
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.launch import MODULE_PREFIX
 from opscope_engine.core.intervals import Ints
@@ -107,7 +107,7 @@ def _credit_backward_ranges(selection: Selection, by_launcher: Arrays) -> None:
     by_launcher["range_mark"][held], by_launcher["backward"][held] = ranges["mark"][holder[holder != NONE]], True
 
 
-def _marks(tree: CallTree, flags: NDArray[np.bool_], launchers: Ints) -> tuple[Ints, Arrays]:
+def _marks(tree: SpanTree, flags: NDArray[np.bool_], launchers: Ints) -> tuple[Ints, Arrays]:
     """The flagged span that holds each launcher, and each flagged span with the one that holds it."""
     marks = np.flatnonzero(flags)
     holder = np.append(tree.holders(flags) if len(marks) else np.full(len(flags), NONE), NONE)

@@ -6,7 +6,7 @@ from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.summary import Chip
 from opscope_engine.domain.tensors import parse_tensors
 from opscope_engine.platforms.opstore.store import Explanation, OpStore, open_store
-from opscope_engine.platforms.opstore.verdict import Verdict, judge
+from opscope_engine.platforms.opstore.verdict import FallbackVerdict, judge
 from opscope_engine.query.profile import Selection
 
 _MAX_VERDICTS = 50
@@ -23,7 +23,7 @@ def explain_operator(selection: Selection, op_type: str) -> Explanation | Unavai
     return Unavailable(" ".join([f"The operator store has no type {op_type}.", *store.notes]))
 
 
-def aicpu_verdicts(selection: Selection, among: TaskFilter = ALL_TASKS) -> list[Verdict] | Unavailable:
+def aicpu_verdicts(selection: Selection, among: TaskFilter = ALL_TASKS) -> list[FallbackVerdict] | Unavailable:
     """The distinct verdicts on the AI CPU tasks, by the time that they took."""
     opened = _store_and_soc(selection)
     if isinstance(opened, Unavailable):

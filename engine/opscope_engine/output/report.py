@@ -68,7 +68,7 @@ class Causes(Struct, frozen=True):
         return found
 
 
-def _find_causes(selection: Selection, top_op_type: str | None) -> Causes:
+def find_causes(selection: Selection, top_op_type: str | None) -> Causes:
     memory = memory_summary(selection)
     return Causes(
         selection,
@@ -147,7 +147,7 @@ def build_report(selections: Sequence[Selection]) -> Report:
 def _operators_and_causes(focus: Selection) -> tuple[Table | Unavailable, Causes]:
     table = operators(focus, extras=False)
     top_rows = [] if isinstance(table, Unavailable) else table.page(0, TOP_ROWS)
-    return table, _find_causes(focus, next((row["op_type"] for row in top_rows if row["kind"] == "compute"), None))
+    return table, find_causes(focus, next((row["op_type"] for row in top_rows if row["kind"] == "compute"), None))
 
 
 def _kernels_json(selections: Sequence[Selection]) -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ class Stack(NamedTuple):
     """In each layer."""
 
 
-class Run(Struct, eq=False):
+class LayerRun(Struct, eq=False):
     """Layers that follow one another in one direction, with nothing between them."""
 
     visits: range
@@ -95,7 +95,7 @@ def find_layers(tape: Tape, blocks: Blocks) -> Layers | None:
     return Layers(tuple(stacks), tuple(sorted(found)), visit, places[:, 0], places[:, 1], backward, recomputed)
 
 
-def _runs(tape: Tape, blocks: Blocks) -> tuple[Ints, list[Run]]:
+def _runs(tape: Tape, blocks: Blocks) -> tuple[Ints, list[LayerRun]]:
     """A layer ends with its feed-forward block. In a stack that has none, each block is a layer."""
     opens_run, backward = ~blocks.follows, blocks.cores.backward
     firsts = np.flatnonzero(opens_run)
@@ -113,7 +113,7 @@ def _runs(tape: Tape, blocks: Blocks) -> tuple[Ints, list[Run]]:
     for index, (start, end, previous) in enumerate(zip(starts, ends, [0, *ends], strict=False)):
         output = _OUTPUT.search(text, previous, start) or tape.steps[start] != tape.steps[previous - 1]
         runs.append(
-            Run(
+            LayerRun(
                 range(visits[index], visits[index + 1]),
                 start,
                 end,
@@ -127,7 +127,7 @@ def _runs(tape: Tape, blocks: Blocks) -> tuple[Ints, list[Run]]:
     return visit, runs
 
 
-def _find_recomputed(runs: list[Run]) -> None:
+def _find_recomputed(runs: list[LayerRun]) -> None:
     """Checkpointing computes a few layers again just before their gradients."""
     longest = max((len(run.visits) for run in runs if not run.backward), default=0)
     for run, following in pairwise(runs):
@@ -136,7 +136,7 @@ def _find_recomputed(runs: list[Run]) -> None:
         run.recomputed = not run.backward and following.backward and short and alone
 
 
-def _stacks(forward: list[Run], runs: list[Run]) -> tuple[list[Stack], list[list[tuple[Run, int]]]]:
+def _stacks(forward: list[LayerRun], runs: list[LayerRun]) -> tuple[list[Stack], list[list[tuple[LayerRun, int]]]]:
     """The stacks in the order of their first whole run, and each forward pass as its runs and their stacks."""
     like = {run: run for run in forward}
     if len(forward) > 1:
@@ -145,7 +145,7 @@ def _stacks(forward: list[Run], runs: list[Run]) -> tuple[list[Stack], list[list
                 cut.whole, like[cut] = False, whole
 
     numbers: dict[tuple[Stack, bool, int], int] = {}
-    passes: list[list[tuple[Run, int]]] = []
+    passes: list[list[tuple[LayerRun, int]]] = []
     seen: Counter[tuple[Stack, bool]] = Counter()
     previous = None
     for run in forward:
@@ -161,7 +161,7 @@ def _stacks(forward: list[Run], runs: list[Run]) -> tuple[list[Stack], list[list
     return [stack for stack, *_ in numbers], passes
 
 
-def _longer_twin(run: Run, others: list[Run], runs: list[Run]) -> Run | None:
+def _longer_twin(run: LayerRun, others: list[LayerRun], runs: list[LayerRun]) -> LayerRun | None:
     """The whole run of which the first or last of a capture is a piece."""
     at_start = run is runs[0]
     if at_start and run.embedded:
@@ -176,7 +176,7 @@ def _longer_twin(run: Run, others: list[Run], runs: list[Run]) -> Run | None:
     return next((other for other in alike if len(other.visits) > len(run.visits)), None)
 
 
-def _find_cut_layers(tape: Tape, visit: Ints, runs: list[Run]) -> None:
+def _find_cut_layers(tape: Tape, visit: Ints, runs: list[LayerRun]) -> None:
     """A forward run with no longer twin is cut too, if the capture's edge is a piece of the layers beside it.
 
     The piece must differ from a layer in its matmuls. At the end, one matmul more may be the head.
@@ -189,10 +189,10 @@ def _find_cut_layers(tape: Tape, visit: Ints, runs: list[Run]) -> None:
     def matmuls(text: bytes) -> int:
         return text.count(b"M") + text.count(b"G")
 
-    def is_open(run: Run, edge: int) -> bool:
+    def is_open(run: LayerRun, edge: int) -> bool:
         return run.whole and not run.backward and len(run.visits) > 2 and tape.steps[edge] == NONE
 
-    def edges(run: Run, visits: range) -> list[int]:
+    def edges(run: LayerRun, visits: range) -> list[int]:
         return [run.start + int(np.argmax(visit[run.start : run.end] == one)) for one in visits]
 
     if is_open(first, 0) and not first.embedded and len(first.visits) > 3:
@@ -207,11 +207,11 @@ def _find_cut_layers(tape: Tape, visit: Ints, runs: list[Run]) -> None:
 
 
 def _backward_passes(
-    runs: list[Run], forward: list[list[tuple[Run, int]]], stacks: list[Stack], places: Ints
+    runs: list[LayerRun], forward: list[list[tuple[LayerRun, int]]], stacks: list[Stack], places: Ints
 ) -> list[Pass]:
     """Number the backward visits: they retrace the latest forward pass from its end."""
 
-    def route(members: list[tuple[Run, int]]) -> Ints:
+    def route(members: list[tuple[LayerRun, int]]) -> Ints:
         return np.array([(stack, layer) for _, stack in members for layer in range(stacks[stack].layers)][::-1])
 
     if not any(run.backward for run in runs):

@@ -71,7 +71,7 @@ _SPELT_OUT_NORM = re.compile(
 )
 
 
-class Kernel(NamedTuple):
+class KernelKind(NamedTuple):
     op_class: OpClass
     letter: str
     backward: bool
@@ -79,19 +79,21 @@ class Kernel(NamedTuple):
 
 
 @lru_cache(maxsize=8192)
-def read_kernel(kind: str, *names: str | None) -> Kernel:
+def read_kernel(kind: str, *names: str | None) -> KernelKind:
     """What a task computes, by the first of its names that tells: its type, its full name, or its operator."""
     known = [name for name in names if name] or [""]
     telling = next((name for name in known if op_class(name) is not OpClass.OTHER), known[0])
     words, found = words_of(telling), op_class(telling)
     if kind == "copy":
-        return Kernel(OpClass.COPY, "z" if found is OpClass.FILL else "h" if _FROM_HOST.search(telling) else "y", False)
+        return KernelKind(
+            OpClass.COPY, "z" if found is OpClass.FILL else "h" if _FROM_HOST.search(telling) else "y", False
+        )
     if kind == "communication":
         found = OpClass.COMMUNICATION
     special, usual = _LETTERS[found]
     letter = next((letter for pattern, letter in special.items() if re.search(whole_words(pattern), words)), usual)
     directed = map(words_of, known) if found is OpClass.CONVOLUTION else [words]
-    return Kernel(found, letter, any(re.search(_BACKWARD, text) for text in directed))
+    return KernelKind(found, letter, any(re.search(_BACKWARD, text) for text in directed))
 
 
 def among(letters: Letters, wanted: bytes) -> Flags:

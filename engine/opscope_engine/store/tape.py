@@ -11,7 +11,7 @@ from opscope_engine.core.sql import literal
 from opscope_engine.platforms.op_classes import OpClass
 from opscope_engine.platforms.serving import RANGE_PREFIXES, Batch, batch_of_range
 from opscope_engine.sequence.blocks import Codes, Tape
-from opscope_engine.sequence.letters import Flags, Kernel, among, read_kernel, with_whole_norms
+from opscope_engine.sequence.letters import Flags, KernelKind, among, read_kernel, with_whole_norms
 from opscope_engine.sequence.phases import Phase
 from opscope_engine.store.database import Queries
 
@@ -79,7 +79,7 @@ def load_tape(db: Queries, condition: str = "true", *, with_operators: bool = Fa
     return TaskTape(tape, task_id, start_ns, dur_ns, launch_ns, classes.take(kernel))
 
 
-def _is_vague(op_type: str | None, known: Kernel) -> bool:
+def _is_vague(op_type: str | None, known: KernelKind) -> bool:
     """A templated convolution may name its direction only in the arguments that its type leaves out."""
     return known.letter == "?" or (known.letter == "V" and not known.backward and "<" in (op_type or ""))
 
@@ -90,7 +90,7 @@ def _indexes(rows: list[tuple[object, ...]], hashes: NDArray[np.uint64]) -> Ints
 
 
 def _tell_apart(
-    db: Queries, condition: str, with_operators: bool, task_ids: Ints, kernel: Ints, kernels: list[Kernel]
+    db: Queries, condition: str, with_operators: bool, task_ids: Ints, kernel: Ints, kernels: list[KernelKind]
 ) -> None:
     """Where a type says nothing, a GPU kernel's full name or its operator may. Adds to `kernels`, and sets `kernel`."""
     operators = "SELECT span_id AS op_span_id, name AS called FROM host_spans WHERE category = 'operator'"

@@ -4,12 +4,12 @@ from collections import defaultdict
 from typing import Any
 
 from opscope_engine.synthetic.network import Transfer, group_of, transfers
-from opscope_engine.synthetic.simulation import Recording
+from opscope_engine.synthetic.simulation import RankRun
 
 Json = dict[str, Any]
 
 
-def communication(run: Recording) -> Json:
+def communication(run: RankRun) -> Json:
     steps: Json = {f"step{step + 1}": {"p2p": {}, "collective": {}} for step in range(run.spec.steps)}
     for place, collective in run.collectives.items():
         sent = _sent(run, place)
@@ -26,7 +26,7 @@ def communication(run: Recording) -> Json:
     return steps
 
 
-def communication_matrix(run: Recording) -> Json:
+def communication_matrix(run: RankRun) -> Json:
     by_pair: dict[tuple[str, str, str], list[Transfer]] = defaultdict(list)
     for place, collective in run.collectives.items():
         group = group_of(run.spec, collective.role, run.rank)
@@ -39,7 +39,7 @@ def communication_matrix(run: Recording) -> Json:
     return {f"step{step + 1}": sections for step in range(run.spec.steps)}
 
 
-def _sent(run: Recording, place: int) -> list[Transfer]:
+def _sent(run: RankRun, place: int) -> list[Transfer]:
     return transfers(run.spec, run.collectives[place], run.program[place].stage or 0, run.rank)
 
 

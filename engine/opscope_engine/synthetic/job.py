@@ -14,7 +14,7 @@ from opscope_engine.core.options import default_cache_dir
 from opscope_engine.synthetic import tables
 from opscope_engine.synthetic.communication import Json, communication, communication_matrix
 from opscope_engine.synthetic.network import group_of
-from opscope_engine.synthetic.simulation import Recording, simulate
+from opscope_engine.synthetic.simulation import RankRun, simulate
 from opscope_engine.synthetic.spec import (
     CUBE_CORES,
     RANKS_PER_HOST,
@@ -68,7 +68,7 @@ def temporary_demo_path() -> Path:
     return write_job(home / "demo", DEMO)
 
 
-def _write_rank(folder: Path, run: Recording) -> None:
+def _write_rank(folder: Path, run: RankRun) -> None:
     files, output = run.spec.files, folder / "ASCEND_PROFILER_OUTPUT"
     device = folder / "PROF_000001_20260105090000000_SYNTHETIC" / f"device_{run.device}"
     output.mkdir(parents=True, exist_ok=True)
@@ -103,7 +103,7 @@ def _write_lines(path: Path, lines: Iterable[str]) -> None:
         file.writelines(line + "\n" for line in lines)
 
 
-def _profiler_info(run: Recording) -> Json:
+def _profiler_info(run: RankRun) -> Json:
     common = {
         "activities": ["ProfilerActivity.CPU", "ProfilerActivity.NPU"],
         "schedule": {"wait": 0, "active": run.spec.steps, "warmup": 0, "repeat": 1, "skip_first": 1},
@@ -121,7 +121,7 @@ def _profiler_info(run: Recording) -> Json:
     }
 
 
-def _metadata(run: Recording) -> Json:
+def _metadata(run: RankRun) -> Json:
     spec = run.spec
     groups = [group_of(spec, role, run.rank) for role in ("dp", "pp")]
     return {
@@ -144,7 +144,7 @@ def _metadata(run: Recording) -> Json:
     }
 
 
-def _device_info(run: Recording) -> Json:
+def _device_info(run: RankRun) -> Json:
     chip = {"id": run.device, "ai_core_num": CUBE_CORES, "aiv_num": VECTOR_CORES, "aic_frequency": str(RATED_MHZ)}
     host = f"node{run.rank // RANKS_PER_HOST}"
     return {"hostname": host, "DeviceInfo": [chip], "platform_version": "5", "rank_id": str(run.rank)}

@@ -19,7 +19,7 @@ class Transfer(Struct, frozen=True):
     transit_ns: int
 
 
-class Group(Struct, frozen=True, dict=True):
+class RankGroup(Struct, frozen=True, dict=True):
     role: str
     ranks: range
 
@@ -29,11 +29,11 @@ class Group(Struct, frozen=True, dict=True):
         return f"{int.from_bytes(hashlib.sha256(repr(self).encode()).digest()[:7])}{int(self.role == 'pp')}"
 
 
-def group_of(spec: JobSpec, role: str, rank: int) -> Group:
+def group_of(spec: JobSpec, role: str, rank: int) -> RankGroup:
     width = spec.ranks_per_stage
     if role == "pp":
-        return Group(role, range(rank % width, spec.ranks, width))
-    return Group(role, range(rank - rank % width, rank - rank % width + width))
+        return RankGroup(role, range(rank % width, spec.ranks, width))
+    return RankGroup(role, range(rank - rank % width, rank - rank % width + width))
 
 
 def parties(spec: JobSpec, collective: Collective, stage: int) -> list[list[int]]:

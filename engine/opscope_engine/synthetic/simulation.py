@@ -9,9 +9,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.core.intervals import Ints
-from opscope_engine.synthetic.kernels import COPY_UNIT, Kernel
+from opscope_engine.synthetic.kernels import COPY_UNIT, KernelSpec
 from opscope_engine.synthetic.network import group_of, parties, transfers
-from opscope_engine.synthetic.program import LOAD_BATCH, Call, Collective, block_frame, step_program
+from opscope_engine.synthetic.program import LOAD_BATCH, Collective, ProgramCall, block_frame, step_program
 from opscope_engine.synthetic.spec import RANKS_PER_HOST, RATED_MHZ, JobSpec
 
 START_NS = 1_767_603_600 * 10**9
@@ -19,12 +19,12 @@ _DISPATCH_NS = 1_200
 _JITTER = 0.015
 
 
-class Recording(Struct, frozen=True, eq=False, dict=True):
+class RankRun(Struct, frozen=True, eq=False, dict=True):
     """What one rank did, on its own clock. Each array has a row per step and a column per call of `program`."""
 
     spec: JobSpec
     rank: int
-    program: list[Call]
+    program: list[ProgramCall]
     made: list[int]
     """The places in `program` of the calls that this rank makes."""
     host_start: Ints
@@ -37,10 +37,10 @@ class Recording(Struct, frozen=True, eq=False, dict=True):
         return self.rank % RANKS_PER_HOST
 
     @cached_property
-    def kernels(self) -> dict[int, Kernel]:
+    def kernels(self) -> dict[int, KernelSpec]:
         """By place, without copies."""
         work = ((place, self.program[place].work) for place in self.made)
-        return {place: kernel for place, kernel in work if isinstance(kernel, Kernel) and kernel.unit != COPY_UNIT}
+        return {place: kernel for place, kernel in work if isinstance(kernel, KernelSpec) and kernel.unit != COPY_UNIT}
 
     @cached_property
     def collectives(self) -> dict[int, Collective]:
@@ -60,7 +60,7 @@ class Recording(Struct, frozen=True, eq=False, dict=True):
         return {place: (nth, len(ops)) for ops in (reductions, handovers) for nth, place in enumerate(ops)}
 
 
-class _Meeting(Struct, frozen=True, eq=False):
+class _Exchange(Struct, frozen=True, eq=False):
     """A collective call. `ranks` has a row for each set of ranks that wait for one another."""
 
     ranks: Ints
@@ -68,7 +68,7 @@ class _Meeting(Struct, frozen=True, eq=False):
     blocks: bool
 
 
-def simulate(spec: JobSpec) -> Iterator[Recording]:
+def simulate(spec: JobSpec) -> Iterator[RankRun]:
     random = np.random.default_rng(spec.seed)
     program = step_program(spec)
     makes = _who_makes(spec, program)
@@ -83,10 +83,10 @@ def simulate(spec: JobSpec) -> Iterator[Recording]:
     offsets = START_NS + random.integers(-spec.clock_skew_ns, spec.clock_skew_ns, spec.ranks, endpoint=True)
     for rank in range(spec.ranks):
         made = np.flatnonzero(makes[rank]).tolist()
-        yield Recording(spec, rank, program, made, *(clock[:, rank] + offsets[rank] for clock in times))
+        yield RankRun(spec, rank, program, made, *(clock[:, rank] + offsets[rank] for clock in times))
 
 
-def _who_makes(spec: JobSpec, program: list[Call]) -> NDArray[np.bool_]:
+def _who_makes(spec: JobSpec, program: list[ProgramCall]) -> NDArray[np.bool_]:
     stage = np.arange(spec.ranks)[:, None] // spec.ranks_per_stage
     first = np.array([call.stage or 0 for call in program])
     handover = np.array([getattr(call.work, "role", None) == "pp" for call in program])
@@ -95,9 +95,9 @@ def _who_makes(spec: JobSpec, program: list[Call]) -> NDArray[np.bool_]:
     return makes
 
 
-def _costs(spec: JobSpec, program: list[Call], makes: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _costs(spec: JobSpec, program: list[ProgramCall], makes: NDArray[np.bool_]) -> NDArray[np.float64]:
     """The usual host and device time of each rank and call, with the faults planted."""
-    kernels = [call.work if isinstance(call.work, Kernel) else None for call in program]
+    kernels = [call.work if isinstance(call.work, KernelSpec) else None for call in program]
     host_ns = makes * [float(call.host_ns) for call in program]
     device_ns = makes * [float(kernel.dur_ns if kernel else 0) for kernel in kernels]
     if operator := spec.slow_operator:
@@ -117,20 +117,22 @@ def _costs(spec: JobSpec, program: list[Call], makes: NDArray[np.bool_]) -> NDAr
     return np.stack([host_ns, device_ns])
 
 
-def _meeting(spec: JobSpec, collective: Collective, stage: int) -> _Meeting:
+def _exchange(spec: JobSpec, collective: Collective, stage: int) -> _Exchange:
     sets = parties(spec, collective, stage)
     slowest = [max(t.transit_ns for rank in ranks for t in transfers(spec, collective, stage, rank)) for ranks in sets]
-    return _Meeting(np.array(sets), np.array(slowest)[:, None], collective.blocks)
+    return _Exchange(np.array(sets), np.array(slowest)[:, None], collective.blocks)
 
 
-def _run(spec: JobSpec, program: list[Call], host_cost: Ints, device_cost: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-    meetings = {
-        place: _meeting(spec, call.work, call.stage or 0)
+def _run(
+    spec: JobSpec, program: list[ProgramCall], host_cost: Ints, device_cost: Ints
+) -> tuple[Ints, Ints, Ints, Ints]:
+    exchanges = {
+        place: _exchange(spec, call.work, call.stage or 0)
         for place, call in enumerate(program)
         if isinstance(call.work, Collective)
     }
     # Between two calls that wait for something, a whole stretch is one running sum and one running maximum.
-    stops = [place + 1 for place, call in enumerate(program) if call.synchronises or place in meetings]
+    stops = [place + 1 for place, call in enumerate(program) if call.synchronises or place in exchanges]
     host_start, host_end, start, end = (np.zeros_like(host_cost) for _ in range(4))
     host, stream, network = (np.zeros(spec.ranks, np.int64) for _ in range(3))
     for step in range(spec.steps):
@@ -144,11 +146,11 @@ def _run(spec: JobSpec, program: list[Call], host_cost: Ints, device_cost: Ints)
             end[here] = queued + np.maximum.accumulate(ready, axis=1)
             start[here] = end[here] - device_cost[here]
             host, stream = launched[:, -1], end[step, :, last].copy()
-            if meeting := meetings.get(last):
-                ranks = meeting.ranks
+            if exchange := exchanges.get(last):
+                ranks = exchange.ranks
                 start[step, ranks, last] = arrivals = np.maximum(stream[ranks], network[ranks]) + _DISPATCH_NS
-                end[step, ranks, last] = network[ranks] = arrivals.max(axis=1, keepdims=True) + meeting.transit_ns
-                if meeting.blocks:
+                end[step, ranks, last] = network[ranks] = arrivals.max(axis=1, keepdims=True) + exchange.transit_ns
+                if exchange.blocks:
                     stream[ranks] = network[ranks]
             else:
                 host_end[step, :, last] = host = stream + 10 * _DISPATCH_NS

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from opscope_engine.core.intervals import Intervals, Ints
 from opscope_engine.core.options import MIB
-from opscope_engine.synthetic.kernels import Kernel, Shape
+from opscope_engine.synthetic.kernels import KernelSpec, Shape
 from opscope_engine.synthetic.program import weights
-from opscope_engine.synthetic.simulation import Recording
+from opscope_engine.synthetic.simulation import RankRun
 from opscope_engine.synthetic.spec import CUBE_CORES, TASK_IDS, VECTOR_CORES
 
 _CUBE_PIPES = ("mac", "scalar", "mte1", "mte2", "fixpipe")
@@ -40,7 +40,7 @@ def microseconds(time_ns: int) -> str:
     return f"{time_ns // 1000}.{time_ns % 1000:03d}"
 
 
-def kernel_details(run: Recording) -> Iterator[str]:
+def kernel_details(run: RankRun) -> Iterator[str]:
     yield (
         "Step Id,Device_id,Model ID,Task ID,Stream ID,Name,Type,OP State,Accelerator Core,Start Time(us),Duration(us),"
         "Wait Time(us),Block Dim,Mix Block Dim,HF32 Eligible,Input Shapes,Input Data Types,Input Formats,"
@@ -74,7 +74,7 @@ def kernel_details(run: Recording) -> Iterator[str]:
         yield "\n".join(lines)
 
 
-def _kernel_row(run: Recording, kernel: Kernel, dur_ns: Ints) -> tuple[str, list[NDArray[np.float64]]]:
+def _kernel_row(run: RankRun, kernel: KernelSpec, dur_ns: Ints) -> tuple[str, list[NDArray[np.float64]]]:
     """A %-template of the kernel's rows, and the columns that fill its counters."""
     cube = CUBE_CORES if kernel.cube_ratios else 0
     vector = (1 if kernel.dur_ns < 4000 else VECTOR_CORES) if kernel.vector_ratios else 0
@@ -100,12 +100,12 @@ def _kernel_row(run: Recording, kernel: Kernel, dur_ns: Ints) -> tuple[str, list
     return f"{template},{100 * _CORE_SHARE if cube else 0:.3f}", columns
 
 
-def _tensors(kernel: Kernel, shapes: tuple[Shape, ...]) -> str:
+def _tensors(kernel: KernelSpec, shapes: tuple[Shape, ...]) -> str:
     sizes = ";".join(",".join(map(str, shape)) for shape in shapes)
     return f'"""{sizes}""",{";".join([kernel.dtype] * len(shapes))},{";".join(["ND"] * len(shapes))}'
 
 
-def step_trace_time(run: Recording) -> Iterator[str]:
+def step_trace_time(run: RankRun) -> Iterator[str]:
     yield (
         "Device_id,Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,Bubble,"
         "Communication(Not Overlapped and Exclude Receive),Preparing"
@@ -134,7 +134,7 @@ def api_statistic(calls: Iterator[tuple[str, str, int]]) -> Iterator[str]:
         yield f"host,{level},{name},{sum(us):.3f},{len(us)},{spread}"
 
 
-def memory_tables(run: Recording) -> tuple[list[str], list[str]]:
+def memory_tables(run: RankRun) -> tuple[list[str], list[str]]:
     """memory_record and operator_memory. An activation lives until its backward call; other outputs briefly."""
     last_use = {call.forward: place for place, call in enumerate(run.program) if call.forward in run.kernels}
     following = dict(zip(run.made, run.made[1:], strict=False))

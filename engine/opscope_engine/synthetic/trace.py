@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from opscope_engine.synthetic.kernels import Kernel
+from opscope_engine.synthetic.kernels import KernelSpec
 from opscope_engine.synthetic.network import group_of
-from opscope_engine.synthetic.program import Call, Collective
-from opscope_engine.synthetic.simulation import Recording
+from opscope_engine.synthetic.program import Collective, ProgramCall
+from opscope_engine.synthetic.simulation import RankRun
 from opscope_engine.synthetic.spec import TASK_IDS
 from opscope_engine.synthetic.tables import microseconds
 
@@ -23,7 +23,7 @@ _FRAME_NS = 300
 _OPERATOR_INSET_NS, _API_INSET_NS, _LAUNCH_INSET_NS = 5_000, 12_000, 16_000
 
 
-def trace_events(run: Recording) -> Iterator[Event]:
+def trace_events(run: RankRun) -> Iterator[Event]:
     yield from _names(run)
     for step in range(run.spec.steps):
         starts, ends = run.host_start[step].tolist(), run.host_end[step].tolist()
@@ -36,7 +36,7 @@ def trace_events(run: Recording) -> Iterator[Event]:
             yield from _call(run, step, place, starts, ends)
 
 
-def api_calls(run: Recording) -> Iterator[tuple[str, str, int]]:
+def api_calls(run: RankRun) -> Iterator[tuple[str, str, int]]:
     """The level, name and duration of each CANN call in the trace."""
     for step in range(run.spec.steps):
         for place in run.made:
@@ -57,7 +57,7 @@ def _flow(category: str, name: str, key: int | str, source: tuple[Lane, int], ta
     return [_event(phase, lane, name, time_ns, cat=category, id=key, bp="e") for phase, (lane, time_ns) in ends]
 
 
-def _names(run: Recording) -> Iterator[Event]:
+def _names(run: RankRun) -> Iterator[Event]:
     threads = {thread: f"Thread {thread}" for thread in (_MAIN, _AUTOGRAD)}
     roles = sorted({collective.role for collective in run.collectives.values()})
     groups = {_GROUP_THREADS[role]: f"Group {group_of(run.spec, role, run.rank).key} Communication" for role in roles}
@@ -76,7 +76,9 @@ def _names(run: Recording) -> Iterator[Event]:
             yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": thread}}
 
 
-def _frames(program: list[Call], places: list[int], depth: int, starts: list[int], ends: list[int]) -> Iterator[Event]:
+def _frames(
+    program: list[ProgramCall], places: list[int], depth: int, starts: list[int], ends: list[int]
+) -> Iterator[Event]:
     """Consecutive calls that share a frame run inside one span of it."""
     inset_ns = (depth + 1) * _FRAME_NS
     for frame, sharing in groupby(places, lambda place: program[place].frames[depth : depth + 1]):
@@ -87,7 +89,7 @@ def _frames(program: list[Call], places: list[int], depth: int, starts: list[int
             yield from _frames(program, inside, depth + 1, starts, ends)
 
 
-def _cann_calls(run: Recording, step: int, place: int) -> list[tuple[str, str, int, int]]:
+def _cann_calls(run: RankRun, step: int, place: int) -> list[tuple[str, str, int, int]]:
     """Outermost first. The last one launches the call's work."""
     call, start_ns, end_ns = run.program[place], int(run.host_start[step, place]), int(run.host_end[step, place])
     if not call.work and not call.synchronises:
@@ -96,14 +98,14 @@ def _cann_calls(run: Recording, step: int, place: int) -> list[tuple[str, str, i
     if call.compile_ns and run.spec.warm_up and step == 0:
         calls.append(("acl", "aclopCompileAndExecute", start_ns + _API_INSET_NS, start_ns + call.compile_ns))
         start_ns += call.compile_ns
-    api = call.work.api if isinstance(call.work, Kernel) else call.work and f"hcom_{call.work.op}_"
+    api = call.work.api if isinstance(call.work, KernelSpec) else call.work and f"hcom_{call.work.op}_"
     calls.append(("acl", api or "aclrtSynchronizeStream", start_ns + _API_INSET_NS, end_ns - _API_INSET_NS))
     if place in run.kernels or place in run.collectives:
         calls.append(("node", "launch", start_ns + _LAUNCH_INSET_NS, end_ns - _LAUNCH_INSET_NS))
     return calls
 
 
-def _call(run: Recording, step: int, place: int, starts: list[int], ends: list[int]) -> Iterator[Event]:
+def _call(run: RankRun, step: int, place: int, starts: list[int], ends: list[int]) -> Iterator[Event]:
     call, number = run.program[place], step * len(run.program) + place
     thread = _AUTOGRAD if call.frames[-1].endswith("backward") else _MAIN
     python, cann = (_PYTHON, thread), (_CANN, thread)
@@ -115,7 +117,7 @@ def _call(run: Recording, step: int, place: int, starts: list[int], ends: list[i
         forward = ((_PYTHON, _MAIN), starts[call.forward] + _OPERATOR_INSET_NS)
         yield from _flow("fwdbwd", "fwdbwd", number, forward, (python, start_ns - 500))
     arguments = {"Call stack": ";\r\n".join(reversed(call.frames))} if thread == _MAIN else {}
-    if isinstance(call.work, Kernel):
+    if isinstance(call.work, KernelSpec):
         arguments["Input Dims"] = ";\r\n".join(",".join(map(str, shape)) for shape in call.work.inputs)
     yield _span(python, call.operator, start_ns, end_ns, cat="cpu_op", args=arguments)
 
@@ -132,8 +134,8 @@ def _call(run: Recording, step: int, place: int, starts: list[int], ends: list[i
         yield from _flow("HostToDevice", f"HostToDevice{connection}", str(connection), launch, (lane, task_ns))
 
 
-def _task(run: Recording, step: int, place: int, work: Kernel | Collective) -> tuple[Lane, str, Event]:
-    if isinstance(work, Kernel):
+def _task(run: RankRun, step: int, place: int, work: KernelSpec | Collective) -> tuple[Lane, str, Event]:
+    if isinstance(work, KernelSpec):
         task_id = (step * len(run.program) + place) % TASK_IDS
         ids = {"Model Id": 4294967295, "Physic Stream Id": _STREAM[1], "Task Id": task_id, "Batch Id": 0}
         return _STREAM, work.name, {"Task Type": work.unit, **ids}

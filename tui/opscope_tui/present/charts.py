@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
-class Segment(NamedTuple):
+class ChartSegment(NamedTuple):
     name: str
     role: str
     fraction: float
@@ -17,9 +17,9 @@ class Mark(NamedTuple):
     label: str
 
 
-class Stack(NamedTuple):
+class ChartColumn(NamedTuple):
     label: str
-    segments: Sequence[Segment]
+    segments: Sequence[ChartSegment]
     odd: bool = False
 
 
@@ -27,7 +27,7 @@ class SplitChart(NamedTuple):
     """One bar, with each segment's figures under it."""
 
     caption: str
-    segments: Sequence[Segment]
+    segments: Sequence[ChartSegment]
 
 
 class LaneChart(NamedTuple):
@@ -41,7 +41,7 @@ class LaneChart(NamedTuple):
 
 class ColumnChart(NamedTuple):
     caption: str
-    columns: Sequence[Stack]
+    columns: Sequence[ChartColumn]
 
 
 Chart = SplitChart | LaneChart | ColumnChart

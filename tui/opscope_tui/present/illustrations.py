@@ -16,7 +16,7 @@ from opscope_engine.domain.activity import TimeSplit, busy_fractions
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row
-from opscope_tui.present.charts import Chart, ColumnChart, LaneChart, Mark, Segment, SplitChart, Stack
+from opscope_tui.present.charts import Chart, ChartColumn, ChartSegment, ColumnChart, LaneChart, Mark, SplitChart
 from opscope_tui.present.document import Block, Heading, Paragraph, Rows
 from opscope_tui.present.model.figures import time_listing
 from opscope_tui.present.model.words import odd_sentence, shape_line, step_line, step_name, utilisation_line
@@ -42,7 +42,9 @@ def time_charts(selection: Selection) -> list[Chart]:
 
 def _split_chart(time: TimeSplit) -> SplitChart:
     parts = ((label, role, getattr(time, field)) for field, label, _, role, _ in TIME_PARTS)
-    segments = [Segment(name, role, time.share(ns), percent(time.share(ns)), duration(ns)) for name, role, ns in parts]
+    segments = [
+        ChartSegment(name, role, time.share(ns), percent(time.share(ns)), duration(ns)) for name, role, ns in parts
+    ]
     return SplitChart("", [segment for segment in segments if segment.fraction])
 
 
@@ -70,7 +72,7 @@ def change_charts(time: TimeChange) -> list[Chart]:
     charts: list[Chart] = []
     for side in ("base", "new"):
         parts = {part: getattr(change, side) for part, change in time.parts_ns.items()}
-        segments = [Segment(*named[part], ns / longest_ns, duration(ns)) for part, ns in parts.items() if ns]
+        segments = [ChartSegment(*named[part], ns / longest_ns, duration(ns)) for part, ns in parts.items() if ns]
         charts.append(SplitChart(f"{side.capitalize()}, {duration(getattr(time.total_ns, side))}", segments))
     return charts
 
@@ -101,10 +103,10 @@ def _part_charts(summary: ModelSummary) -> list[Chart]:
     return charts
 
 
-def _part_segment(row: Row, phase: str) -> Segment:
+def _part_segment(row: Row, phase: str) -> ChartSegment:
     share, communication_ns = row[f"{phase}_share"], row[f"{phase}_communication_ns"]
     detail = duration(row[f"{phase}_total_ns"]) + (f", comm {duration(communication_ns)}" if communication_ns else "")
-    return Segment(part_name(row["part"]), row["part"], share, percent(share), detail)
+    return ChartSegment(part_name(row["part"]), row["part"], share, percent(share), detail)
 
 
 def _layer_charts(times: ModelTimes) -> list[Block | Chart]:
@@ -122,6 +124,8 @@ def _layer_charts(times: ModelTimes) -> list[Block | Chart]:
     return [*charts, *(Paragraph(odd_sentence(odd)) for odd in odd_layers(times)[:_MOST_ODD_LAYERS])]
 
 
-def _layer_stack(row: Row) -> Stack:
-    segments = [Segment(part_name(p), p, share, duration(row["part_ns"][p])) for p, share in row["of_longest"].items()]
-    return Stack(str(row["layer"]), segments, row["odd"])
+def _layer_stack(row: Row) -> ChartColumn:
+    segments = [
+        ChartSegment(part_name(p), p, share, duration(row["part_ns"][p])) for p, share in row["of_longest"].items()
+    ]
+    return ChartColumn(str(row["layer"]), segments, row["odd"])

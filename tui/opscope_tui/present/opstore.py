@@ -9,10 +9,10 @@ from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.opstore import aicpu_verdicts, explain_operator
 from opscope_engine.core.units import counted
 from opscope_engine.domain.missing import Unavailable
-from opscope_engine.platforms.opstore.entries import Attribute, Entry, TensorSpec
+from opscope_engine.platforms.opstore.entries import Attribute, OpEntry, TensorSpec
 from opscope_engine.platforms.opstore.implementations import Implementation, VariantTensor
 from opscope_engine.platforms.opstore.store import Explanation
-from opscope_engine.platforms.opstore.verdict import Verdict
+from opscope_engine.platforms.opstore.verdict import FallbackVerdict
 from opscope_engine.query.profile import Selection
 from opscope_tui.present.text import Draw, Part, Room, blank_if, joined, labelled, line, nothing, wrapped
 
@@ -38,7 +38,7 @@ def store_detail(selection: Selection, op_type: str, among: TaskFilter, *, full:
     return draw
 
 
-def verdict_lines(verdicts: Sequence[Verdict], width: int, *, caveat: bool) -> list[Text]:
+def verdict_lines(verdicts: Sequence[FallbackVerdict], width: int, *, caveat: bool) -> list[Text]:
     sentences: list[Part] = [(verdict.sentence, "warning") for verdict in verdicts[:_MOST_VERDICTS]]
     if sentences and caveat:
         sentences.append(("This is evidence and not proof: eager calls choose their core in compiled code.", "muted"))
@@ -59,7 +59,7 @@ def explanation_lines(explanation: Explanation, width: int) -> list[Text]:
     return lines
 
 
-def _server(explanation: Explanation, entry: Entry) -> Text:
+def _server(explanation: Explanation, entry: OpEntry) -> Text:
     shadowed = ", ".join(other.package.label for other in explanation.on(entry.engine)[1:])
     return joined(
         [
@@ -71,7 +71,7 @@ def _server(explanation: Explanation, entry: Entry) -> Text:
     )
 
 
-def _entry_lines(entry: Entry, width: int) -> list[Text]:
+def _entry_lines(entry: OpEntry, width: int) -> list[Text]:
     lines = _list("Inputs", [_tensor(spec) for spec in entry.inputs], width)
     lines += _list("Outputs", [_tensor(spec) for spec in entry.outputs], width)
     if entry.flag("dynamicFormat"):
@@ -89,7 +89,7 @@ def _list(label: str, items: Sequence[Part], width: int) -> list[Text]:
     ]
 
 
-def _implementation(entry: Entry, code: Implementation) -> Text:
+def _implementation(entry: OpEntry, code: Implementation) -> Text:
     found = (f"found by {code.matched_by}", "muted") if code.found else ("expected there, but absent", "warning")
     path = code.path.relative_to(entry.package.op_impl.parent)
     return joined([f"{code.shapes}: {code.function}() in {path}", found])
@@ -134,7 +134,7 @@ def explanation_json(explanation: Explanation) -> dict[str, object]:
     }
 
 
-def _entry_json(entry: Entry, *, shadowed: bool) -> dict[str, object]:
+def _entry_json(entry: OpEntry, *, shadowed: bool) -> dict[str, object]:
     return {
         "engine": entry.engine,
         "package": entry.package.label,

@@ -10,7 +10,7 @@ from opscope_engine.analysis.out_of_memory import out_of_memory, telling_entry
 from opscope_engine.analysis.snapshot.changes import SnapshotChange
 from opscope_engine.analysis.snapshot.history import History, history
 from opscope_engine.analysis.snapshot.holders import by_site
-from opscope_engine.analysis.snapshot.segments import Layout, layout, segment_table
+from opscope_engine.analysis.snapshot.segments import SegmentLayout, layout, segment_table
 from opscope_engine.core.units import Unit, counted, formatted, percent, size
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row, Table, list_table
@@ -65,7 +65,7 @@ def history_plot(past: History, entry: int, point: str, room: Room) -> list[Text
     return marked_plot(past.curve, entry, names, room) if past.entries else []
 
 
-def layout_sentence(placed: Layout, point: str) -> Text:
+def layout_sentence(placed: SegmentLayout, point: str) -> Text:
     return joined(
         [
             (f"{size(placed.all_free_bytes)} free in {counted(len(placed.start), 'segment')} at {point}", "title"),
@@ -77,7 +77,7 @@ def layout_sentence(placed: Layout, point: str) -> Text:
     )
 
 
-def map_cell(placed: Layout) -> Cells:
+def map_cell(placed: SegmentLayout) -> Cells:
     def draw(row: Row, width: int) -> Text:
         text = line("".join(shade(used) if used else "·" for used in placed.occupancy(row["segment"], width)))
         text.highlight_regex("[^·]+", "compute")

@@ -14,7 +14,7 @@ from opscope_engine.analysis.timeline.lanes import Timeline
 from opscope_engine.analysis.timeline.navigator import Navigator
 from opscope_engine.analysis.timeline.stack import Slot
 from opscope_engine.analysis.timeline.times import offset
-from opscope_engine.analysis.timeline.tracks import Floats, Series
+from opscope_engine.analysis.timeline.tracks import CounterSeries, Floats
 from opscope_engine.analysis.timeline.viewport import Viewport
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.units import duration, formatted, percent
@@ -163,7 +163,7 @@ def _bar_text(bar: Bar, chosen: bool, fill: str) -> str:
 
 def _figure(slot: Slot, drawn: LaneFrame) -> str:
     track = slot.lane.track
-    return formatted(drawn.figure, track.unit) if isinstance(track, Series) else percent(drawn.figure)
+    return formatted(drawn.figure, track.unit) if isinstance(track, CounterSeries) else percent(drawn.figure)
 
 
 def _joined(runs: Sequence[StyledText]) -> list[StyledText]:

@@ -6,7 +6,7 @@ from opscope_engine.analysis.task import TaskDetail
 from opscope_engine.analysis.timeline.details import RangeDetail, SpanDetail, TaskTotals
 from opscope_engine.analysis.timeline.navigator import Navigator, Subject
 from opscope_engine.analysis.timeline.times import offset
-from opscope_engine.analysis.timeline.tracks import NamedTrack, Series
+from opscope_engine.analysis.timeline.tracks import CounterSeries, NamedTrack
 from opscope_engine.analysis.timeline.viewport import Viewport
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.units import counted, duration, formatted, percent
@@ -43,7 +43,7 @@ def subject_lines(subject: Subject | None, origin_ns: int) -> list[Text]:
     if subject.lane is None:
         return [_stretch("Marked range", subject.span, origin_ns)]
     track = subject.lane.track
-    if isinstance(track, Series):
+    if isinstance(track, CounterSeries):
         value, peak = (formatted(number, track.unit) for number in (track.values[subject.item], track.peak))
         return [_stretch(f"{subject.lane.label} {value} for", subject.span, origin_ns), line(f"peak {peak}")]
     if not isinstance(track, NamedTrack):

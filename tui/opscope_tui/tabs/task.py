@@ -7,7 +7,7 @@ from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.kernel.of_task import closer_look, task_traffic
 from opscope_engine.analysis.task import TaskDetail, task_detail
 from opscope_engine.query.profile import Selection
-from opscope_engine.store.database import Row
+from opscope_engine.store.table import Row
 from opscope_tui.page import Page, Spot
 from opscope_tui.present.kernel.drawings import path_lines
 from opscope_tui.present.launch import launch_detail

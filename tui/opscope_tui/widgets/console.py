@@ -30,7 +30,7 @@ _HISTORY_LENGTH = 500
 _OWNER_ONLY = 0o600
 
 
-class History:
+class QueryHistory:
     """Earlier queries, a line each, in a file that only the user can read."""
 
     def __init__(self) -> None:
@@ -77,7 +77,7 @@ class _QueryBox(TextBox):
 
     def __init__(self) -> None:
         super().__init__(placeholder=_EXAMPLE)
-        self.history = History()
+        self.history = QueryHistory()
 
     def action_recall(self, steps: int) -> None:
         self.value = self.history.recall(steps)

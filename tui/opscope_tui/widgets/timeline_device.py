@@ -11,7 +11,7 @@ from textual.binding import BindingType
 from opscope_engine.analysis.timeline.device import DeviceLanes
 from opscope_engine.analysis.timeline.navigator import Subject
 from opscope_engine.analysis.timeline.search import (
-    Item,
+    ItemId,
     Matches,
     first_launched,
     item_of,
@@ -43,7 +43,7 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
         self._selection, self._lanes = selection, lanes
         self._matches: Matches | None = None
         self._match = 0
-        self._came_from: Item | None = None
+        self._came_from: ItemId | None = None
 
     @property
     def marked_selection(self) -> Selection | None:
@@ -53,9 +53,9 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
     def go_to_spot(self, spot: Spot) -> None:
         self.navigator.set_mark(None)
         if spot.task_id is not None:
-            self._show(partial(Item, "task", spot.task_id), keep_zoom=False)
+            self._show(partial(ItemId, "task", spot.task_id), keep_zoom=False)
         elif spot.span_id is not None:
-            self._show(partial(Item, "span", spot.span_id), keep_zoom=False)
+            self._show(partial(ItemId, "span", spot.span_id), keep_zoom=False)
         elif spot.span and spot.span.length_ns <= 1:
             self.navigator.show_instant(spot.span.start_ns)
         elif stretch := spot.span:
@@ -64,14 +64,14 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
         self.refresh_bindings()
         self.moved()
 
-    def _show(self, find_item: Callable[[], Item], keep_zoom: bool = True) -> None:
+    def _show(self, find_item: Callable[[], ItemId], keep_zoom: bool = True) -> None:
         levels = dict(self.navigator.stack.levels)
         self.find(
             lambda: locate(self._selection, self._lanes, find_item(), levels),
             lambda place: self.navigator.show_place(place, keep_zoom),
         )
 
-    def _item_at(self, subject: Subject | None) -> Item:
+    def _item_at(self, subject: Subject | None) -> ItemId:
         """A stretch stands for its longest task."""
         if subject and (item := item_of(subject)):
             return item
@@ -88,7 +88,7 @@ class DeviceTimelineView(TimelineView, inherit_bindings=False):
     def action_to_device(self) -> None:
         subject = self.navigator.selected_subject
 
-        def task() -> Item:
+        def task() -> ItemId:
             item = self._item_at(subject)
             return item if item.source == "task" else first_launched(self._selection, item.id, self._came_from)
 

@@ -7,7 +7,7 @@ from opscope_engine.analysis.cluster.members import NOTABLE_SHARE, cluster_of
 from opscope_engine.query.profile import Profile
 
 
-class Stage(Struct, frozen=True):
+class PipelineStage(Struct, frozen=True):
     """One pipeline stage. Its times are medians over its ranks."""
 
     number: int
@@ -18,16 +18,16 @@ class Stage(Struct, frozen=True):
 
 
 class Pipeline(Struct, frozen=True):
-    stages: tuple[Stage, ...]
+    stages: tuple[PipelineStage, ...]
     steps: int
     """How many steps the times are summed over."""
 
     @property
-    def heaviest(self) -> Stage:
+    def heaviest(self) -> PipelineStage:
         return max(self.stages, key=lambda stage: stage.compute_ns)
 
     @property
-    def lightest(self) -> Stage:
+    def lightest(self) -> PipelineStage:
         return min(self.stages, key=lambda stage: stage.compute_ns)
 
     @property
@@ -56,5 +56,5 @@ def pipeline(profile: Profile, step: int | None = None) -> Pipeline | None:
         members = np.flatnonzero(staged & (numbers == number))
         # The lower median, so that a straggler does not make its stage look heavy.
         medians = np.quantile(totals[:, members], 0.5, axis=1, method="lower")
-        stages.append(Stage(number, tuple(members.tolist()), *map(int, medians)))
+        stages.append(PipelineStage(number, tuple(members.tolist()), *map(int, medians)))
     return Pipeline(tuple(stages), int(shared.sum())) if len(stages) > 1 and shared.any() else None

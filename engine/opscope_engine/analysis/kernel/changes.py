@@ -16,7 +16,7 @@ from opscope_engine.core.units import Unit
 from opscope_engine.query.profile import Selection
 
 
-class Figure(NamedTuple):
+class ComparedFigure(NamedTuple):
     name: str
     unit: Unit
     base: float | None
@@ -45,10 +45,10 @@ class KernelChange(Struct, frozen=True, dict=True):
         return dict(sorted(changes.items(), key=lambda change: -abs(change[1])))
 
     @cached_property
-    def figures(self) -> list[Figure]:
+    def figures(self) -> list[ComparedFigure]:
         """Those that either run has, and that are not zero in both."""
         before, after = (dict(_figures(kernel)) for kernel in (self.base, self.new))
-        figures = (Figure(*key, before.get(key), after.get(key)) for key in before | after)
+        figures = (ComparedFigure(*key, before.get(key), after.get(key)) for key in before | after)
         return [figure for figure in figures if figure.base or figure.new]
 
     def as_json(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class PipeLane(Lane, frozen=True, eq=False):
     of_stalls: bool = False
 
 
-class Call(NamedTuple):
+class InstructionCall(NamedTuple):
     row: Row
     """Its row of `instructions`, with its `source`."""
     partner: Row | None
@@ -92,7 +92,7 @@ class InstructionLanes:
             label = " barriers" if pipe == "ALL" else f" {pipe} wait" if of_stalls else f" {pipe}"
             yield PipeLane(label, role, calls, core=core, pipe=pipe, of_stalls=of_stalls)
 
-    def call_at(self, subject: Subject | None) -> Call | None:
+    def call_at(self, subject: Subject | None) -> InstructionCall | None:
         if not (subject and isinstance(lane := subject.lane, PipeLane) and isinstance(lane.track, _Calls)):
             return None
         address, (start_ns, end_ns) = int(lane.track.name_keys[subject.item]), subject.span
@@ -101,7 +101,7 @@ class InstructionLanes:
         row = self._selection.records(f"FROM {ours} AND {same} LIMIT 1")[0]
         totals = f"instruction_totals WHERE kernel_id = {row['kernel_id']} AND address = {address}"
         row["source"] = self._selection.value(f"SELECT min(source) FROM {totals}")
-        return Call(row, self._partner(row) if row["kind"] in _OTHER_END else None)
+        return InstructionCall(row, self._partner(row) if row["kind"] in _OTHER_END else None)
 
     def _partner(self, row: Row) -> Row | None:
         """A flag is a queue: its first wait is ended by its first setting, and so on. Its operands name it."""

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from opscope_engine.analysis.roofline import products
-from opscope_engine.analysis.roofline.products import Call, Formula, broadcast
+from opscope_engine.analysis.roofline.products import CallTensors, Formula, broadcast
 from opscope_engine.domain.tensors import Shape, Tensor, dtype_bytes
 from opscope_engine.platforms.op_classes import OpClass, bare_name, op_class
 
@@ -61,7 +61,9 @@ def estimate(
     """A call's work, or None for an operator with no formula, and for shapes that are unknown or do not fit it."""
     if not outputs and _ends_in_out_argument(name, inputs):
         inputs, outputs = inputs[:-1], inputs[-1:]
-    call = Call([t for t in inputs if t.shape != ()], [t for t in outputs if t.shape != ()], next_input, is_causal)
+    call = CallTensors(
+        [t for t in inputs if t.shape != ()], [t for t in outputs if t.shape != ()], next_input, is_causal
+    )
     if not (call.inputs or call.outputs) or not all(t.shape and t.elements for t in (*call.inputs, *call.outputs)):
         return None
     if formula := _formula(name):
@@ -85,7 +87,7 @@ def _formula(name: str) -> Formula | None:
     return next((formula for names, formula in _FORMULAS.items() if re.fullmatch(names, _key(name))), None)
 
 
-def _product_work(formula: Formula, call: Call) -> WorkEstimate | None:
+def _product_work(formula: Formula, call: CallTensors) -> WorkEstimate | None:
     product = formula(call) if len(call.inputs) >= 2 else None
     if product is None:
         return None
@@ -93,7 +95,7 @@ def _product_work(formula: Formula, call: Call) -> WorkEstimate | None:
     return WorkEstimate(product.flops, _bytes(*call.inputs, *outputs), product.operand.dtype, True, product.upper_bound)
 
 
-def _recorded_work(name: str, call: Call) -> WorkEstimate | None:
+def _recorded_work(name: str, call: CallTensors) -> WorkEstimate | None:
     kind, dtype = op_class(name), (call.inputs or call.outputs)[0].dtype
     if kind is OpClass.FILL:
         return WorkEstimate(None, _bytes(*call.outputs), dtype)
@@ -107,7 +109,7 @@ def _recorded_work(name: str, call: Call) -> WorkEstimate | None:
     return None
 
 
-def _inferred_work(name: str, call: Call) -> WorkEstimate | None:
+def _inferred_work(name: str, call: CallTensors) -> WorkEstimate | None:
     """For the frameworks, which record no outputs. A custom operator may take its outputs as inputs, so it has none."""
     kind, key = op_class(name), _key(name)
     largest = max(call.inputs, key=lambda tensor: tensor.elements)

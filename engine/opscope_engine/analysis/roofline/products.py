@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opscope_engine.domain.tensors import Shape, Tensor
 
 
-class Call(NamedTuple):
+class CallTensors(NamedTuple):
     """The tensors of one call, without scalars and absent inputs."""
 
     inputs: Sequence[Tensor]
@@ -25,14 +25,14 @@ class Product(NamedTuple):
     upper_bound: bool = False
 
 
-Formula = Callable[[Call], Product | None]
+Formula = Callable[[CallTensors], Product | None]
 
 _NZ_PADDING = 32
 _CHANNELS_LAST = ("NHWC", "NDHWC")
 _CHANNELS_SPLIT = {"NC1HWC0": 1, "NDC1HWC0": 2}
 
 
-def matmul(call: Call, grouped: bool = False) -> Product | None:
+def matmul(call: CallTensors, grouped: bool = False) -> Product | None:
     """Transposes are not recorded, so K is found by elimination."""
     left, right = call.inputs[:2]
     a, b = _matrix(left), _matrix(right)
@@ -55,23 +55,23 @@ def matmul(call: Call, grouped: bool = False) -> Product | None:
     return None
 
 
-def grouped_matmul(call: Call) -> Product | None:
+def grouped_matmul(call: CallTensors) -> Product | None:
     return matmul(call, grouped=True) if call.outputs else None
 
 
-def plain_matmul(call: Call) -> Product | None:
+def plain_matmul(call: CallTensors) -> Product | None:
     """PyTorch records its operands as they multiply."""
     left, right = call.inputs[:2]
     k = _matrix(left)[-1]
     return _contract(left, right, k) if k == _matrix(right)[-2:][0] else None
 
 
-def biased_matmul(call: Call) -> Product | None:
+def biased_matmul(call: CallTensors) -> Product | None:
     """The bias comes first."""
     return plain_matmul(call._replace(inputs=call.inputs[-2:]))
 
 
-def linear(call: Call) -> Product | None:
+def linear(call: CallTensors) -> Product | None:
     x, weight = call.inputs[:2]
     n, k = _matrix(weight)[0], _matrix(weight)[-1]
     return None if x.elements % k else Product(2 * x.elements * n, x.elements // k * n, x)
@@ -101,7 +101,7 @@ def broadcast(shapes: Sequence[Shape]) -> Shape | None:
     return None if any(len(size) > 1 for size in sizes) else tuple(max(size, default=1) for size in sizes)
 
 
-def convolution(call: Call) -> Product | None:
+def convolution(call: CallTensors) -> Product | None:
     """Every weight is applied once at each output position, whatever the stride, dilation and groups."""
     x, weight = call.inputs[:2]
     if min(len(x.shape or ()), len(weight.shape or ())) < 3:
@@ -119,7 +119,7 @@ def convolution(call: Call) -> Product | None:
     return Product(2 * positions * weight.elements, positions * filters, x, upper_bound=not known)
 
 
-def convolution_input_gradient(call: Call) -> Product | None:
+def convolution_input_gradient(call: CallTensors) -> Product | None:
     tensors = _images(call)
     if len(tensors) != 2:
         return None
@@ -129,14 +129,14 @@ def convolution_input_gradient(call: Call) -> Product | None:
     return Product(2 * _positions(gradient) * weight.elements, _positions(gradient) * _matrix(weight)[1], gradient)
 
 
-def convolution_weight_gradient(call: Call) -> Product | None:
+def convolution_weight_gradient(call: CallTensors) -> Product | None:
     tensors = _images(call)
     if len(tensors) != 2 or not call.outputs:
         return None
     return Product(2 * min(map(_positions, tensors)) * call.outputs[0].elements, 0, tensors[0])
 
 
-def convolution_gradients(call: Call) -> Product | None:
+def convolution_gradients(call: CallTensors) -> Product | None:
     """An upper bound, as a first or frozen layer computes only one of the two."""
     if len(tensors := _images(call)) != 3:
         return None
@@ -145,7 +145,7 @@ def convolution_gradients(call: Call) -> Product | None:
     return Product(flops, x.elements + weight.elements, x, upper_bound=True)
 
 
-def _images(call: Call) -> list[Tensor]:
+def _images(call: CallTensors) -> list[Tensor]:
     return [tensor for tensor in call.inputs if len(tensor.shape or ()) >= 3]
 
 
@@ -159,7 +159,7 @@ def _positions(image: Tensor) -> int:
     return image.elements // shape[-1 if image.format in _CHANNELS_LAST else 1]
 
 
-def attention(call: Call, passes: float = 1) -> Product | None:
+def attention(call: CallTensors, passes: float = 1) -> Product | None:
     """Dense attention over the longest axis that could be the sequence: layouts are not recorded.
 
     Of masks only the causal one is, which leaves half of a square.
@@ -179,11 +179,11 @@ def attention(call: Call, passes: float = 1) -> Product | None:
     return Product(flops, outputs, query, upper_bound=True)
 
 
-def attention_gradients(call: Call) -> Product | None:
+def attention_gradients(call: CallTensors) -> Product | None:
     """Five products where the forward pass has two."""
     return attention(call, passes=2.5)
 
 
-def attention_gradients_after_output(call: Call) -> Product | None:
+def attention_gradients_after_output(call: CallTensors) -> Product | None:
     """PyTorch puts the output's gradient first."""
     return attention_gradients(call._replace(inputs=call.inputs[1:]))

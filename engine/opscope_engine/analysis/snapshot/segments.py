@@ -16,7 +16,7 @@ from opscope_engine.store.table import Column, Table, list_table
 _ROUNDING_BYTES = 512
 
 
-class Layout(Struct, frozen=True, eq=False, dict=True):
+class SegmentLayout(Struct, frozen=True, eq=False, dict=True):
     """Segments and the blocks in use, each in order of address."""
 
     start: Ints
@@ -66,7 +66,7 @@ class Layout(Struct, frozen=True, eq=False, dict=True):
 
 
 @remembered
-def layout(selection: Selection, entry: int) -> Layout:
+def layout(selection: Selection, entry: int) -> SegmentLayout:
     past = history(selection)
     is_exact = entry == past.dump or not past.entries
     # A block that lasts to the dump has its true size there.
@@ -80,7 +80,7 @@ def layout(selection: Selection, entry: int) -> Layout:
     address, stack, size = selection.arrays(f"FROM ({dumped if is_exact else rebuilt}) ORDER BY address").values()
     start, end = selection.arrays(_segments_sql(entry)).values()
     block_end = np.minimum(address + size, np.append(address[1:], np.iinfo(np.int64).max))
-    return Layout(start, end, address, block_end, stack, is_exact)
+    return SegmentLayout(start, end, address, block_end, stack, is_exact)
 
 
 def _segments_sql(entry: int) -> str:

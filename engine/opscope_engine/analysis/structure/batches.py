@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from opscope_engine.analysis.structure.evidence import Evidence
+from opscope_engine.analysis.structure.evidence import KnownFrom
 from opscope_engine.core.intervals import Ints
 from opscope_engine.domain.tensors import Shape, parse_tensors
 from opscope_engine.platforms.serving import Batch, phase_of_kernel
@@ -21,11 +21,11 @@ _QUERY_LENGTHS = 5
 """The input of `FusedInferAttentionScore` that has an element for each request."""
 
 
-class Batches(NamedTuple):
+class TapeBatches(NamedTuple):
     starts: Ints
     """Where each begins on the tape. It lasts until the next."""
     batches: tuple[Batch, ...]
-    evidence: Evidence | None
+    evidence: KnownFrom | None
     """How their phases are known; None for a model that does not serve."""
 
 
@@ -37,7 +37,7 @@ class _Probe(NamedTuple):
     logits: int
 
 
-def find_batches(selection: Selection, tasks: TaskTape, found: Outline, trains: bool) -> Batches:
+def find_batches(selection: Selection, tasks: TaskTape, found: Outline, trains: bool) -> TapeBatches:
     passes = found.layers.passes if found.layers else ()
     forward = [
         (start, one) for start, one in zip(pass_starts(found, tasks.tape), passes, strict=True) if not one.backward
@@ -45,10 +45,10 @@ def find_batches(selection: Selection, tasks: TaskTape, found: Outline, trains: 
     starts = np.array([start for start, _ in forward], np.int64)
     shaped, evidence = _from_tasks(selection, tasks, found, [one for _, one in forward])
     if trains:
-        return Batches(starts, tuple(Batch(None, tokens=batch.tokens) for batch in shaped), None)
+        return TapeBatches(starts, tuple(Batch(None, tokens=batch.tokens) for batch in shaped), None)
     range_starts_ns, named = serving_ranges(selection) if selection.has("host_spans") else (starts, [])
     if not named:
-        return Batches(starts, tuple(shaped), evidence)
+        return TapeBatches(starts, tuple(shaped), evidence)
 
     range_starts = np.searchsorted(tasks.asked_ns, range_starts_ns)
     # A range that does not give its phase leaves that to the pass inside it.
@@ -57,12 +57,14 @@ def find_batches(selection: Selection, tasks: TaskTape, found: Outline, trains: 
         if index >= 0 and not named[index].phase and batch.phase:
             named[index] = replace(batch, requests=named[index].requests)
     used = np.diff(range_starts, append=len(tasks.task_id)) > 0
-    return Batches(range_starts[used], tuple(b for b, kept in zip(named, used, strict=True) if kept), Evidence.RANGES)
+    return TapeBatches(
+        range_starts[used], tuple(b for b, kept in zip(named, used, strict=True) if kept), KnownFrom.RANGES
+    )
 
 
 def _from_tasks(
     selection: Selection, tasks: TaskTape, found: Outline, passes: list[Pass]
-) -> tuple[list[Batch], Evidence | None]:
+) -> tuple[list[Batch], KnownFrom | None]:
     text = tasks.tape.letters.tobytes()
     probes = [_probe(text, found, one) for one in passes]
     known = describe_tasks(selection, tasks, [place for probe in probes for place in probe if place >= 0])
@@ -70,7 +72,7 @@ def _from_tasks(
     sized = [_sized([known.get(place, ("", [])) for place in probe], cached) for probe in probes]
     decodes = [batch.tokens is not None and batch.tokens == batch.requests for batch in sized]
     if any(decodes) or (cached and any(batch.tokens and batch.requests for batch in sized)):
-        return [_served(batch) for batch in sized], Evidence.SHAPES
+        return [_served(batch) for batch in sized], KnownFrom.SHAPES
 
     attention = np.flatnonzero(tasks.tape.letters == ord("A"))
     kernels, firsts = np.unique(tasks.tape.kernels[attention], return_index=True)
@@ -80,9 +82,9 @@ def _from_tasks(
     }
     if any(serves.values()):
         used = ({serves.get(kernel) for kernel in np.unique(tasks.tape.kernels[one.start : one.end])} for one in passes)
-        phases, evidence = [_phase_of(kinds - {None}) for kinds in used], Evidence.NAMES
+        phases, evidence = [_phase_of(kinds - {None}) for kinds in used], KnownFrom.NAMES
     elif not any(batch.tokens for batch in sized):
-        phases, evidence = _phases_by_repetition(text, tasks.tape.kernels, passes), Evidence.ORDER
+        phases, evidence = _phases_by_repetition(text, tasks.tape.kernels, passes), KnownFrom.ORDER
     else:
         return sized, None
     batches = [replace(batch, phase=phase) for batch, phase in zip(sized, phases, strict=True)]

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Evidence(StrEnum):
+class KnownFrom(StrEnum):
     """Each value completes "known from"."""
 
     MODULES = "module frames and the order of the tasks"

@@ -24,7 +24,7 @@ _PARTS = {
 _MOST_BLOCKS_IN_A_LAYER = 3
 
 
-class Frames(NamedTuple):
+class ModuleFrames(NamedTuple):
     """For each task of a tape."""
 
     framed: Flags
@@ -35,7 +35,7 @@ class Frames(NamedTuple):
     """The part that its modules' names give, or OTHER."""
 
 
-def load_frames(selection: Selection, tasks: TaskTape) -> Frames | None:
+def load_frames(selection: Selection, tasks: TaskTape) -> ModuleFrames | None:
     """None where no module or scope is named for attention."""
     in_modules = selection.has("host_spans") and selection.value(
         "SELECT 1 FROM host_spans WHERE category = 'module' AND regexp_matches(name, ?) LIMIT 1", [_ATTENTION.pattern]
@@ -52,7 +52,7 @@ def load_frames(selection: Selection, tasks: TaskTape) -> Frames | None:
     layers, parts = zip(
         *_read_paths([tuple(module.split("/")) for _, module in paths]), (NONE, Part.OTHER), strict=True
     )
-    return Frames(path != NONE, np.array(layers)[path], np.array(parts, np.int8)[path])
+    return ModuleFrames(path != NONE, np.array(layers)[path], np.array(parts, np.int8)[path])
 
 
 def _read_paths(paths: list[tuple[str, ...]]) -> list[tuple[int, Part]]:
@@ -73,7 +73,7 @@ def _read_paths(paths: list[tuple[str, ...]]) -> list[tuple[int, Part]]:
     return read
 
 
-def with_framed_cores(tape: Tape, frames: Frames) -> Tape:
+def with_framed_cores(tape: Tape, frames: ModuleFrames) -> Tape:
     """An attention module with no known kernel still has a core: all between its first and last projections."""
     matmuls = np.flatnonzero(among(tape.letters, b"M") & (frames.part == Part.ATTENTION))
     if not len(matmuls):
@@ -90,7 +90,7 @@ def with_framed_cores(tape: Tape, frames: Frames) -> Tape:
     return tape._replace(letters=letters)
 
 
-def by_frames(blocks: Blocks, frames: Frames, launched: Flags) -> Blocks | None:
+def by_frames(blocks: Blocks, frames: ModuleFrames, launched: Flags) -> Blocks | None:
     """The blocks, with their edges and parts where the modules put them. None if the modules are not the layers."""
     held = frames.layer[blocks.cores.starts]
     known = held[held != NONE]

@@ -8,8 +8,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
-from opscope_engine.analysis.structure.batches import Batches, find_batches
-from opscope_engine.analysis.structure.evidence import Evidence
+from opscope_engine.analysis.structure.batches import TapeBatches, find_batches
+from opscope_engine.analysis.structure.evidence import KnownFrom
 from opscope_engine.analysis.structure.frames import by_frames, load_frames, with_framed_cores
 from opscope_engine.core.intervals import Ints
 from opscope_engine.core.nesting import NONE
@@ -48,14 +48,14 @@ class Labels(Struct, frozen=True, eq=False):
 
     tasks: TaskTape
     outline: Outline
-    batches: Batches
+    batches: TapeBatches
     phase: Codes
     """An index in PHASES."""
     stack: Ints
     """NONE outside the layers, as is `layer`."""
     layer: Ints
-    layers_from: Evidence | None
-    phases_from: Evidence
+    layers_from: KnownFrom | None
+    phases_from: KnownFrom
 
     @property
     def part(self) -> Codes:
@@ -102,12 +102,12 @@ def _labels(selection: Selection) -> Labels:
         _serving_phases(batches, found) if batches.evidence and batches.batches else found.phase,
         stack,
         layer,
-        layers_from=layers and (Evidence.MODULES if framed else Evidence.ORDER),
-        phases_from=batches.evidence or (Evidence.NAMES if recorded is None else Evidence.HOST),
+        layers_from=layers and (KnownFrom.MODULES if framed else KnownFrom.ORDER),
+        phases_from=batches.evidence or (KnownFrom.NAMES if recorded is None else KnownFrom.HOST),
     )
 
 
-def _serving_phases(batches: Batches, found: Outline) -> Codes:
+def _serving_phases(batches: TapeBatches, found: Outline) -> Codes:
     """What comes before the first batch prepares it, unless it is the end of an earlier pass."""
     codes = [PHASES.index(batch.phase or "forward") for batch in batches.batches]
     earlier = Phase.FORWARD if (found.visit[: batches.starts[0]] != NONE).any() else codes[0]

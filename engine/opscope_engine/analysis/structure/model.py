@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from opscope_engine.analysis.structure.batches import describe_tasks
-from opscope_engine.analysis.structure.evidence import Evidence
+from opscope_engine.analysis.structure.evidence import KnownFrom
 from opscope_engine.analysis.structure.labels import PHASES, Labels, hidden_in_graphs, no_model, task_labels
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.tensors import parse_tensors
@@ -79,7 +79,7 @@ def model_structure(selection: Selection) -> Structure | Unavailable:
         "layers": labels.layers_from,
         "phases": labels.phases_from,
         "steps": selection.device.steps.source if selection.device.steps else None,
-        "tokens": tokens and (Evidence.RANGES if labels.batches.evidence is Evidence.RANGES else Evidence.SHAPES),
+        "tokens": tokens and (KnownFrom.RANGES if labels.batches.evidence is KnownFrom.RANGES else KnownFrom.SHAPES),
     }
     return Structure(
         layers.stacks if layers else (),
@@ -88,7 +88,7 @@ def model_structure(selection: Selection) -> Structure | Unavailable:
         order,
         # By names alone, the phases of a dataflow graph take many turns.
         (min(map(order.count, ("forward", "backward"))) or None)
-        if layers or labels.phases_from is Evidence.HOST
+        if layers or labels.phases_from is KnownFrom.HOST
         else None,
         median_low(tokens) if tokens else None,
         bool(parts[Part.EMBEDDING]) if layers else None,
@@ -152,4 +152,4 @@ def _from_totals(selection: Selection) -> Structure:
     if not once:
         return Structure()
     passes = max(once, key=counts.__getitem__)
-    return Structure((Stack(visits // passes, 1),), passes, how={"layers": str(Evidence.COUNTS)})
+    return Structure((Stack(visits // passes, 1),), passes, how={"layers": str(KnownFrom.COUNTS)})

@@ -7,7 +7,7 @@ from statistics import median_low
 import numpy as np
 from msgspec import Struct
 
-from opscope_engine.analysis.structure.evidence import Evidence
+from opscope_engine.analysis.structure.evidence import KnownFrom
 from opscope_engine.analysis.structure.labels import PHASES, no_model, task_labels
 from opscope_engine.core.intervals import Span
 from opscope_engine.domain.missing import Unavailable
@@ -69,7 +69,7 @@ def serving_summary(selection: Selection) -> Serving | Unavailable:
     numbers = [None if number < 0 else number for number in tasks.tape.steps[starts].tolist()]
     every = map(ServingStep, numbers, batches, map(Span, start_ns, end_ns), idle_ns)
     chosen = labels.within(selection)[starts]
-    if evidence is not Evidence.RANGES and labels.outline.layers:
+    if evidence is not KnownFrom.RANGES and labels.outline.layers:
         # A pass that the capture cuts would pass for a fast one.
         chosen &= [one.whole for one in labels.outline.layers.passes]
     steps = tuple(compress(every, chosen))

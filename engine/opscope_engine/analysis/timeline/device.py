@@ -17,7 +17,7 @@ from opscope_engine.analysis.structure.spans import Stretches, stretches
 from opscope_engine.analysis.timeline.host import HostLanes, read_host_lanes
 from opscope_engine.analysis.timeline.lanes import Lane, LaneGroup, Timeline
 from opscope_engine.analysis.timeline.reading import read_tasks_by
-from opscope_engine.analysis.timeline.tracks import ROLES, Name, NamedTrack, Names, Series, Track
+from opscope_engine.analysis.timeline.tracks import ROLES, CounterSeries, Name, NamedTrack, Names, Track
 from opscope_engine.core.intervals import Ints, Span
 from opscope_engine.core.sql import literal
 from opscope_engine.core.units import Unit
@@ -119,7 +119,7 @@ def _memory_lanes(selection: Selection, end_ns: int) -> list[Lane]:
         return []
     curve = memory_curve(selection, peak.component)
     return [
-        Lane(label, "good", Series.held(series.time_ns, series.bytes, end_ns, Unit.BYTES))
+        Lane(label, "good", CounterSeries.held(series.time_ns, series.bytes, end_ns, Unit.BYTES))
         for label, series in (("mem allocated", curve.allocated), ("mem reserved", curve.reserved))
         if len(series.time_ns)
     ]
@@ -132,7 +132,7 @@ def _sample_lanes(selection: Selection, end_ns: int) -> list[Lane]:
     times, values = selection.arrays(f"SELECT time_ns, value FROM {usable} ORDER BY {order}, time_ns, value").values()
     parts = starmap(slice, pairwise(accumulate(counts.values(), initial=0)))
     return [
-        Lane(name, "warning", Series.held(times[part], values[part], end_ns, Unit.NUMBER))
+        Lane(name, "warning", CounterSeries.held(times[part], values[part], end_ns, Unit.NUMBER))
         for name, part in zip(counts, parts, strict=True)
     ]
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from opscope_engine.analysis.timeline.lanes import Lane
-from opscope_engine.analysis.timeline.tracks import NOTHING, Floats, Name, NamedTrack, Names, Series, Track
+from opscope_engine.analysis.timeline.tracks import NOTHING, CounterSeries, Floats, Name, NamedTrack, Names, Track
 from opscope_engine.analysis.timeline.viewport import Viewport
 from opscope_engine.core.intervals import Ints
 
@@ -67,7 +67,7 @@ def learn_names(wanted: WantedNames) -> None:
 
 def _lane_frame(track: Track, viewport: Viewport, bars: list[Bar]) -> LaneFrame:
     levels = track.levels(viewport.edges)
-    if not isinstance(track, Series):
+    if not isinstance(track, CounterSeries):
         return LaneFrame(levels, bars, float(levels.mean()))
     return LaneFrame(levels, bars, float(levels.max()) * track.peak if track.shows_in(viewport.span) else None)
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 from opscope_engine.analysis.timeline.frame import WantedNames, unknown_names, wide_items
 from opscope_engine.analysis.timeline.lanes import Lane, LaneGroup, Timeline
 from opscope_engine.analysis.timeline.stack import LaneStack
-from opscope_engine.analysis.timeline.tracks import NamedTrack, Series
+from opscope_engine.analysis.timeline.tracks import CounterSeries, NamedTrack
 from opscope_engine.analysis.timeline.viewport import Viewport
 from opscope_engine.core.intervals import Span
 
@@ -189,7 +189,9 @@ class Navigator:
 
     def show_instant(self, time_ns: int) -> None:
         """Show an instant, on the lane of a counter that was sampled just then, if there is one."""
-        counters = (lane for lane in (*self.stack.pinned, *self.stack.scrolling) if isinstance(lane.track, Series))
+        counters = (
+            lane for lane in (*self.stack.pinned, *self.stack.scrolling) if isinstance(lane.track, CounterSeries)
+        )
         sampled = (lane for lane in counters if lane.track.first_from(time_ns) < lane.track.first_from(time_ns + 1))
         self.reset()
         self.point(time_ns, next(sampled, None))

@@ -20,15 +20,15 @@ from opscope_engine.query.profile import Selection
 MOST_MATCHES = 2_000_000
 
 
-class Item(NamedTuple):
+class ItemId(NamedTuple):
     source: Stored
     id: int
 
 
-def item_of(subject: Subject) -> Item | None:
+def item_of(subject: Subject) -> ItemId | None:
     track = subject.lane.track if subject.lane else None
     if isinstance(track, NamedTrack) and (source := track.names.source) != "step" and source != "label":
-        return Item(source, track.id(subject.item))
+        return ItemId(source, track.id(subject.item))
     return None
 
 
@@ -37,7 +37,7 @@ def step_of(subject: Subject) -> int | None:
     return track.id(subject.item) if isinstance(track, NamedTrack) and track.names.source == "step" else None
 
 
-def locate(selection: Selection, lanes: DeviceLanes, item: Item, levels: Mapping[LaneGroup, int]) -> ItemPosition:
+def locate(selection: Selection, lanes: DeviceLanes, item: ItemId, levels: Mapping[LaneGroup, int]) -> ItemPosition:
     """Where an item is, with its group unfolded no further beyond `levels` than it must be."""
     for row in selection.records(f"FROM {TABLE_OF[item.source]} WHERE {item.source}_id = {item.id:d}"):
         if item.source == "task":
@@ -57,7 +57,7 @@ def _place_in(group: LaneGroup, least_level: int, item_id: int, start_ns: int) -
     return None
 
 
-def launcher(selection: Selection, item: Item) -> Item:
+def launcher(selection: Selection, item: ItemId) -> ItemId:
     """The host call that launched a task, or the span that holds a host span."""
     if item.source == "task":
         span_id = selection.value(f"SELECT coalesce(call_span_id, op_span_id) FROM tasks WHERE task_id = {item.id:d}")
@@ -68,7 +68,7 @@ def launcher(selection: Selection, item: Item) -> Item:
         problem = "No other span holds this one."
     if span_id is None:
         raise ProfileError(problem)
-    return Item("span", span_id)
+    return ItemId("span", span_id)
 
 
 def launched_by(selection: Selection, span_id: int) -> TaskFilter:
@@ -82,22 +82,22 @@ def launched_by(selection: Selection, span_id: int) -> TaskFilter:
     return TaskFilter(f"call_span_id {inside} OR op_span_id {inside}")
 
 
-def first_launched(selection: Selection, span_id: int, preferred: Item | None = None) -> Item:
+def first_launched(selection: Selection, span_id: int, preferred: ItemId | None = None) -> ItemId:
     """One call can launch a whole graph, so `preferred`, the task that one came from, wins."""
     task_id = selection.value(f"""
         SELECT task_id FROM tasks WHERE {launched_by(selection, span_id).sql}
         ORDER BY task_id = {preferred.id if preferred else -1} DESC, start_ns, task_id LIMIT 1""")
     if task_id is None:
         raise ProfileError("No task on this device is recorded as launched from here.")
-    return Item("task", task_id)
+    return ItemId("task", task_id)
 
 
-def longest_task(selection: Selection, span: Span, among: TaskFilter) -> Item:
+def longest_task(selection: Selection, span: Span, among: TaskFilter) -> ItemId:
     sql = f"SELECT task_id FROM selected WHERE {among.sql} ORDER BY dur_ns DESC, task_id LIMIT 1"
     task_id = selection.in_span(span).value(sql)
     if task_id is None:
         raise ProfileError("No task ran then.")
-    return Item("task", task_id)
+    return ItemId("task", task_id)
 
 
 class Matches(Struct, frozen=True, eq=False):
@@ -112,8 +112,8 @@ class Matches(Struct, frozen=True, eq=False):
     def __len__(self) -> int:
         return len(self.ids)
 
-    def item(self, index: int) -> Item:
-        return Item("task" if index < self.tasks else "span", int(self.ids[index]))
+    def item(self, index: int) -> ItemId:
+        return ItemId("task" if index < self.tasks else "span", int(self.ids[index]))
 
     def first_from(self, time_ns: int, on_host: bool) -> int:
         """The first match from a time on, on the side that is asked for if that has any."""

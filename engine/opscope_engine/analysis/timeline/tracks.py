@@ -163,17 +163,17 @@ class NamedTrack(Track, frozen=True, eq=False):
         return {group: self.part(chosen) for group, chosen in enumerate(np.split(order, stops[:-1])) if len(chosen)}
 
 
-class Series(Track, frozen=True, eq=False, dict=True):
+class CounterSeries(Track, frozen=True, eq=False, dict=True):
     """A counter. Each item is a sample, which holds until the next."""
 
     values: Floats
     unit: Unit
 
     @staticmethod
-    def held(times: Ints, values: Ints | Floats, until_ns: int, unit: Unit) -> Series:
+    def held(times: Ints, values: Ints | Floats, until_ns: int, unit: Unit) -> CounterSeries:
         """A series of samples in order of time, the last of which holds `until_ns`."""
         edges = np.append(times, max(until_ns, times[-1] + 1))
-        return Series(edges[:-1], edges[1:], values.astype(np.float64), unit)
+        return CounterSeries(edges[:-1], edges[1:], values.astype(np.float64), unit)
 
     @cached_property
     def peak(self) -> float:

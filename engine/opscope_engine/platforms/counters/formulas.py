@@ -22,7 +22,7 @@ _ABSENT = {
 _NOT_COUNTED_ON_V1_1 = re.compile(r"vec_(?!exe|iq)|(ub_read|ub_write|l0c_write|l2_write)_bw\(")
 
 
-class Recording(Struct, frozen=True):
+class CounterSetup(Struct, frozen=True):
     """What one kind of core was told to count."""
 
     generation: Generation
@@ -39,7 +39,7 @@ def core_time_sql(cycles: str, mhz: str, blocks: str, cores: str) -> str:
     return f"({cycles} / {mhz} / nullif({blocks}, 0) * ceil({blocks} / {cores}))"
 
 
-def side_metrics(recording: Recording, cycles: str, slots: Sequence[str], core_us: str | None) -> dict[str, str]:
+def side_metrics(recording: CounterSetup, cycles: str, slots: Sequence[str], core_us: str | None) -> dict[str, str]:
     """SQL for each metric that the events allow, by column name. Samples have no `core_us`, and so no times."""
     counts = {f"{event:x}": slot for event, slot in zip(recording.events, slots, strict=False)}
     divisor = f"nullif({cycles}, 0)"
@@ -70,7 +70,7 @@ def task_metrics(sides: Mapping[str, str], dur_ns: str, mhz: float | None, cube_
     return columns
 
 
-def _metrics(recording: Recording) -> Metrics:
+def _metrics(recording: CounterSetup) -> Metrics:
     """A group that we do not know, such as a custom one, gives its plain counts."""
     groups = GROUPS[recording.generation]
     group = recording.group

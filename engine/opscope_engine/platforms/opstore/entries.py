@@ -50,7 +50,7 @@ class Attribute(Struct, frozen=True):
     """None where any value is."""
 
 
-class Entry(Struct, frozen=True):
+class OpEntry(Struct, frozen=True):
     op_type: str
     engine: Engine
     package: Package
@@ -74,7 +74,7 @@ class Entry(Struct, frozen=True):
         return self.settings.get("opFile") != "Null"
 
 
-def parse_entry(op_type: str, engine: Engine, package: Package, table: Path, raw: Mapping[str, object]) -> Entry:
+def parse_entry(op_type: str, engine: Engine, package: Package, table: Path, raw: Mapping[str, object]) -> OpEntry:
     sections: Sections = {
         section: {field: str(value).strip() for field, value in fields.items()}
         for section, fields in raw.items()
@@ -89,7 +89,7 @@ def parse_entry(op_type: str, engine: Engine, package: Package, table: Path, raw
     attributes = tuple(
         _attribute(name, sections.get(f"attr_{name}", {})) for name in _items(sections.get("attr", {}).get("list"))
     )
-    return Entry(
+    return OpEntry(
         op_type, engine, package, table, _tensors(sections, "input"), _tensors(sections, "output"), attributes, settings
     )
 

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from opscope_engine.domain.tensors import canonical_dtype, dtype_bytes
-from opscope_engine.platforms.opstore.entries import Entry
+from opscope_engine.platforms.opstore.entries import OpEntry
 from opscope_engine.platforms.opstore.packages import Files
 
 _FUNCTION = re.compile(r"^def (\w+)", re.MULTILINE)
@@ -46,7 +46,7 @@ Variant = tuple[VariantTensor | None, ...]
 """The inputs of one prebuilt kernel."""
 
 
-def find_implementations(entry: Entry, files: Files) -> tuple[Implementation, ...]:
+def find_implementations(entry: OpEntry, files: Files) -> tuple[Implementation, ...]:
     """A built-in operator can have one for fixed shapes and another for dynamic ones."""
     if entry.engine not in _CORE_FOLDERS or not entry.has_kernel:
         return ()
@@ -62,13 +62,13 @@ def find_implementations(entry: Entry, files: Files) -> tuple[Implementation, ..
     return tuple(found)
 
 
-def _library_folder(entry: Entry, folder: Path) -> Path:
+def _library_folder(entry: OpEntry, folder: Path) -> Path:
     """A store whose table is split, as in `ops-info-nn.json`, keeps each part's files apart too, in `ops_nn`."""
     library = entry.table.stem.partition("ops-info-")[2]
     return next(folder.glob(glob.escape(f"ops_{library}")), folder)
 
 
-def _in_package(entry: Entry, files: Files) -> Implementation:
+def _in_package(entry: OpEntry, files: Files) -> Implementation:
     package = entry.package
     names = ([package.name] if package.origin == "custom path" else []) + [
         f"{package.name}_impl",
@@ -80,7 +80,7 @@ def _in_package(entry: Entry, files: Files) -> Implementation:
     return next((candidate for candidate in candidates if candidate.found), expected)
 
 
-def _named(entry: Entry, folder: Path, files: Files) -> Iterator[Implementation]:
+def _named(entry: OpEntry, folder: Path, files: Files) -> Iterator[Implementation]:
     """The file that the table names, then the one that the type's name gives."""
     function = entry.settings.get("opInterface") or file_stem(entry.op_type)
     for matched_by, stem in _stems(entry).items():
@@ -89,7 +89,7 @@ def _named(entry: Entry, folder: Path, files: Files) -> Iterator[Implementation]
         yield Implementation(shapes, path, function, files.text(path) is not None, matched_by)
 
 
-def _stems(entry: Entry) -> dict[str, str]:
+def _stems(entry: OpEntry) -> dict[str, str]:
     stems = {"opFile": entry.settings.get("opFile"), "type name": file_stem(entry.op_type) or "_"}
     # A stem comes from the store's data, and must not lead out of its folder.
     return {source: re.sub(r"[^\w.-]", "_", stem[:100]) for source, stem in stems.items() if stem}
@@ -119,7 +119,7 @@ def _registered(op_type: str, named: Implementation, files: Files) -> Implementa
     return None
 
 
-def variant_lists(entry: Entry, soc: str) -> list[Path]:
+def variant_lists(entry: OpEntry, soc: str) -> list[Path]:
     """The files that may list the entry's prebuilt kernels."""
     folder = _library_folder(entry, entry.package.op_impl / "ai_core/tbe/kernel/config" / soc)
     return [folder / f"{stem}.json" for stem in _stems(entry).values()]

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from opscope_engine.core.errors import ProfileError, first_line
 from opscope_engine.domain.missing import Unavailable
-from opscope_engine.platforms.opstore.entries import Engine, Entry, parse_entry
+from opscope_engine.platforms.opstore.entries import Engine, OpEntry, parse_entry
 from opscope_engine.platforms.opstore.implementations import (
     Implementation,
     Variant,
@@ -47,7 +47,7 @@ _SOC_FAMILIES = {
 class Explanation(Struct, frozen=True):
     op_type: str
     soc: str | None
-    entries: tuple[Entry, ...]
+    entries: tuple[OpEntry, ...]
     """Every entry for the type, by engine and then by package, so the first serves it."""
     implementations: tuple[Implementation, ...]
     """The implementations of the first entry."""
@@ -56,11 +56,11 @@ class Explanation(Struct, frozen=True):
     notes: tuple[str, ...]
 
     @property
-    def served(self) -> list[Entry]:
+    def served(self) -> list[OpEntry]:
         """The winning entry of each engine."""
         return [entry for entry in self.entries if entry is self.on(entry.engine)[0]]
 
-    def on(self, engine: Engine) -> list[Entry]:
+    def on(self, engine: Engine) -> list[OpEntry]:
         """The winner, then those that it shadows."""
         return [entry for entry in self.entries if entry.engine == engine]
 
@@ -101,14 +101,14 @@ class OpStore:
         variants = self.variants(entries[0], soc) if entries else ()
         return Explanation(op_type, soc, entries, implementations, variants, self.notes)
 
-    def entries(self, op_type: str, soc: str | None) -> Iterator[Entry]:
+    def entries(self, op_type: str, soc: str | None) -> Iterator[OpEntry]:
         for engine, package, tables in self._table_groups(soc):
             for path in reversed(tables):
                 if isinstance(raw := self._json(path).get(op_type), dict):
                     yield parse_entry(op_type, engine, package, path, raw)
                     break
 
-    def variants(self, entry: Entry, soc: str | None) -> tuple[Variant, ...]:
+    def variants(self, entry: OpEntry, soc: str | None) -> tuple[Variant, ...]:
         lists = variant_lists(entry, soc) if soc and entry.engine == "AI Core" else []
         return next(filter(None, (parse_variants(self._json(path)) for path in lists)), ())
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from opscope_engine.domain.tensors import Tensor
-from opscope_engine.platforms.opstore.entries import Entry, TensorSpec
+from opscope_engine.platforms.opstore.entries import OpEntry, TensorSpec
 from opscope_engine.platforms.opstore.implementations import Variant
 from opscope_engine.platforms.opstore.store import OpStore
 
@@ -27,7 +27,7 @@ class FallbackCause(StrEnum):
     UNEXPLAINED = "unexplained"
 
 
-class Verdict(Struct, frozen=True):
+class FallbackVerdict(Struct, frozen=True):
     op_type: str
     cause: FallbackCause
     sentence: str
@@ -46,20 +46,20 @@ class _Use(NamedTuple):
 
 def judge(
     store: OpStore, soc: str | None, op_type: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-) -> Verdict:
+) -> FallbackVerdict:
     entries = [e for e in store.entries(op_type, soc) if e.engine in ("AI Core", "Vector Core") and e.has_kernel]
     if not entries and not store.has_tables("AI Core", soc):
         return _cannot_tell(op_type, "its built-in AI Core tables are missing or broken")
     if not entries:
-        return Verdict(op_type, FallbackCause.NO_KERNEL, f"{op_type} has no AI Core version for {soc}.")
+        return FallbackVerdict(op_type, FallbackCause.NO_KERNEL, f"{op_type} has no AI Core version for {soc}.")
     # A refusal falls through to the next package, so the one that comes nearest to accepting the task decides.
     verdicts = (_judge_entry(entry, store.variants(entry, soc), inputs, outputs) for entry in entries)
     return max(verdicts, key=lambda verdict: list(FallbackCause).index(verdict.cause))
 
 
 def _judge_entry(
-    entry: Entry, variants: Sequence[Variant], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-) -> Verdict:
+    entry: OpEntry, variants: Sequence[Variant], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> FallbackVerdict:
     op_type = entry.op_type
     if not any(tensor.dtype for tensor in (*inputs, *outputs)):
         return _cannot_tell(op_type, "the task's dtypes were not recorded")
@@ -74,7 +74,7 @@ def _judge_entry(
     if not positions:
         together = ", ".join(f"{use.label} {use.dtype.upper()}" for use in uses)
         sentence = f"{op_type} on AI Core lists each dtype but not this combination ({together}), a possible cause."
-        return Verdict(op_type, FallbackCause.COMBINATION, sentence)
+        return FallbackVerdict(op_type, FallbackCause.COMBINATION, sentence)
     for use in uses:
         formats = {use.spec.formats[k] for k in positions if k < len(use.spec.formats)}
         if use.format and formats and use.format not in formats and not formats & _UNINFORMATIVE_FORMATS:
@@ -82,11 +82,11 @@ def _judge_entry(
                 f"{op_type} on AI Core lists these dtypes, and its {use.label} as {', '.join(sorted(formats))} "
                 f"and not {use.format}, which is rarely the cause, as the compiler converts formats."
             )
-            return Verdict(op_type, FallbackCause.FORMAT, sentence, use.label)
+            return FallbackVerdict(op_type, FallbackCause.FORMAT, sentence, use.label)
     doubts = _doubts(entry)
     possible = f"; what else may apply: {', '.join(doubts)}" if doubts else ""
     sentence = f"{op_type} on AI Core lists these dtypes, so the table does not explain it{possible}."
-    return Verdict(op_type, FallbackCause.UNEXPLAINED, sentence)
+    return FallbackVerdict(op_type, FallbackCause.UNEXPLAINED, sentence)
 
 
 def _uses(side: str, specs: Sequence[TensorSpec], tensors: Sequence[Tensor]) -> list[_Use]:
@@ -114,14 +114,14 @@ def _is_convertible(use: _Use) -> bool:
     return not _CONVERTIBLE.get(use.dtype, set()).isdisjoint(use.spec.dtypes)
 
 
-def _dtype_verdict(op_type: str, use: _Use) -> Verdict:
+def _dtype_verdict(op_type: str, use: _Use) -> FallbackVerdict:
     supported = tuple(use.spec.distinct_dtypes)
     sentence = (
         f"{op_type} on AI Core has no {use.dtype.upper()} {use.label}; it supports {', '.join(supported).upper()}"
     )
     cause = FallbackCause.PRECISION if _is_convertible(use) else FallbackCause.DTYPE
     ending = ", so this is not a sure cause: the compiler can convert between floats." if _is_convertible(use) else "."
-    return Verdict(op_type, cause, sentence + ending, use.label, use.dtype, supported)
+    return FallbackVerdict(op_type, cause, sentence + ending, use.label, use.dtype, supported)
 
 
 def _variant_evidence(variants: Sequence[Variant], inputs: Sequence[Tensor]) -> str:
@@ -133,7 +133,7 @@ def _variant_evidence(variants: Sequence[Variant], inputs: Sequence[Tensor]) -> 
     return ""
 
 
-def _doubts(entry: Entry) -> list[str]:
+def _doubts(entry: OpEntry) -> list[str]:
     doubts = {
         "its code may refuse a listed combination (needCheckSupport)": entry.flag("needCheckSupport"),
         "its code chooses the combinations (dynamicFormat)": entry.flag("dynamicFormat"),
@@ -144,5 +144,7 @@ def _doubts(entry: Entry) -> list[str]:
     return [doubt for doubt, applies in doubts.items() if applies]
 
 
-def _cannot_tell(op_type: str, why: str) -> Verdict:
-    return Verdict(op_type, FallbackCause.CANNOT_TELL, f"The store cannot tell why {op_type} ran on AI CPU: {why}.")
+def _cannot_tell(op_type: str, why: str) -> FallbackVerdict:
+    return FallbackVerdict(
+        op_type, FallbackCause.CANNOT_TELL, f"The store cannot tell why {op_type} ran on AI CPU: {why}."
+    )

@@ -10,7 +10,7 @@ _MAX_FIGURE = 1e12
 _MAX_WHOLE = 2**31
 
 
-class Launch(Struct):
+class LaunchRecord(Struct):
     """The first file to give a fact decides it."""
 
     kernel_id: int

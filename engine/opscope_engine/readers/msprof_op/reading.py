@@ -16,7 +16,7 @@ from opscope_engine.platforms.npus import named_npu
 from opscope_engine.readers.ascend.vocabulary import op_type_sql
 from opscope_engine.readers.contract import Recording, Rows
 from opscope_engine.readers.msprof_op import tables
-from opscope_engine.readers.msprof_op.launch import Launch, text
+from opscope_engine.readers.msprof_op.launch import LaunchRecord, text
 from opscope_engine.readers.msprof_op.layouts import Member, by_launch, device_of, is_numbered
 from opscope_engine.readers.msprof_op.records import Records, RecordType
 from opscope_engine.readers.msprof_op.simulator import Simulations
@@ -34,10 +34,10 @@ _FAILED = (
 
 def read_capture(capture: Capture, staging: Staging) -> Recording:
     simulations = cache(partial(Simulations, staging))
-    launches, failed = list[Launch](), list[Path]()
+    launches, failed = list[LaunchRecord](), list[Path]()
     for folder, members in sorted(by_launch(capture.files).items(), key=lambda item: _place(item[0])):
         current_job().check()
-        launch = Launch(len(launches) + len(failed))
+        launch = LaunchRecord(len(launches) + len(failed))
         records = _read_measured(members, launch, staging)
         has_instructions = records and any(map(records.has, _OF_INSTRUCTIONS))
         if has_instructions or any(role in _SIMULATOR_ROLES for role, _ in members):
@@ -76,7 +76,7 @@ def _place(folder: Path) -> tuple[Path, int]:
     return (folder.parent, int(folder.name)) if is_numbered(folder) else (folder, 0)
 
 
-def _read_measured(members: Sequence[Member], launch: Launch, staging: Staging) -> Records | None:
+def _read_measured(members: Sequence[Member], launch: LaunchRecord, staging: Staging) -> Records | None:
     """The tables come first, and the binary fills in what they lack."""
     records = None
     for role, file in sorted(members, key=lambda member: member[0] == "binary"):
@@ -99,7 +99,7 @@ def _read_measured(members: Sequence[Member], launch: Launch, staging: Staging) 
     return records
 
 
-def _chip(launch: Launch) -> Chip:
+def _chip(launch: LaunchRecord) -> Chip:
     soc, mhz = launch.facts.get("soc"), launch.facts.get("rated_mhz")
     if not (npu := named_npu(Chip(soc))):
         return Chip(soc, mhz=mhz)
@@ -116,7 +116,7 @@ def _totals_sql(kernels: str) -> str:
         WHERE dur_ns IS NOT NULL GROUP BY ALL ORDER BY total_ns DESC, name"""
 
 
-def _counters(launches: Sequence[Launch], kernels: str, staging: Staging) -> Rows:
+def _counters(launches: Sequence[LaunchRecord], kernels: str, staging: Staging) -> Rows:
     """As arrays: a thousand launches have millions of them."""
     cores = [(launch.kernel_id, *core) for launch in launches for core in launch.cores.items()]
     if not cores:

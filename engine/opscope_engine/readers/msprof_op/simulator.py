@@ -13,7 +13,7 @@ from opscope_engine.formats.trace.events import Arg, read_events
 from opscope_engine.platforms.counters.pipes import core_time_counter, pipe_word, side_prefix
 from opscope_engine.readers.contract import Rows
 from opscope_engine.readers.msprof_op import hotspots
-from opscope_engine.readers.msprof_op.launch import Launch
+from opscope_engine.readers.msprof_op.launch import LaunchRecord
 from opscope_engine.readers.msprof_op.layouts import CORE_NAME, IN_CYCLES, Member, core_of
 from opscope_engine.readers.msprof_op.records import Records
 from opscope_engine.store.database import Row
@@ -50,7 +50,7 @@ class Simulations:
                 name VARCHAR, kind VARCHAR, address BIGINT, source VARCHAR);
             CREATE VIEW called AS FROM calls JOIN call_labels USING (trace, label)""")
 
-    def read(self, members: Sequence[Member], records: Records | None, launch: Launch) -> None:
+    def read(self, members: Sequence[Member], records: Records | None, launch: LaunchRecord) -> None:
         staging = self._staging
         files = {role: [file for its, file in members if its == role] for role in ("trace", "instructions", "lines")}
         for file in _chosen_traces(files["trace"], files["instructions"], records, staging):
@@ -71,11 +71,11 @@ class Simulations:
         if "dur_ns" not in launch.facts:
             self._count(launch)
 
-    def _add(self, target: str, table: str, launch: Launch, rows: Iterable[Row]) -> None:
+    def _add(self, target: str, table: str, launch: LaunchRecord, rows: Iterable[Row]) -> None:
         loaded = self._staging.load(_types(table), (row | {"kernel_id": launch.kernel_id} for row in rows))
         self._staging.execute(f"INSERT INTO {target} FROM {loaded}; DROP TABLE {loaded}")
 
-    def _read_trace(self, file: ProfileFile, launch: Launch) -> None:
+    def _read_trace(self, file: ProfileFile, launch: LaunchRecord) -> None:
         """A core's own trace has a process for each pipe. Any other has one for each core, and pipes as threads."""
         trace, in_cycles = next(self._traces), IN_CYCLES.search(file.head())
         if in_cycles:
@@ -93,7 +93,7 @@ class Simulations:
             WHERE pipe != 'CACHEMISS' AND address >= 0;
             INSERT INTO calls SELECT {trace}, label, start_ns {scale}, dur_ns {scale}, detail FROM event_rows""")
 
-    def _complete_totals(self, launch: Launch) -> None:
+    def _complete_totals(self, launch: LaunchRecord) -> None:
         """The trace gives the totals of a core that has no table, and the source lines that no table gave."""
         ours, in_cycles = f"kernel_id = {launch.kernel_id}", launch.facts.get("source") == "cycles"
         self._staging.execute(f"""
@@ -115,7 +115,7 @@ class Simulations:
             FROM {self._totals} WHERE {ours} AND source IS NOT NULL AND NOT EXISTS (FROM {self._lines} WHERE {ours})
             GROUP BY ALL ORDER BY ALL""")
 
-    def _count(self, launch: Launch) -> None:
+    def _count(self, launch: LaunchRecord) -> None:
         """The counters of a simulated launch. One that ran on a chip has its own."""
         ours = f"kernel_id = {launch.kernel_id}"
         spans = self._staging.rows(f"""
@@ -138,7 +138,7 @@ class Simulations:
         elif spans:
             launch.learn(dur_ns=max(end for *_, end in spans) - min(start for *_, start, _ in spans))
 
-    def _count_pipes(self, launch: Launch) -> None:
+    def _count_pipes(self, launch: LaunchRecord) -> None:
         """A pipe has several instructions in flight, so its time is their union."""
         self._staging.execute(f"""
             CREATE OR REPLACE TABLE call_lanes AS

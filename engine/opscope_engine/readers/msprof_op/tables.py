@@ -8,7 +8,7 @@ from opscope_engine.core.options import MIB
 from opscope_engine.domain.captures import ProfileFile
 from opscope_engine.formats.delimited_columns import MISSING, decimal_marks, find_header, header_key
 from opscope_engine.platforms.counters.pipes import core_time_counter, counter_name
-from opscope_engine.readers.msprof_op.launch import Launch, figure, whole
+from opscope_engine.readers.msprof_op.launch import LaunchRecord, figure, whole
 from opscope_engine.readers.msprof_op.layouts import table_role
 from opscope_engine.store.staging import Staging
 
@@ -52,17 +52,17 @@ def _number(cell: str, decimal_mark: str) -> float | None:
     return figure(cell.replace(grouping, "").replace(decimal_mark, "."))
 
 
-def read_info(file: ProfileFile, launch: Launch, staging: Staging) -> None:
+def read_info(file: ProfileFile, launch: LaunchRecord, staging: Staging) -> None:
     for row in read_rows(file, staging)[1][:1]:
         launch.learn_info(*map(row.get, _INFO_KEYS))
 
 
-def read_chip(file: ProfileFile, launch: Launch) -> None:
+def read_chip(file: ProfileFile, launch: LaunchRecord) -> None:
     if found := re.search(r"Run Soc Version=(\w+(?:-\w+)*)", file.head()):
         launch.learn(soc=found[1])
 
 
-def read_counters(file: ProfileFile, launch: Launch, staging: Staging) -> None:
+def read_counters(file: ProfileFile, launch: LaunchRecord, staging: Staging) -> None:
     """A chip with one kind of core names no blocks, and lists them in order."""
     headers, rows = read_rows(file, staging)
     names = {key: counter_name(re.sub("[µμ]", "u", name)) for key, name in headers.items()}

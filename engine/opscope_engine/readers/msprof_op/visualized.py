@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opscope_engine.platforms.counters.pipes import core_time_counter, side_prefix
-from opscope_engine.readers.msprof_op.launch import Launch, figure, listed, objects, text, whole
+from opscope_engine.readers.msprof_op.launch import LaunchRecord, figure, listed, objects, text, whole
 from opscope_engine.readers.msprof_op.records import Records, RecordType
 
 _INFO_KEYS = ("name", "op_type", "duration", "block_dim", "mix_block_dim", "device_id", "cur_freq", "rated_freq")
@@ -56,7 +56,7 @@ _MEMORY_REQUEST_BYTES = 128
 class _Core:
     """Writes one core's counters. Those of a mix kernel are shares of the task's time, and not of the core's own."""
 
-    def __init__(self, launch: Launch, name: str) -> None:
+    def __init__(self, launch: LaunchRecord, name: str) -> None:
         self.launch, self.name, self.prefix = launch, name, side_prefix(name)
         self.time_us = launch.cores[name].get(core_time_counter(self.prefix), 0)
         is_mix = launch.facts.get("core_kind") == "mix"
@@ -85,7 +85,7 @@ class _Core:
         self.cycle_share(f"{pipe}_ratio", cycles)
 
 
-def read_visualized(records: Records, launch: Launch) -> None:
+def read_visualized(records: Records, launch: LaunchRecord) -> None:
     kinds = (kind for kind in RecordType if kind >= RecordType.INFO)
     found = {kind: records.json(kind) for kind in kinds}
     info = found[RecordType.INFO]
@@ -134,7 +134,7 @@ def _core_times(info: dict[str, Any]) -> Iterator[tuple[str, object]]:
         yield name(row.get("block_id"), row.get("core_type", info.get("op_type"))), row.get("duration")
 
 
-def _core(launch: Launch, block: object, label: object) -> _Core | None:
+def _core(launch: LaunchRecord, block: object, label: object) -> _Core | None:
     """The core that a label such as `Pipe Vector Core1` names. One that names none stands for the block's first."""
     found = re.search(r"(cube|vector)(?: core)?(\d?)", str(label).lower())
     kinds = [f" {found[1]}{found[2] or 0}", ""] if found else [" cube0", " vector0", ""]
@@ -142,7 +142,7 @@ def _core(launch: Launch, block: object, label: object) -> _Core | None:
     return next((_Core(launch, name) for name in names if name in launch.cores), None)
 
 
-def _read_memory_map(block: dict[str, Any], launch: Launch) -> None:
+def _read_memory_map(block: dict[str, Any], launch: LaunchRecord) -> None:
     number = block.get("core_no")
     for label, pipe in _UNITS.items():
         if isinstance(unit := block.get(label), dict) and (core := _core(launch, number, label)):

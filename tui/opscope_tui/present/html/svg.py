@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 
-from opscope_tui.present.charts import Chart, ColumnChart, LaneChart, Mark, Segment, SplitChart
+from opscope_tui.present.charts import Chart, ChartSegment, ColumnChart, LaneChart, Mark, SplitChart
 from opscope_tui.present.html.markup import Markup, tag
 
 _LEVELS = 50
@@ -27,17 +27,17 @@ def _percent(fraction: float) -> str:
     return f"{round(100 * fraction, 2):g}%"
 
 
-def _stacked(segments: Sequence[Segment]) -> Iterator[tuple[float, Segment]]:
+def _stacked(segments: Sequence[ChartSegment]) -> Iterator[tuple[float, ChartSegment]]:
     """Each segment, and where it starts."""
     return zip(accumulate((segment.fraction for segment in segments), initial=0.0), segments, strict=False)
 
 
-def _rect(segment: Segment, label: str = "", **fractions: float) -> Markup:
+def _rect(segment: ChartSegment, label: str = "", **fractions: float) -> Markup:
     place = {name: _percent(fraction) for name, fraction in fractions.items()}
     return tag("rect", tag("title", f"{label}{segment.name} {segment.figure}"), class_=segment.role, **place)
 
 
-def _key(segment: Segment) -> Markup:
+def _key(segment: ChartSegment) -> Markup:
     return tag("span", tag("i", class_=segment.role), segment.name, class_="key")
 
 

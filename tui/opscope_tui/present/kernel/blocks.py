@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from opscope_engine.advice.finding import Advice
 from opscope_engine.advice.launch_advice import advise_on_launch
-from opscope_engine.analysis.kernel.changes import Figure as Compared
-from opscope_engine.analysis.kernel.changes import KernelChange, unpaired
+from opscope_engine.analysis.kernel.changes import ComparedFigure, KernelChange, unpaired
 from opscope_engine.analysis.kernel.launches import launches_of, longest_kernels, typical_of
 from opscope_engine.analysis.kernel.roof import Roof, as_roofline
 from opscope_engine.analysis.kernel.study import Stall, Study, study_of
@@ -18,7 +17,7 @@ from opscope_engine.store.table import Column, Row, Table, list_table
 from opscope_tui.present.advice import advice_blocks
 from opscope_tui.present.bounds import BOUND_CELLS
 from opscope_tui.present.document import Block, Figure, Heading, Item, Paragraph, Rows
-from opscope_tui.present.kernel.summary import Summary, length_in, roof_text
+from opscope_tui.present.kernel.summary import KernelSummary, length_in, roof_text
 from opscope_tui.present.roofline import plot_lines
 from opscope_tui.present.split import selection_title
 from opscope_tui.present.text import Part, Room, line
@@ -39,9 +38,9 @@ _CHANGE_COLUMNS = (
 )
 
 
-def summary_of(selection: Selection, kernel_id: int) -> Summary:
+def summary_of(selection: Selection, kernel_id: int) -> KernelSummary:
     study = study_of(selection.whole, kernel_id)
-    return Summary(study, advise_on_launch(selection, study.kernel), selection.profile.notes)
+    return KernelSummary(study, advise_on_launch(selection, study.kernel), selection.profile.notes)
 
 
 def kernel_report_blocks(report: Report) -> list[Block]:
@@ -132,7 +131,7 @@ def figure_table(change: KernelChange) -> Table:
     return list_table(_CHANGE_COLUMNS, map(_change_row, change.figures))
 
 
-def _change_row(figure: Compared) -> Row:
+def _change_row(figure: ComparedFigure) -> Row:
     unit, difference = figure.unit, figure.difference
     change = UNKNOWN if difference is None else ""
     if difference and (unit is not Unit.SHARE or round(difference, 3)):
@@ -146,7 +145,7 @@ def _change_row(figure: Compared) -> Row:
     }
 
 
-def side_summaries(base: Selection, new: Selection, change: KernelChange) -> dict[str, Summary]:
+def side_summaries(base: Selection, new: Selection, change: KernelChange) -> dict[str, KernelSummary]:
     return {"Base": summary_of(base, change.base.kernel_id), "New": summary_of(new, change.new.kernel_id)}
 
 

@@ -116,7 +116,7 @@ def wait_text(kernel: Kernel, wait: Wait) -> str:
     return f"{waits}, {length_in(kernel)(wait.time_ns)}, at {wait.place}"
 
 
-class Summary(NamedTuple):
+class KernelSummary(NamedTuple):
     study: Study
     advice: Advice
     notes: Sequence[str] = ()

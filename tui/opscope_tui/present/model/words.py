@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from opscope_engine.analysis.structure.breakdown import part_name
-from opscope_engine.analysis.structure.evidence import Evidence
+from opscope_engine.analysis.structure.evidence import KnownFrom
 from opscope_engine.analysis.structure.mfu import Utilisation
 from opscope_engine.analysis.structure.model import Experts, Structure, in_one_step, model_structure
 from opscope_engine.analysis.structure.summary import ModelSummary, OddLayer, class_times
@@ -18,12 +18,12 @@ _LEAST_NAMED_SHARE = 0.03
 _NEARLY_ALL = 0.98
 _MOST_NAMED_PHASES = 12
 _BRIEF_SOURCES: dict[str, str] = {
-    Evidence.MODULES: "modules",
-    Evidence.ORDER: "task order",
-    Evidence.HOST: "autograd",
-    Evidence.NAMES: "names",
-    Evidence.RANGES: "the server's ranges",
-    Evidence.COUNTS: "operator counts",
+    KnownFrom.MODULES: "modules",
+    KnownFrom.ORDER: "task order",
+    KnownFrom.HOST: "autograd",
+    KnownFrom.NAMES: "names",
+    KnownFrom.RANGES: "the server's ranges",
+    KnownFrom.COUNTS: "operator counts",
     StepSource.MARKS: "marks",
     StepSource.USER_RANGES: "numbered ranges",
     StepSource.REPETITION: "repetition",
@@ -112,7 +112,7 @@ def step_name(asked: Selection, step: Selection) -> str:
 
 def _is_forward_by_default(structure: Structure) -> bool:
     """Only the lack of other names says so. In layers, the order of the tasks would show a backward pass."""
-    return structure.phases == ("forward",) and structure.how["phases"] == Evidence.NAMES and not structure.stacks
+    return structure.phases == ("forward",) and structure.how["phases"] == KnownFrom.NAMES and not structure.stacks
 
 
 def step_line(summary: ModelSummary, times: ModelTimes) -> Text:
@@ -187,7 +187,7 @@ def evidence(summary: ModelSummary) -> dict[str, str]:
         facts["order"] = f"{ran.capitalize()}."
     if "tokens" in how:
         facts["tokens"] = f"{structure.tokens:,} in the median pass, known from {how['tokens']}."
-        if summary.serving and how["tokens"] == Evidence.SHAPES:
+        if summary.serving and how["tokens"] == KnownFrom.SHAPES:
             facts["tokens"] += " Shapes include a graph's padding, and cannot tell a mixed step from a prefill."
     if isinstance(utilisation, Unavailable):
         facts["MFU"] = str(utilisation)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opscope_engine.platforms.counters.formulas import Recording, side_metrics
+from opscope_engine.platforms.counters.formulas import CounterSetup, side_metrics
 from opscope_engine.readers.ascend.raw import records
 from opscope_engine.readers.ascend.raw.joins import Array
 from opscope_engine.readers.ascend.raw.setup import Setup
@@ -46,7 +46,7 @@ def _sums(folder: Folder, stream: str, setup: Setup) -> Array:
     return sums
 
 
-def _long_form(table: str, label: str, recording: Recording, slots: list[str], device: int) -> str:
+def _long_form(table: str, label: str, recording: CounterSetup, slots: list[str], device: int) -> str:
     metrics = side_metrics(recording, "cycles", slots, None)
     return f"""
         SELECT {device} AS device, '{label} ' || core AS core, unnest({list(metrics)}) AS counter,

@@ -11,7 +11,7 @@ from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Ints
 from opscope_engine.domain.captures import ProfileFile
 from opscope_engine.platforms.counters.events import Generation
-from opscope_engine.platforms.counters.formulas import Prefix, Recording
+from opscope_engine.platforms.counters.formulas import CounterSetup, Prefix
 from opscope_engine.readers.ascend.identity import dig, natural, settings_in
 from opscope_engine.readers.ascend.raw.joins import Array
 from opscope_engine.readers.ascend.raw.streams import Folder
@@ -64,8 +64,8 @@ class Setup(Struct, frozen=True):
     vector_cores: int | None
     sampled: bool
     """Whether the counters were read at intervals for each core, and not once for each task."""
-    cube: Recording
-    vector: Recording
+    cube: CounterSetup
+    vector: CounterSetup
 
     @property
     def hwts(self) -> bool:
@@ -73,7 +73,7 @@ class Setup(Struct, frozen=True):
         return self.generation in ("v2", "v3")
 
     @property
-    def sides(self) -> tuple[Recording, ...]:
+    def sides(self) -> tuple[CounterSetup, ...]:
         return (self.cube, self.vector) if self.cube.prefix else (self.cube,)
 
 
@@ -128,10 +128,10 @@ def read_host_clock(folder: Folder) -> Clock:
 
 def _recording(
     sample: Mapping[str, Any], side: str, generation: Generation, prefix: Prefix, mhz: float | None
-) -> Recording:
+) -> CounterSetup:
     codes = re.findall(r"(?:0x)?([0-9a-f]{1,8})", str(sample.get(f"{side}_profiling_events") or "").lower())
     group = str(sample.get(f"{side}_metrics") or sample.get("ai_core_metrics"))
-    return Recording(generation, prefix, group, tuple(int(code, 16) for code in codes), mhz)
+    return CounterSetup(generation, prefix, group, tuple(int(code, 16) for code in codes), mhz)
 
 
 def _start(folder: Folder) -> tuple[int, int]:

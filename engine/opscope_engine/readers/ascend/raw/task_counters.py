@@ -3,7 +3,7 @@
 import numpy as np
 
 from opscope_engine.core.sql import literal
-from opscope_engine.platforms.counters.formulas import Recording, core_time_sql, side_metrics, task_metrics
+from opscope_engine.platforms.counters.formulas import CounterSetup, core_time_sql, side_metrics, task_metrics
 from opscope_engine.readers.ascend.raw import enums, records
 from opscope_engine.readers.ascend.raw.joins import MISSING, Array, Index, occurrences, select, take
 from opscope_engine.readers.ascend.raw.logs import hwts_slot, stars_slot
@@ -83,7 +83,7 @@ class TaskCounters:
                 )
         return metrics | task_metrics(metrics, "dur_ns", self.setup.cube.mhz, self.setup.cube_cores)
 
-    def _core_us(self, recording: Recording) -> str:
+    def _core_us(self, recording: CounterSetup) -> str:
         prefix = recording.prefix
         if self.setup.generation == "v6":
             return f"({prefix}ticks / {self.setup.clock.mhz})"
