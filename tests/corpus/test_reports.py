@@ -36,7 +36,7 @@ def test_known_answers_cold_and_warm(path):
             "compute_tasks": device.compute_tasks,
             "communication_tasks": device.communication_tasks,
             "copy_tasks": device.copy_tasks,
-            "units": vars(device.units),
+            "units": device.units and vars(device.units),
             "bounds": {f"{bound}_ns": ns for bound, ns in device.bound_ns.items()},
             "compute_task_sum_ns": sum(device.bound_ns.values()),
             # The answers count only the steps that the profiler marked.

@@ -48,8 +48,9 @@ def test_every_row_leads_to_exactly_its_launches(selection, by):
 
 
 def test_the_histogram_counts_every_launch(selection):
-    histogram = duration_histogram(selection, ALL_TASKS.where(op_type="MatMul"), bins=2)
-    assert (histogram.counts, histogram.min_ns, histogram.max_ns) == ((1, 2), 100, 250)
+    histogram = duration_histogram(selection, ALL_TASKS.where(op_type="MatMul"))
+    assert (histogram.min_ns, histogram.max_ns) == (100, 250)
+    assert (histogram.counts[0], histogram.counts[-1], sum(histogram.counts)) == (1, 1, 3)
 
 
 def test_the_bound_summary_keeps_weak_and_unclassified_time_apart(selection):

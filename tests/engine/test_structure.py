@@ -22,9 +22,9 @@ from opscope_engine import (
     serving_summary,
     typical_layer,
 )
-from opscope_engine.analysis.model.summary import odd_layers
 from opscope_engine.analysis.operators import model_groupings, operator_tasks
 from opscope_engine.analysis.steps import marked_steps, steady, step_table
+from opscope_engine.analysis.structure.summary import odd_layers
 from opscope_engine.domain.steps import StepSource
 from opscope_engine.domain.summary import Chip
 from opscope_engine.platforms.serving import Batch, batch_of_range
