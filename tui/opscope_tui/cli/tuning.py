@@ -31,6 +31,6 @@ def tune_process() -> None:
         for option, size_bytes in _MALLOC_OPTIONS.items():
             mallopt(option, size_bytes)
     # Collecting among what the imports make costs 3% of a small report, in the `advisor` row.
-    gc.set_threshold(50_000)
+    gc.set_threshold(100_000)
     # A thread that imports or draws would otherwise hold up each small query of another by 5 ms.
     sys.setswitchinterval(0.0005)
