@@ -79,7 +79,7 @@ class Chunks:
     def _read_on(self, stream: BufferedIOBase, array: ArrayFile) -> memoryview | None:
         """Fill the file with a bracket, the tail and the next block."""
         first = filled = 1 + len(self.tail)
-        left_bytes = self._kept_bytes * (self.file.size_bytes - self._packed_bytes) // max(self._packed_bytes, 1)
+        left_bytes = self._read_bytes * (self.file.size_bytes - self._packed_bytes) // max(self._packed_bytes, 1)
         text = array.resize(first + max(min(self._kept_bytes, left_bytes // 3, self._most_bytes), self._least_bytes))
         text[:first] = b"[" + self.tail
         while filled < len(text) and (size := self._read_block(stream, text[filled : filled + MIB])):
