@@ -122,7 +122,8 @@ def _launched_calls(selection: Selection) -> StoredResult | None:
                     OVER (ORDER BY min(start_ns), call_id) AS following
             FROM kernels GROUP BY call_id)
         SELECT task_id, {operator} AS work_operator, dur_ns AS work_ns, dur_ns / call_ns AS work_share,
-            contains(lower(kernels.name), 'winograd') OR contains(kernels.name, 'fft') AS takes_shortcut,
+            kernels.name IN (SELECT name FROM task_sums WHERE name ILIKE '%winograd%' OR contains(name, 'fft'))
+                AS takes_shortcut,
             CASE WHEN contains(lower(work_operator), 'conv') THEN following END AS next_input
         FROM kernels JOIN calls USING (call_id)
         LEFT JOIN (SELECT span_id, name FROM host_spans WHERE category = 'operator') spans ON span_id = op_span_id"""

@@ -29,7 +29,7 @@ EXCERPTS = {
     Stage.OPERATORS: Excerpt(
         "cat IS DISTINCT FROM 'python_function' AND cat IS DISTINCT FROM 'fwdbwd' AND name IS DISTINCT FROM '[memory]'",
         partial(all_but, b'"python_function"'),
-        lambda name: name not in ("sequence", "forward_thread", "stack", *kineto_memory.ARGS),
+        lambda name: name not in ("sequence", "forward_thread", "stack", "strides", *kineto_memory.ARGS),
     ),
     Stage.HOST: Excerpt("true"),
 }
