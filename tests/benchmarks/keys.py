@@ -2,9 +2,8 @@
 
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
-
-from msgspec.structs import replace
 
 from tests.benchmarks import inputs, timeline_keys
 from tests.benchmarks.measure import FIRST_SCREEN, App, medians, verdict

@@ -1,6 +1,6 @@
 """Settings for the whole process, which the command may choose and a library may not.
 
-Each saving is of CPU time, for that setting alone, in cold reports of `kineto-2026-mi300-ddp-rccl` repeated 8 times.
+Each saving is that of the setting alone, in the benchmark's row that is named.
 """
 
 import ctypes
@@ -14,12 +14,14 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # numpy would otherwise set this itself, while it is imported.
     "OPENBLAS_MAIN_FREE": "1",
-    # Fresh pages are slow to get, so DuckDB's threads share what they free, and keep it a few seconds: 3%.
+    # Fresh pages are slow to get, so DuckDB's threads share what they free, and keep it a few seconds:
+    # 5% of `kineto-cold`.
     "DUCKDB_JE_MALLOC_CONF": "narenas:1,dirty_decay_ms:4000",
-    # A page takes several rounds of layout, and Textual would wait a sixtieth of a second before each.
+    # A page takes several rounds of layout, and Textual would wait a sixtieth of a second before each:
+    # a third of the key for the last row, in `launches`.
     "TEXTUAL_FPS": "240",
 }
-# The same for numpy, by glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD: 5%.
+# The same for numpy, by glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD: 6% of `kineto-cold`.
 _MALLOC_OPTIONS = {-1: 64 << 20, -2: 32 << 20, -3: 32 << 20}
 
 
@@ -30,7 +32,8 @@ def tune_process() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for option, size_bytes in _MALLOC_OPTIONS.items():
             mallopt(option, size_bytes)
-    # Collecting among what the imports make costs 3% of a small report, in the `advisor` row.
+    # Collecting among what the imports make costs 6% of `advisor`.
     gc.set_threshold(100_000)
-    # A thread that imports or draws would otherwise hold up each small query of another by 5 ms.
+    # A thread that imports or draws would otherwise hold up each small query of another by 5 ms:
+    # 6% of `ascend-screen`.
     sys.setswitchinterval(0.0005)
