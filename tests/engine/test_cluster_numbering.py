@@ -4,6 +4,7 @@ import pytest
 
 from opscope_engine.analysis.cluster.matching import match_collectives
 from opscope_engine.analysis.cluster.numbering import step_shifts
+from opscope_engine.output.report import build_report
 from tests.support.staged import capture, staged_job, task
 
 MS = 10**6
@@ -22,5 +23,31 @@ def unmarked(rank, missed=0, clock_ms=0):
 @pytest.mark.parametrize(("missed", "clock_ms"), [(1, 0), (0, 50)])
 def test_a_capture_that_began_a_step_later_is_told_from_a_clock_that_is_a_step_ahead(missed, clock_ms):
     profile = staged_job(unmarked(0), unmarked(1, missed, clock_ms))
-    assert step_shifts(profile) == [0, missed]
+    assert step_shifts(profile.selections) == [0, missed]
     assert match_collectives(profile).offsets_ns.tolist() == [0, clock_ms * MS]
+
+
+def slow_in_one_step(rank, missed):
+    """Rank 0 computes 20 ms longer in the job's fourth step, and rank 1 waits for it."""
+    tasks = []
+    for start_ms in (0, 52, 101, 158, 227, 282)[missed:]:
+        extra_ms = 20 if start_ms == 158 else 0
+        own_ms = 0 if rank else extra_ms
+        tasks += [task(name, (start_ms + place) * MS, MS) for place, name in enumerate(["Conv2D", "Relu", "AvgPool"])]
+        tasks.append(task("MatMulV2", (start_ms + 3) * MS, (10 + own_ms) * MS))
+        tasks.append(task("AllReduce", (start_ms + 13 + own_ms) * MS, (2 + extra_ms - own_ms) * MS, "communication"))
+    return capture(tasks, facts={"rank": rank})
+
+
+@pytest.mark.parametrize("missed", [(0, 1), (1, 0)])
+def test_a_chosen_step_is_compared_with_the_one_that_ran_beside_it(missed):
+    profile = staged_job(*map(slow_in_one_step, (0, 1), missed))
+
+    def stragglers(rank, step):
+        findings = build_report(profile.select_all(rank, step=step)).advice.findings
+        return [(f.selection.step, f.recoverable_ns, f.signs) for f in findings if f.rule == "straggler"]
+
+    slow = [3 - count for count in missed]
+    assert [one.step for one in build_report(profile.select_all(step=slow[0])).selections] == slow
+    assert stragglers(None, slow[0]) == stragglers(1, slow[1]) == [(slow[0], 20 * MS, ("compute",))]
+    assert not stragglers(None, slow[1])

@@ -5,7 +5,7 @@ import pytest
 from opscope_engine.advice.job import late_start_note
 from opscope_engine.analysis.cluster.absence import absence
 from opscope_engine.analysis.cluster.matching import match_collectives
-from opscope_engine.analysis.cluster.members import ONE_RANK, absent_ranks
+from opscope_engine.analysis.cluster.members import ONE_RANK, absent_ranks, cluster_of
 from opscope_engine.analysis.cluster.ranks import heat_map, longest_waits, ranks_table
 from opscope_engine.analysis.cluster.stages import pipeline
 from opscope_engine.analysis.cluster.straggler import find_stragglers
@@ -13,6 +13,7 @@ from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.summary import Group
 from opscope_tui.present.ranks import job_summary
 from tests.support.advice import job_findings
+from tests.support.models import ASCEND, Model, task_rows
 from tests.support.staged import capture, span, staged_job, task
 
 MS = 1_000_000
@@ -185,6 +186,25 @@ def test_a_costly_warm_up_is_left_out():
     for one in ranks:
         one["tasks"].append(task("compile", -500 * MS, MS, step=0))
     assert late(staged_job(*ranks)) == {1: 60}
+
+
+def test_a_servers_leading_prefill_is_no_warm_up():
+    layers = Model(ASCEND | {"attend": ("FusedInferAttentionScore", "")}, layers=3).forward()
+
+    def serving(number):
+        tasks, start_ns = [], 0
+        for step, tokens in enumerate([700, 5, 5, 5]):
+            shapes = {
+                "MatMulV3": f"{tokens},64;64,64",
+                "FusedInferAttentionScore": f"{tokens},8,8;9,9;9,9;;2048,2048;5",
+            }
+            for row in task_rows(layers):
+                timed = {"start_ns": start_ns, "dur_ns": 1000 * tokens, "step": step}
+                tasks.append(row | timed | {"input_shapes": shapes.get(row["name"])})
+                start_ns += 1000 * tokens
+        return capture(tasks, facts={"rank": number})
+
+    assert cluster_of(staged_job(serving(0), serving(1))).judged(None).all()
 
 
 def test_a_group_that_one_rank_knows_by_its_last_digits_is_matched():

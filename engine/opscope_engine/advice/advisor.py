@@ -75,12 +75,14 @@ def advise(selections: Sequence[Selection]) -> Advice:
 
 def advise_on_job(selection: Selection) -> Advice:
     """What the report says of every device in this step. A range is of one device's time, and so is its advice."""
-    return advise([selection]) if selection.span else _advise_on_all(selection.profile, selection.step)
+    if selection.span:
+        return advise([selection])
+    return _advise_on_all(selection.profile, cluster_of(selection.profile).step_of(selection))
 
 
 @once_per_profile
 def _advise_on_all(profile: Profile, step: int | None) -> Advice:
-    return advise(profile.select_all(step=step))
+    return advise(cluster_of(profile).lined_up(profile.selections, step))
 
 
 def _worth_judging(selections: Sequence[Selection]) -> list[Selection]:
@@ -97,7 +99,9 @@ def _worth_judging(selections: Sequence[Selection]) -> list[Selection]:
 def _of_job(selection: Selection) -> Answers:
     """Ranks are compared step by step, which a range of one rank's time does not allow."""
     alone = selection.span or not (selection.profile.selections[1:] or absent_ranks(selection.profile))
-    return Answers({}, {}, []) if alone else examine_job(selection.profile, selection.step)
+    if alone:
+        return Answers({}, {}, [])
+    return examine_job(selection.profile, cluster_of(selection.profile).step_of(selection))
 
 
 @once_per_profile

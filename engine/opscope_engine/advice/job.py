@@ -12,7 +12,6 @@ from opscope_engine.analysis.cluster.delays import Excess
 from opscope_engine.analysis.cluster.links import links, slow_links
 from opscope_engine.analysis.cluster.matching import CLOCK_SLACK_NS, match_collectives
 from opscope_engine.analysis.cluster.members import absent_ranks, cluster_of
-from opscope_engine.analysis.cluster.numbering import step_shifts
 from opscope_engine.analysis.cluster.stages import pipeline
 from opscope_engine.analysis.cluster.straggler import find_stragglers
 from opscope_engine.core.units import counted, duration, percent
@@ -155,7 +154,8 @@ def absence_note(profile: Profile, step: int | None = None) -> str | None:
 
 
 def _numbering_note(profile: Profile) -> str | None:
-    job, shifts = cluster_of(profile), step_shifts(profile)
+    job = cluster_of(profile)
+    shifts = list(job.shifts.values())
     if not (shifted := [member for member, shift in enumerate(shifts) if shift]):
         return None
     shift, example = shifts[shifted[0]], job.labels[shifted[0]]

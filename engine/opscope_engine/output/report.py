@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from opscope_engine.advice.advisor import advise
 from opscope_engine.advice.finding import Advice
 from opscope_engine.analysis.bounds import bound_classes
+from opscope_engine.analysis.cluster.members import cluster_of
 from opscope_engine.analysis.communication import CommunicationSummary, communication_summary
 from opscope_engine.analysis.completeness import run_notes
 from opscope_engine.analysis.idle import IdleSummary, LaunchDelay, gap_table, idle_summary, launch_delay
@@ -134,6 +135,9 @@ class Report(Struct, frozen=True):
 
 def build_report(selections: Sequence[Selection]) -> Report:
     focus = next((selection for selection in selections if selection.device.tasks), selections[0])
+    if focus.step is not None:
+        cluster = cluster_of(focus.profile)
+        selections = cluster.lined_up(selections, cluster.step_of(focus))
     job = current_job()
     # These take about as long as each other. On two cores, one after another is 12% slower in the `table-warm` row.
     with ThreadPoolExecutor(focus.profile.options.threads) as pool:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from opscope_engine.analysis.cluster.grouping import Groups
 from opscope_engine.analysis.cluster.members import Floats, absent_ranks, cluster_of, once_per_profile
-from opscope_engine.analysis.cluster.numbering import step_shifts
 from opscope_engine.core.intervals import Ints
 from opscope_engine.query.profile import Profile
 from opscope_engine.store.database import Arrays
@@ -29,6 +28,7 @@ CLOCK_SLACK_NS = 500_000
 
 _SCATTERS = 3
 _UNKNOWN = np.iinfo(np.int64).min
+_NO_STEP = np.iinfo(np.int32).min
 
 
 class CollectiveMatches(Struct, frozen=True, eq=False, dict=True):
@@ -72,7 +72,7 @@ class CollectiveMatches(Struct, frozen=True, eq=False, dict=True):
 @once_per_profile
 def match_collectives(profile: Profile) -> CollectiveMatches:
     job = cluster_of(profile)
-    shifts = step_shifts(profile)
+    shifts = list(job.shifts.values())
     job_step = f"step + {shifts}[member + 1]" if any(shifts) else "step"
     ops = job.arrays(_OPS.format(collectives=job.joined("collectives"), job_step=job_step))
     member, start_ns, dur_ns = ops["member"], ops["start_ns"], ops["dur_ns"]
@@ -143,7 +143,8 @@ _KEY = """
         THEN min(full_key) OVER same_name ELSE match_key END"""
 
 _OPS = f"""
-    SELECT member, coalesce(step, -1) AS step, start_ns, dur_ns, coalesce(wait_ns, 0) AS recorded_wait_ns, p2p,
+    SELECT member, coalesce({{job_step}}, {_NO_STEP}) AS step, start_ns, dur_ns,
+        coalesce(wait_ns, 0) AS recorded_wait_ns, p2p,
         match_key IS NOT NULL AS keyed, op IN ('send', 'receive') AS one_way, series,
         least(coalesce(bytes, 0), 1e18::BIGINT) AS bytes, coalesce(transit_ns, 0) AS transit_ns,
         coalesce(group_size, len(group_ranks), 0) AS group_size, hash(group_name, op, bytes) AS like_key,

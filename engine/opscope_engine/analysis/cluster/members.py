@@ -9,7 +9,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from opscope_engine.analysis.cluster.numbering import step_shifts
 from opscope_engine.analysis.completeness import missing_ranks
+from opscope_engine.analysis.structure.serving import prefill_steps
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.steps import costly_warm_up
 from opscope_engine.domain.summary import named
@@ -37,15 +39,31 @@ def once_per_profile(analysis: Callable[Concatenate[Profile, P], T]) -> Callable
 
 
 class Cluster(Struct, frozen=True, eq=False, dict=True):
-    """A member is a device, known by its index in `members`. Grids have a row per member and a column per step."""
+    """A member is a device, known by its index in `members`. Grids have a row per member and a column per step.
+
+    The job's steps have the numbers that the first member gives them.
+    """
 
     profile: Profile
     members: tuple[Selection, ...]
 
     @cached_property
+    def shifts(self) -> dict[Selection, int]:
+        """What to add to each member's own step numbers to get the job's."""
+        return dict(zip(self.members, step_shifts(self.members), strict=True))
+
+    def step_of(self, selection: Selection) -> int | None:
+        """The job's number for a member's chosen step."""
+        return None if selection.step is None else selection.step + self.shifts[selection.whole]
+
+    def own_step(self, member: Selection, step: int | None) -> int | None:
+        """A member's number for a step of the job."""
+        return None if step is None else step - self.shifts[member.whole]
+
+    @cached_property
     def steps(self) -> list[int | None]:
         """The steps with time on any member. With none it is `[None]`, and the whole capture is the one column."""
-        numbers = {step for member in self.members for step in member.device.steps.times}
+        numbers = {step + shift for member, shift in self.shifts.items() for step in member.device.steps.times}
         return [*sorted(numbers)] or [None]
 
     @cached_property
@@ -65,8 +83,10 @@ class Cluster(Struct, frozen=True, eq=False, dict=True):
     def grid(self, part: str) -> Floats:
         """One field of `TimeSplit`, with NaN where a member lacks the step."""
         rows = []
-        for member in self.members:
-            times = {None: member.device.time} | member.device.steps.times
+        for member, shift in self.shifts.items():
+            times = {None: member.device.time} | {
+                step + shift: time for step, time in member.device.steps.times.items()
+            }
             rows.append([getattr(times.get(step), part, np.nan) for step in self.steps])
         return np.array(rows, float)
 
@@ -82,12 +102,19 @@ class Cluster(Struct, frozen=True, eq=False, dict=True):
     def _after_warm_up(self) -> NDArray[np.bool_]:
         longest = np.fmax.reduce(self.grid("window_ns")).tolist()
         warm = costly_warm_up({step: ns for step, ns in zip(self.steps, longest, strict=True) if step is not None})
+        if warm and (prefills := prefill_steps(focus := self.profile.select())):
+            # A server's prefill is long by its prompts, and what follows one is no warm-up either.
+            warm = [step for step in warm if step < min(prefills) + self.shifts[focus]]
         return np.array([step not in warm for step in self.steps])
 
     def selection(self, member: int, step: int | None) -> Selection:
         """A member in that step, or whole if it lacks the step."""
         whole = self.members[member]
-        return whole.in_step(step) if whole.has_step(step) else whole
+        return whole.in_step(own) if whole.has_step(own := self.own_step(whole, step)) else whole
+
+    def lined_up(self, devices: Sequence[Selection], step: int | None) -> list[Selection]:
+        """Those of the devices that have a step of the job, each in it."""
+        return [one.in_step(own) for one in devices if one.has_step(own := self.own_step(one, step))]
 
     def named(self, members: Sequence[int]) -> str:
         """`rank 3`, or `ranks 0-3, 7`."""

@@ -1,19 +1,19 @@
 """Steps that opscope found count from each member's first whole one, so one number can be two steps of the job."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from opscope_engine.analysis.cluster.members import cluster_of, once_per_profile
 from opscope_engine.domain.steps import StepSource, StepWindows
-from opscope_engine.query.profile import Profile, Selection
+from opscope_engine.query.profile import Selection
 
 _COUNTED = (StepSource.REPETITION, StepSource.SERVING_RANGES)
 _FEWEST_STEPS = 3
 
 
-@once_per_profile
-def step_shifts(profile: Profile) -> list[int]:
+def step_shifts(members: Sequence[Selection]) -> list[int]:
     """For each member, what to add to its steps' numbers to get those of the first member."""
-    first, *others = map(_counted_windows, cluster_of(profile).members)
+    first, *others = map(_counted_windows, members)
     return [0, *(_shift(first, own) if first and own else 0 for own in others)]
 
 

@@ -45,7 +45,7 @@ def ranks_table(profile: Profile, step: int | None = None) -> Table:
     rows = []
     for member in range(len(job.members)):
         selection = job.selection(member, step)
-        time = selection.time if selection.step == step else None
+        time = selection.time if job.step_of(selection) == step else None
         remarks = {"straggler": member in late, "totals only": not selection.device.tasks}
         rows.append(
             {
