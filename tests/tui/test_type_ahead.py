@@ -3,6 +3,7 @@ import threading
 from unittest.mock import patch
 
 import pytest
+from textual.screen import Screen
 
 from opscope_engine import open_profile
 from opscope_engine.core.jobs import current_job
@@ -35,6 +36,22 @@ async def test_a_burst_sent_during_loading_ends_where_slow_typing_does(job, prof
         slowly = app.text
     async with driving(job, settle=False) as app:
         assert await app.type(keys) == slowly != first
+
+
+@pytest.mark.parametrize("keys", ["9FROM range(99)\r\x1bG", "v", "4"], ids=["table", "document", "timeline"])
+async def test_a_page_is_laid_out_although_its_size_was_asked_for_first(profile, keys, monkeypatch):
+    async with driving(profile, size=(80, 18)) as app:
+        usually = await app.type(keys)
+    lay_out = Screen._refresh_layout
+
+    def ask_first(screen, *args, **kwargs):
+        screen._compositor._full_map_invalidated = True
+        _ = screen._compositor.full_map
+        lay_out(screen, *args, **kwargs)
+
+    async with driving(profile, size=(80, 18)) as app:
+        monkeypatch.setattr(Screen, "_refresh_layout", ask_first)
+        assert await app.type(keys) == usually
 
 
 async def test_a_q_in_text_that_was_typed_ahead_is_text(job):

@@ -11,16 +11,19 @@ from typing import Any, ClassVar, cast
 from rich.console import Console, RenderableType
 from rich.control import Control
 from rich.segment import Segment
-from textual._compositor import CompositorUpdate
+from textual import screen as screen_module
+from textual._compositor import Compositor, CompositorUpdate, ReflowResult
 from textual._xterm_parser import XTermParser
 from textual.app import App
 from textual.drivers import linux_driver
 from textual.drivers._writer_thread import WriterThread
 from textual.events import Event, Key, Resize
+from textual.geometry import Size
 from textual.message import Message
 from textual.screen import Screen
 from textual.scrollbar import ScrollBar, ScrollBarRender
 from textual.strip import Strip
+from textual.widget import Widget
 
 # Only a long read, such as a paste, can end in the middle of a sequence.
 _ESCAPE_KEY = re.compile(r"\x1b(?=[^\[O])|(?<!.{256})\x1b\Z", re.DOTALL)
@@ -34,6 +37,7 @@ class PatchedApp(App[str]):
         super().__init__(ansi_color=ansi_color)
         self.frames = Frames(self._send_frame)
         vars(linux_driver).update(XTermParser=KeyParser, WriterThread=_StdoutWriter)
+        vars(screen_module).update(Compositor=_ResizingCompositor)
         ScrollBar.renderer = _PlainScrollBar
 
     async def on_event(self, event: Event) -> None:
@@ -51,6 +55,24 @@ class PatchedApp(App[str]):
 
     def delay_update(self, delay: float = 0.05) -> None:
         """The palette would put off layout, and a key that follows would meet a page with no size."""
+
+
+class _ResizingCompositor(Compositor):
+    """Every widget is told its size.
+
+    Textual finds what is new or resized by comparing with its map of the screen. But asking a widget for its size can
+    bring that map up to date between layouts, and then a page that was just mounted would never get its resize.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._told: set[tuple[Widget, Size]] = set()
+
+    def reflow(self, parent: Widget, size: Size) -> ReflowResult:
+        result, before = super().reflow(parent, size), self._told
+        self._told = {(widget, place.region.size) for widget, place in self._full_map.items()}
+        result.resized.update(widget for widget, _ in self._told - before)
+        return result
 
 
 class _PlainScrollBar(ScrollBarRender):

@@ -196,10 +196,7 @@ class VirtualTable(ScrollView, can_focus=True, inherit_bindings=False):
     def _keep_cursor_in_view(self) -> None:
         # Half a screen at a time: scrolling by a line would send the whole table at every key.
         if not 0 <= self.cursor - self.scroll_offset.y < self._rows_in_view:
-            # A key that was typed ahead can come before any resize has given the table its height and scrollbar.
-            if self.size and not self.virtual_size.height:
-                self._lay_out()
-            self.scroll_to(y=self.cursor - self._rows_in_view // 2, animate=False, immediate=True, force=True)
+            self.scroll_to(y=self.cursor - self._rows_in_view // 2, animate=False, immediate=True)
 
     def action_move(self, rows: int) -> None:
         self.move_to(self.cursor + rows)
