@@ -94,7 +94,7 @@ def test_unfused_attention_is_not_told_to_pad_its_sequence():
         ("gemm", "float", Chip("Tesla V100-SXM2", 80), "Run the model under torch.autocast"),
         ("sm80_xmma_gemm_tf32f32", "float", A100, None),
         ("volta_fp16_sgemm_fp16", "c10::Half", A100, None),
-        ("ampere_sgemm_128x64_nn", "float", Chip("Unknown GPU", 10), "torch.autocast"),
+        ("ampere_sgemm_128x64_nn", "float", Chip("Unknown GPU", 10), "set_float32_matmul_precision"),
         ("volta_sgemm_128x64_nn", "float", Chip("Unknown GPU", 10), None),
     ],
 )
@@ -179,6 +179,34 @@ def test_the_all_to_all_of_a_dense_model_is_not_with_experts():
 def test_a_long_first_collective_asks_only_for_a_longer_capture():
     ops = [communication("hcom_allReduce_", length * US) for length in (3000, 50, 50)]
     assert findings(profile_of([*WORK, *ops]))["exposed-communication"].action.endswith("nothing needs fixing.")
+
+
+def test_a_long_first_collective_is_no_kind_of_parallelism_in_the_title():
+    ops = [communication("ncclDevKernel_AllToAll", length * US) for length in (3000, 50, 50)]
+    found = findings(on_gpu([GEMM, *ops, communication("ncclDevKernel_AllReduce", MS)]))["exposed-communication"]
+    assert found.subject.startswith("opening wait")
+
+
+@pytest.mark.parametrize(("dispatch_ms", "says"), [(2, "experts' load"), (4, "reaches these layers late")])
+def test_a_wait_in_the_dispatch_is_not_put_down_to_the_experts(dispatch_ms, says):
+    lengths = {"MoeDistributeDispatchV2": dispatch_ms * MS, "MoeDistributeCombineV2": MS}
+    totals = [{"kind": "communication", "op_type": name, "calls": 1, "total_ns": ns} for name, ns in lengths.items()]
+    tasks = [MATMUL, *map(communication, lengths, lengths.values())] * 3
+    for profile in (profile_of(tasks), staged_profile(op_totals=totals)):
+        assert says in findings(profile)["exposed-communication"].action
+
+
+@pytest.mark.parametrize(("copy_ms", "says"), [(1, "one batch ahead"), (9, "Copy less")])
+def test_copies_are_told_to_overlap_only_if_there_is_compute_to_hide_them(copy_ms, says):
+    copy = {"name": "Memcpy HtoD (Pinned -> Device)", "dur_ns": copy_ms * MS, "kind": "copy"}
+    assert says in findings(on_gpu([GEMM, copy, GEMM]))["exposed-copies"].action
+
+
+@pytest.mark.parametrize(("call", "says"), [("aten::mm", "as a graph"), ("cudaLaunchKernel", "load its kernel")])
+def test_a_stall_inside_a_launch_call_is_not_told_to_launch_less(call, says):
+    found = findings(on_gpu([GEMM, GEMM | {"gap_ns": 5 * MS}], span(call, MS + US, 4900 * US)))["host-bound"]
+    assert says in found.action
+    assert any("faster kernels only lengthen the gaps" in line for line in found.evidence) == (call == "aten::mm")
 
 
 def test_totals_that_are_mostly_communication_are_a_finding():

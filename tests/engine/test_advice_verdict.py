@@ -13,6 +13,7 @@ from tests.support.advice import (
     US,
     VECTOR,
     WORK,
+    communication,
     findings,
     launched,
     one_after_another,
@@ -92,8 +93,17 @@ def test_launched_work_that_waits_as_the_capture_opens_is_start_up():
         return advise(staged_profile(tasks, chip=SPLIT_CORES, host_spans=calls).selections)
 
     late = MATMUL | {"gap_ns": 11 * MS}
-    assert found([MATMUL | {"dur_ns": 30 * US}, late, *WORK * 2]).verdict == "inconclusive"
+    advice = found([MATMUL | {"dur_ns": 30 * US}, late, *WORK * 2])
+    assert advice.verdict == "inconclusive"
+    assert "behind kernels from before the capture" in advice.notes[0]
     assert [finding.rule for finding in found([*WORK, late, *WORK]).findings] == ["late-starts"]
+
+
+def test_time_that_is_left_out_does_not_hide_communication_or_copies():
+    exposed = [communication("hcom_allReduce_", MS), {"name": "Memcpy DtoD", "dur_ns": MS, "kind": "copy"}]
+    found = findings(profile_of([*WORK, *exposed, MATMUL | {"gap_ns": 500 * MS}], step=None))
+    for rule in ("exposed-communication", "exposed-copies"):
+        assert found[rule].share == found[rule].figures["share"] == 1 / 13
 
 
 def test_tasks_before_the_first_step_are_left_out():

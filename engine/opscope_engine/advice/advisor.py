@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, judged_steps
 from opscope_engine.advice.finding import SMALLER_SHARE, Advice, Diagnosis, Evidence, Finding, NotJudged, NotRun
-from opscope_engine.advice.idle_time import idle_time, left_out_ns
+from opscope_engine.advice.idle_time import BEHIND_UNSEEN, idle_time, judged_ns
 from opscope_engine.advice.job import JobCase, JobRule, job_notes
 from opscope_engine.advice.model import with_places
 from opscope_engine.advice.rules import RULES
@@ -126,8 +126,8 @@ def _examine(selection: Selection) -> Answers:
         for rule, answer in answers.items()
         if isinstance(answer, Diagnosis) and (answer.regardless_of_time or case.worth_listing(answer.recoverable_ns))
     }
-    judged_ns, signs = case.window_ns - left_out_ns(case), {*found, *case.of_job}
-    findings = {rule: _finding(rule, found[rule], case.selection, judged_ns, signs) for rule in found}
+    whole_ns, signs = judged_ns(case), {*found, *case.of_job}
+    findings = {rule: _finding(rule, found[rule], case.selection, whole_ns, signs) for rule in found}
     not_run = {rule: why for rule, why in answers.items() if isinstance(why, Unavailable)}
     straggler = case.of_job.get("straggler")
     why_late = _take_cause(straggler, findings) if straggler and straggler.selection == selection else None
@@ -156,6 +156,7 @@ def _left_out(case: Case) -> list[str]:
         idle = idle_time(case)
         for gaps, which in (
             (idle.outside_work, "that looks like start-up or a pause between runs"),
+            (idle.behind_unseen, BEHIND_UNSEEN),
             (idle.between_requests, "between requests, which is the caller's"),
             (idle.unrecorded, "in which the device's work was not recorded"),
         ):
@@ -166,8 +167,8 @@ def _left_out(case: Case) -> list[str]:
     return notes
 
 
-def _finding(rule: str, found: Diagnosis, selection: Selection, judged_ns: int, signs: Set[str]) -> Finding:
-    parts = tuple(_finding(rule, part, selection, judged_ns, signs) for part in found.parts)
+def _finding(rule: str, found: Diagnosis, selection: Selection, whole_ns: int, signs: Set[str]) -> Finding:
+    parts = tuple(_finding(rule, part, selection, whole_ns, signs) for part in found.parts)
     settled: dict[str, Any] = {
         "selection": selection,
         "parts": parts,
@@ -179,7 +180,7 @@ def _finding(rule: str, found: Diagnosis, selection: Selection, judged_ns: int, 
     return Finding(
         **asdict(found) | settled,
         rule=rule,
-        share=found.recoverable_ns / max(judged_ns, 1),
+        share=found.recoverable_ns / max(whole_ns, 1),
         step_ns=_in_typical_step(found, selection),
         action="" if parts else RULES[rule].action(found, signs | workload(selection.whole)),
     )

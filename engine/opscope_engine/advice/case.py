@@ -46,9 +46,6 @@ class Case:
     def worth_listing(self, recoverable_ns: int) -> bool:
         return recoverable_ns > _NOISE_SHARE * (self.time.busy_ns if self.time else self.window_ns)
 
-    def share(self, part_ns: int) -> float:
-        return self.time.share(part_ns) if self.time else 0.0
-
 
 def judged_steps(selection: Selection) -> list[int]:
     """The steps that have a time split and lie in the selection."""

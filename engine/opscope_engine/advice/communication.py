@@ -1,10 +1,13 @@
 """The rule about communication that compute does not hide, with an action for each kind of parallelism."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, DeviceRule
 from opscope_engine.advice.finding import MOST_NAMED, Collectives, Diagnosis, Evidence, Operators
+from opscope_engine.advice.idle_time import judged_share
 from opscope_engine.advice.rule import Answer, only
 from opscope_engine.advice.transfers import MERGE, by_op, collectives, in_slow_transfers, time_of
 from opscope_engine.advice.workload import exchange_kind, parallelism_sql
@@ -18,6 +21,8 @@ _EXPOSED = "Exposed communication"
 _MANY_OPS = 100
 _OVERLAPPED_SHARE = 0.1
 _LEAST_PART_SHARE = 0.05
+# A dispatch and its combine move the same tokens, so neither takes this much longer without waiting.
+_LATE_DISPATCH_RATIO = 3
 
 # Time in which two kinds are exposed goes to the earlier: a posted receive may only be waiting its turn.
 _KINDS = {
@@ -32,6 +37,8 @@ _KINDS = {
     "pipeline": "Pipeline send and receive waiting",
 }
 
+_COMMUNICATION_BY_TYPE = "SELECT op_type, sum(dur_ns) FROM selected WHERE kind = 'communication' GROUP BY op_type"
+
 _OVERLAP = {
     "pipeline serving": "Keep every stage busy: serve more requests at once, and give the stages equal work.",
     # Megatron-LM 000c4ac, megatron/training/arguments.py, for every flag of Megatron's here.
@@ -45,6 +52,8 @@ _OVERLAP = {
     "tensor pytorch": "Overlap them with their matmuls: --tp-comm-overlap with --sequence-parallel in Megatron, on "
     "Transformer Engine. Keep the group within one node, and as small as memory allows.",
     "tensor": "Keep the tensor-parallel group within one node, and as small as memory allows.",
+    "late-dispatch": "Find the rank that reaches these layers late: compare the ranks' batches, attention and hosts. "
+    "Uneven experts would show in the combine instead.",
     # vLLM 0135b5b, docs/design/dbo.md; sglang 0.5.10, srt/server_args.py
     "expert vllm GPU": "Even out the experts' load, since all ranks wait for the busiest. With --data-parallel-size "
     "over 1 and --enable-expert-parallel, --enable-dbo hides one half-batch's exchange under the other's compute.",
@@ -96,7 +105,7 @@ _OVERLAP = {
     {
         "minor": "",
         "first-op": "Capture three steps or more, on all ranks. If only the first waits so long, nothing needs fixing.",
-        "late-rank": "First find the rank that arrives late: open several steps of all ranks together.",
+        "late-rank !late-dispatch": "First find the rank that arrives late: open several steps of all ranks together.",
     },
     only("many", MERGE),
     {"minor": "This is a small part. Open it to see what launches each op.", **only("!first-op", _OVERLAP)},
@@ -106,15 +115,15 @@ def exposed_communication(case: Case) -> Answer:
     time = case.time
     if time is None:
         return _from_operator_totals(case) if case.selection == case.selection.whole else None
-    if case.share(exposed_ns := time.exposed_communication_ns) < USUAL_SHARE:
+    if (share := judged_share(case, exposed_ns := time.exposed_communication_ns)) < USUAL_SHARE:
         return None
     parts = _parts(case) if case.window else [_from_totals(case, exposed_ns)]
     parts = sorted((part for part in parts if part.recoverable_ns), key=lambda part: -part.recoverable_ns)
     recoverable_ns = sum(part.recoverable_ns for part in parts)
-    if case.share(recoverable_ns) < USUAL_SHARE:
+    if judged_share(case, recoverable_ns) < USUAL_SHARE:
         return None
     hidden = "{hidden_ns} more" if time.hidden_communication_ns else "none"
-    figures = {"exposed_ns": exposed_ns, "share": case.share(exposed_ns), "hidden_ns": time.hidden_communication_ns}
+    figures = {"exposed_ns": exposed_ns, "share": share, "hidden_ns": time.hidden_communication_ns}
     only_that = "Only communication runs for {exposed_ns}, {share} of the time; "
     evidence = [Evidence(f"{only_that}{hidden} is hidden.", **figures)]
     if others_ns := exposed_ns - recoverable_ns:
@@ -124,13 +133,17 @@ def exposed_communication(case: Case) -> Answer:
         return replace(part, summary=_EXPOSED, subject=part.summary.lower(), evidence=(*evidence, *part.evidence))
     return Diagnosis(
         summary=_EXPOSED,
-        subject=", ".join(f"{part.signs[0]} {rough_duration(part.recoverable_ns)}" for part in parts[:2]),
+        subject=", ".join(f"{_in_a_word(part)} {rough_duration(part.recoverable_ns)}" for part in parts[:2]),
         recoverable_ns=recoverable_ns,
         evidence=tuple(evidence),
         during=case.within(case.selection.activity.exposed_communication),
         worst=parts[0].during.longest if parts[0].during else None,
         parts=tuple(parts),
     )
+
+
+def _in_a_word(part: Diagnosis) -> str:
+    return "opening wait" if "first-op" in part.signs else part.signs[0]
 
 
 def _parts(case: Case) -> list[Diagnosis]:
@@ -166,6 +179,8 @@ def _part(case: Case, kind: str, ops: Arrays, exposed: Intervals) -> Diagnosis:
             remarks["unequal"] = "The stages are unequal: see stage-imbalance, whose saving is part of this."
     elif len(lengths):
         remarks = _waiting(case, ops, lengths)
+        if kind == "expert":
+            remarks |= _late_dispatch(case.selection.rows(_COMMUNICATION_BY_TYPE))
         per_step = len(lengths) // max(case.steps, 1)
         # Where sizes are unknown, `small-transfers` cannot run, and the count is the only sign.
         if kind in ("data", "collectives") and not ops["bytes"].any() and case.steps and per_step >= _MANY_OPS:
@@ -204,6 +219,15 @@ def _waiting(case: Case, ops: Arrays, lengths: np.ndarray) -> dict[str, str]:
     return {}
 
 
+def _late_dispatch(totals: Sequence[tuple[str, int]]) -> dict[str, str]:
+    """The sign, if any, that ranks wait for one another before the experts run, from each kernel's total time."""
+    dispatch_ns, combine_ns = (sum(ns for name, ns in totals if way in name.lower()) for way in ("dispatch", "combine"))
+    if not dispatch_ns > _LATE_DISPATCH_RATIO * combine_ns > 0:
+        return {}
+    longer = "Dispatch takes {dispatch_ns} and combine {combine_ns} for the same tokens, so most is probably waiting."
+    return {"late-dispatch": Evidence(longer, dispatch_ns=dispatch_ns, combine_ns=combine_ns)}
+
+
 def _opens_capture(case: Case) -> bool:
     """Whether no communication was recorded before the time that is judged."""
     earlier = case.selection.activity.communication.starts[:1]
@@ -232,11 +256,13 @@ def _from_operator_totals(case: Case) -> Diagnosis | None:
         return None
     named = [Evidence("{name} {total_ns}", **row) for row in rows[:MOST_NAMED]]
     total = Evidence("Its durations add up to {sum_ns}: {by_op}.", sum_ns=sum_ns, by_op=named)
+    kind = exchange_kind(case.selection) if rows[0]["op"] == "all_to_all" else "collectives"
+    remarks = _late_dispatch([(row["name"], row["total_ns"]) for row in rows]) if kind == "expert" else {}
     return Diagnosis(
         summary="Communication, which may be exposed",
         recoverable_ns=sum_ns,
-        evidence=(total, "Totals do not tell how much of that is hidden."),
-        signs=(exchange_kind(case.selection) if rows[0]["op"] == "all_to_all" else "collectives", "totals"),
+        evidence=(total, "Totals do not tell how much of that is hidden.", *remarks.values()),
+        signs=(kind, *remarks, "totals"),
         behind=Operators(ALL_TASKS.where(kind="communication")),
     )
 

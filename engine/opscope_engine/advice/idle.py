@@ -4,17 +4,20 @@ import numpy as np
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, DeviceRule, tasks
 from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence, IdleGaps
-from opscope_engine.advice.idle_time import harmful_settings, idle_time, left_out_ns
+from opscope_engine.advice.idle_time import harmful_settings, idle_time, judged_share
 from opscope_engine.advice.rule import Answer
 from opscope_engine.analysis.gaps import Gaps
 from opscope_engine.analysis.host_activity import IdleCause
 from opscope_engine.analysis.operators import no_tasks
+from opscope_engine.core.nesting import NONE
 
 UNSURE_SHARE = 0.1
 """For idle time that has a less certain meaning: an offset between two clocks, or a CPU's usual overhead."""
 NO_HOST = "No host calls were recorded."
 
 _MANY_COMPILE_CALLS = 20
+_STALLED_LAUNCH_NS = 1_000_000
+_SETS_THE_PACE_SHARE = 0.25
 
 # torch_npu 2.15.0, npu/npu_config.py
 PRECOMPILED = (
@@ -27,6 +30,8 @@ PRECOMPILED = (
     "host-bound",
     {"compiling": PRECOMPILED},
     {
+        "stalled": "A launch takes microseconds, unless it has to load its kernel first. Run every shape once before "
+        "measuring. If it recurs, see what the driver does in those calls.",
         "CPU jax": "Put more of the step inside one jitted function, and keep Python work out of the loop.",
         "CPU": "Do more in each operator: use a larger batch, or run the model as a compiled graph. Move Python "
         "work, such as logging and preprocessing, out of the loop.",
@@ -58,7 +63,7 @@ PRECOMPILED = (
         "any": "Launch fewer, larger kernels: compile the step into one graph.",
     },
     # A pipeline needs more micro-batches, not larger ones.
-    {"training !CPU|graphs|pipelined": "A larger batch, if it fits, gives each launch more work."},
+    {"training !CPU|graphs|pipelined|stalled": "A larger batch, if it fits, gives each launch more work."},
     explains="host",
 )
 def host_bound(case: Case) -> Answer:
@@ -78,6 +83,12 @@ def host_bound(case: Case) -> Answer:
     else:
         summary = "Idle between tasks, probably waiting for the host"
         reasons = ["No launches were recorded, but many short gaps usually mean that the host is behind."]
+    if 2 * (stalled_ns := _in_stalled_launches_ns(case, gaps)) > gaps.time.length_ns:
+        stalled = "In {stalled_ns} of that, the host is inside launch calls of over {least_ns} each."
+        reasons.append(Evidence(stalled, stalled_ns=stalled_ns, least_ns=_STALLED_LAUNCH_NS))
+        signs.append("stalled")
+    elif seen and case.accelerator.is_device and _takes(case, gaps, _SETS_THE_PACE_SHARE):
+        reasons.append("Where the host sets the pace, faster kernels only lengthen the gaps.")
     if 2 * gaps.lengths.max() > gaps.time.length_ns:
         reasons.append("One gap is most of that, so it may not recur.")
     if case.selection.facts.settings.get("with_stack") == "true":
@@ -91,6 +102,15 @@ def host_bound(case: Case) -> Answer:
     return _about(gaps, summary, reasons, IdleCause.LAUNCHING if seen else IdleCause.UNKNOWN, *signs)
 
 
+def _in_stalled_launches_ns(case: Case, gaps: Gaps) -> int:
+    """The time of the gaps that are put down to one long call that launches a single kernel."""
+    long = gaps[(gaps.lengths > _STALLED_LAUNCH_NS) & (gaps.span_id != NONE)]
+    query = f"""SELECT sum(least(idle_ns, dur_ns)) FROM blamed JOIN host_spans USING (span_id)
+        WHERE dur_ns > {_STALLED_LAUNCH_NS} AND regexp_matches(name, '^(cu|hip)\\w*LaunchKernel')"""
+    blamed = {"span_id": long.span_id, "idle_ns": long.lengths}
+    return int(case.selection.value(query, using={"blamed": blamed}) or 0) if long else 0
+
+
 def _calls_named(case: Case, prefix: str) -> int:
     """With its kernel cached, a compile call is too short to be blamed for a gap of its own, so they are counted."""
     query = "SELECT count(*) FROM host_spans WHERE prefix(name, ?) AND start_ns BETWEEN ? AND ?"
@@ -100,7 +120,7 @@ def _calls_named(case: Case, prefix: str) -> int:
 def _idle_from_totals(case: Case) -> Diagnosis | None:
     if case.selection.facts.incomplete:
         return None
-    if case.time is None or (share := case.share(idle_ns := case.time.idle_ns)) < USUAL_SHARE:
+    if case.time is None or (share := judged_share(case, idle_ns := case.time.idle_ns)) < USUAL_SHARE:
         return None
     idle = "It is idle for {idle_ns}, {share} of the time. Totals do not tell why."
     summary, evidence = "Idle, probably waiting for the host", (Evidence(idle, idle_ns=idle_ns, share=share),)
@@ -179,7 +199,7 @@ def environment(case: Case) -> Answer:
 
 
 def _takes(case: Case, gaps: Gaps, share: float) -> bool:
-    return bool(gaps) and gaps.time.length_ns >= share * (case.window_ns - left_out_ns(case))
+    return bool(gaps) and judged_share(case, gaps.time.length_ns) >= share
 
 
 def _about(

@@ -17,6 +17,8 @@ Mask = NDArray[np.bool_]
 DISPATCH_NS = 10_000
 """A shorter gap is the device's own cost of starting a task."""
 
+BEHIND_UNSEEN = "in which launched work waited, as it does behind kernels from before the capture, or at start-up"
+
 _SHORTEST_PAUSE_NS = 1_000_000
 _MANY_GAPS = 8
 _START_UP_SHARE = 0.01
@@ -36,6 +38,8 @@ class IdleTime(NamedTuple):
     from_settings: Gaps
     outside_work: Gaps
     """Start-up, or time between runs, which says nothing of the program."""
+    behind_unseen: Gaps
+    """Launched work waits long, so the device may have been busy with work that was not recorded."""
     between_requests: Gaps
     """The caller of an inference runtime decides when the next request comes."""
     unrecorded: Gaps
@@ -77,7 +81,8 @@ def idle_time(case: Case) -> IdleTime:
         late_starts=gaps[gaps.queued & ~outside],
         pauses=gaps[pause & ~outside],
         from_settings=gaps[from_settings & ~outside],
-        outside_work=gaps[outside & ~between_requests],
+        outside_work=gaps[outside & ~between_requests & ~gaps.queued],
+        behind_unseen=gaps[outside & ~between_requests & gaps.queued],
         between_requests=gaps[between_requests],
         unrecorded=unrecorded,
     )
@@ -134,12 +139,17 @@ def _outside_work(case: Case, gaps: Gaps, pause: Mask) -> Mask:
     return outside
 
 
-def left_out_ns(case: Case) -> int:
-    """The idle time that no rule judges."""
+def judged_ns(case: Case) -> int:
+    """The window, without the idle time that no rule judges."""
     if case.window is None:
-        return 0
+        return case.window_ns
     idle = idle_time(case)
-    return sum(gaps.time.length_ns for gaps in (idle.outside_work, idle.between_requests, idle.unrecorded))
+    left_out = idle.outside_work, idle.behind_unseen, idle.between_requests, idle.unrecorded
+    return case.window_ns - sum(gaps.time.length_ns for gaps in left_out)
+
+
+def judged_share(case: Case, part_ns: int) -> float:
+    return part_ns / max(judged_ns(case), 1)
 
 
 def harmful_settings(case: Case) -> dict[str, str]:

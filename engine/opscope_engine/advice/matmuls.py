@@ -14,7 +14,7 @@ _FLOAT32_INPUT = "regexp_matches(input_dtypes, '(?i)^(dt_)?float(32)?(;|$)')"
 _FLOAT32_KERNEL = r"regexp_matches(name, 'sgemm|scudnn|[dw]grad\w*<float|f32f32_f32f32|^Cijk_\w{9}_SB?_')"
 # TF32 runs on tensor cores already, and a matrix-vector product never does.
 _NO_GAIN = "regexp_matches(name, '(?i)tf32|tensorop|s1688|s884|_MX_|gemv|fp16|bf16|half')"
-# Every GPU since Ampere has them. Volta's kernels also run on chips that do not.
+# Every GPU since Ampere has them, with TF32. Volta's kernels also run on chips that do not.
 _BESIDE_TENSOR_CORES = r"regexp_matches(name, '(^|_)ampere_|^sm(8\d|9\d|1\d\d)_')"
 _MOST_FLOAT32_GAIN = 0.75
 _ASSUMED_GAIN = 0.5
@@ -49,7 +49,7 @@ def float32_matmul(case: Case) -> Test | None:
     if not half or not plain or "fp32_tflops" not in rates:
         by_name = f"{_FLOAT32_KERNEL} AND {_BESIDE_TENSOR_CORES} AND NOT {_NO_GAIN}"
         idle = "it runs in float32, and its name shows a GPU that has tensor cores"
-        return Test(summary, kernels, by_name, str(_ASSUMED_GAIN), lambda _: idle)
+        return Test(summary, kernels, by_name, str(_ASSUMED_GAIN), lambda _: idle, signs={"tf32": ""})
     if case.accelerator.has_pipe_counters:
         # Unless the profile says otherwise, HF32 is off for matmuls and on for convolutions.
         exact = f"{_FLOAT32_INPUT} AND NOT coalesce(hf32, {types_sql(case, OpClass.CONVOLUTION)})"

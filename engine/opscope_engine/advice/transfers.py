@@ -4,6 +4,7 @@ import numpy as np
 
 from opscope_engine.advice.case import USUAL_SHARE, Case, DeviceRule, once_per_case, tasks
 from opscope_engine.advice.finding import MOST_NAMED, Collectives, Diagnosis, Evidence, Operators
+from opscope_engine.advice.idle_time import judged_share
 from opscope_engine.advice.rule import Answer
 from opscope_engine.advice.workload import parallelism_sql
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
@@ -144,6 +145,10 @@ def _exposed(case: Case, intervals: Intervals) -> Intervals:
 @DeviceRule.of(
     "exposed-copies",
     {
+        "from-host outlasts fsdp": "Copy less. If these are parameters that FSDP offloads to the CPU, keep them on "
+        "the device, sharded over more ranks if they do not fit, or give each step a larger batch.",
+        "from-host outlasts": "Copy less: keep tensors on the device between uses, and send the rest in a narrower "
+        "dtype, from pinned memory.",
         "from-host pinned": "Keep tensors on the device between uses. Start the other copies one batch ahead, on a "
         "stream of their own, and pin any source that is still pageable.",
         "from-host": "Keep tensors on the device between uses. Copy the rest from pinned memory, asynchronously and "
@@ -155,7 +160,7 @@ def _exposed(case: Case, intervals: Intervals) -> Intervals:
     behind=Operators(ALL_TASKS.where(kind="copy")),
 )
 def exposed_copies(case: Case) -> Answer:
-    if case.time is None or case.share(exposed_ns := case.time.exposed_copy_ns) < USUAL_SHARE:
+    if case.time is None or judged_share(case, exposed_ns := case.time.exposed_copy_ns) < USUAL_SHARE:
         return None
     copies = case.selection.records(f"""
         SELECT op_type AS name, count(*) AS copies, sum(dur_ns) AS total_ns,
@@ -163,18 +168,23 @@ def exposed_copies(case: Case) -> Answer:
         FROM selected WHERE kind = 'copy' GROUP BY op_type ORDER BY total_ns DESC, op_type LIMIT {MOST_NAMED}""")
     from_host = bool(copies) and any(word in copies[0]["name"].lower() for word in _HOST_WORDS)
     each = "{name}: {total_ns} in {copies:copy/copies}"
+    alone = "For {exposed_ns}, {share} of the time, only copies run."
+    evidence: list[str] = [
+        Evidence(alone, exposed_ns=exposed_ns, share=judged_share(case, exposed_ns)),
+        *(Evidence(each + (" of {total_bytes} in all." if row["total_bytes"] else "."), **row) for row in copies),
+    ]
+    signs = ["from-host"] if from_host else []
+    if from_host and exposed_ns > 2 * case.time.compute_ns:
+        little = "Compute takes only {compute_ns}, so overlap can hide little."
+        evidence.append(Evidence(little, compute_ns=case.time.compute_ns))
+        signs.append("outlasts")
+    if from_host and not case.steps:
+        evidence.append("If the capture includes start-up, some may happen only once.")
     return Diagnosis(
         summary="Copies hold up compute",
         recoverable_ns=exposed_ns,
-        evidence=(
-            Evidence(
-                "For {exposed_ns}, {share} of the time, only copies run.",
-                exposed_ns=exposed_ns,
-                share=case.share(exposed_ns),
-            ),
-            *(Evidence(each + (" of {total_bytes} in all." if row["total_bytes"] else "."), **row) for row in copies),
-        ),
-        signs=("from-host",) if from_host else (),
+        evidence=tuple(evidence),
+        signs=tuple(signs),
         during=case.within(case.selection.activity.exposed_copy),
     )
 

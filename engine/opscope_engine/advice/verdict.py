@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opscope_engine.advice.case import USUAL_SHARE, Case
 from opscope_engine.advice.finding import SMALLER_SHARE, Finding, NotJudged, Verdict
-from opscope_engine.advice.idle_time import idle_time
+from opscope_engine.advice.idle_time import BEHIND_UNSEEN, idle_time, judged_share
 from opscope_engine.advice.kernel_rule import WHOLE_GRAPH, holding_communication
 from opscope_engine.advice.kernels import LONG
 from opscope_engine.advice.workload import workload
@@ -49,9 +49,10 @@ def unjudged_time(case: Case) -> list[NotJudged]:
         return [NotJudged(what, case.window_ns, 1.0)]
     idle, parts = idle_time(case), _unjudged_compute(case, case.time.compute_ns)
     explained_ns = sum(gaps.time.length_ns for gaps in idle) - idle.late_starts.time.length_ns
-    if case.share(unexplained_ns := case.time.idle_ns - explained_ns) >= USUAL_SHARE:
+    if judged_share(case, unexplained_ns := case.time.idle_ns - explained_ns) >= USUAL_SHARE:
         parts["idle time that the host does not explain, in very short gaps or before launched work"] = unexplained_ns
     parts["idle time that looks like start-up or a pause between runs"] = idle.outside_work.time.length_ns
+    parts[f"time {BEHIND_UNSEEN}"] = idle.behind_unseen.time.length_ns
     parts["time in which the device's work was not recorded"] = idle.unrecorded.time.length_ns
     whole_ns = max(case.time.window_ns - idle.between_requests.time.length_ns, 1)
     listed = (NotJudged(what, ns, ns / whole_ns) for what, ns in parts.items() if case.worth_listing(ns))
