@@ -148,6 +148,14 @@ def test_different_chips_are_named_and_matched_by_what_they_share(launched, by):
     assert compare(on("H100", "a"), on(None, "b")).by == "type"
 
 
+def test_both_of_torch_npus_ways_to_launch_match_by_the_operator_around_them():
+    def on(chip, call):
+        calls = [span("aten::mm", 0, 9), span(call, 1, 7, key=1)]
+        return staged_profile([task("MatMul", 10, 30, op_key=1)], chip=Chip(chip), host_spans=calls).select()
+
+    assert list(by_name(compare(on("Ascend910A", "MatMul"), on("Ascend910B", "aclnnMm")))) == ["aten::mm"]
+
+
 def test_without_steps_busy_time_is_judged():
     base, new = (staged_profile([task("a", 0, 10), task("b", start, 10)]).select() for start in (20, 9000))
     time = compare(base, new).time

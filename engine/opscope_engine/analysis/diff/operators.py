@@ -37,8 +37,8 @@ _KEYS = {
     "collective": f"coalesce(launcher, {collective_op_sql('op_type')}, {collective_op_sql('name')}, 'other')",
 }
 
-# torch_npu records its own `aclnn` call as an operator, inside the one that other accelerators share.
-_LAUNCHER = "if(starts_with(op.name, 'aclnn') AND holder.category = 'operator', holder.name, op.name)"
+# torch_npu records its own call, such as `aclnnMm` or `MatMul`, as an operator inside the one that others share.
+_LAUNCHER = "if({wraps} AND NOT contains(op.name, '::') AND holder.category = 'operator', holder.name, op.name)"
 _LAUNCHER_JOINS = """
     LEFT JOIN host_spans op ON op.span_id = op_span_id LEFT JOIN host_spans holder ON holder.span_id = op.parent_id"""
 # One kernel serves many ops, as NCCL's `SendRecv` does an all-to-all. The call that launched it says which.
@@ -213,8 +213,10 @@ def _source(selection: Selection, by: str, per_step: bool) -> str:
                 NULL AS input_shapes, NULL AS launcher, NULL AS bound
             FROM op_totals WHERE coalesce({kinds}, {by != "collective"})"""
     else:
-        launcher, joins = (_LAUNCHER, _LAUNCHER_JOINS) if by in ("operator", "class") else ("NULL", "")
-        if by == "collective":
+        launcher, joins = "NULL", ""
+        if by in ("operator", "class"):
+            launcher, joins = _LAUNCHER.format(wraps=selection.platform.runtime.wraps_launches), _LAUNCHER_JOINS
+        elif by == "collective":
             launcher, joins = "called", _COLLECTIVE_JOIN
         rows = f"""
             SELECT task.name, op_type, task.scope, unit, 1 AS calls, task.dur_ns, task.input_shapes, bound, task.step,
