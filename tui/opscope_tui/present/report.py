@@ -44,9 +44,10 @@ def report_blocks(report: Report) -> list[Block]:
     if isinstance(report.operators, Table):
         blocks += [Heading("Top operators"), Rows(report.operators, cells=BOUND_CELLS)]
     if len(report.selections) > 1:
+        from opscope_engine.analysis.cluster.members import cluster_of
         from opscope_tui.present.ranks import ranks_blocks
 
-        blocks += ranks_blocks(report.focus.profile, report.focus.step)
+        blocks += ranks_blocks(report.focus.profile, cluster_of(report.focus.profile).step_of(report.focus))
     blocks.append(page_only(partial(_model_section, report)))
     blocks += cost_blocks(report.focus)
     if report.focus.has("core_counters") and isinstance(counters := core_counters(report.focus), Table):

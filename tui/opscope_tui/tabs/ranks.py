@@ -33,7 +33,8 @@ from opscope_tui.present.text import Part, Room, line, paragraphs, wrapped
 
 def ranks_view(selection: Selection) -> Content:
     job = cluster_of(selection.profile)
-    summary = job_summary(selection.profile, selection.step)
+    step = job.step_of(selection)
+    summary = job_summary(selection.profile, step)
 
     def head(room: Room) -> list[Text]:
         return [*paragraphs(summary.sentences, room.width), split_legend(), line()]
@@ -44,7 +45,7 @@ def ranks_view(selection: Selection) -> Content:
         summary.table,
         summary.cells,
         cursor=_cursor(selection),
-        open=lambda row: job.selection(row["member"], selection.step),
+        open=lambda row: job.selection(row["member"], step),
     )
 
 
@@ -82,7 +83,8 @@ def heat_view(selection: Selection, measure: int = 0) -> Page | Unavailable:
 
 
 def straggler_view(selection: Selection) -> Content:
-    profile, step, job = selection.profile, selection.step, cluster_of(selection.profile)
+    profile, job = selection.profile, cluster_of(selection.profile)
+    step = job.step_of(selection)
     verdict, findings = find_stragglers(profile, step), examine_job(profile, step).findings
     late = [findings[rule] for rule in STRAGGLER_RULES if rule in findings]
     if isinstance(verdict, Unavailable) and not late:

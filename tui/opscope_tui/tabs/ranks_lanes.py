@@ -17,7 +17,7 @@ from opscope_tui.widgets.timeline import TimelineView
 
 def lanes_view(selection: Selection) -> Content:
     profile = selection.profile
-    timeline = rank_lanes(profile, selection.step)
+    timeline = rank_lanes(profile, cluster_of(profile).step_of(selection))
     if isinstance(timeline, Unavailable):
         return timeline
     return Custom("", lambda: TimelineView(timeline, partial(_describe, profile), partial(_open, profile)))
