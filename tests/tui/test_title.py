@@ -29,3 +29,12 @@ def test_tasks_after_the_last_step_are_named_and_noted():
     assert "The last 40 ns (40% of the time) is in no step." in advise([later]).notes[0]
     both = staged_profile([task("earlier", 0, 10), stepped, task("later", 70, 30)]).select()
     assert " · step 6 and tasks in no step (40%) · " in selection_title(both).plain
+
+
+def test_a_step_is_one_of_a_count_only_where_that_could_hold_its_number():
+    def title(*steps):
+        profile = staged_profile([task("Add", 100 * step, 50, step=step) for step in steps])
+        return selection_title(profile.select(step=steps[1])).plain
+
+    assert title(0, 1, 2) == "staged · Ascend · step 1 of 3"
+    assert title(15, 16, 17) == "staged · Ascend · step 16 of 15-17"

@@ -34,7 +34,7 @@ def selection_title(selection: Selection, width: int = 1000) -> Text:
     if selection.span:
         when = f"range of {duration(selection.span.length_ns)}"
     elif selection.step is not None:
-        when = f"step {selection.step}" + (f" of {len(device.steps):,}" if len(device.steps) > 1 else "")
+        when = f"step {selection.step}" + (f" of {_step_range(device.steps)}" if len(device.steps) > 1 else "")
     else:
         when = f"step {device.steps[0].step}" if len(device.steps) == 1 else counted(len(device.steps), "step")
         when += _outside_steps(device.steps, device.window) if device.window else ""
@@ -46,6 +46,12 @@ def selection_title(selection: Selection, width: int = 1000) -> Text:
     rest = joined([*parts, tasks if selection == selection.whole and (room_for_tasks or not device.tasks) else None])
     name = fit_name(profile.name, max(_LEAST_NAME_WIDTH, width - rest.cell_len - len(" · "))).rstrip()
     return joined([(name, "title"), rest])
+
+
+def _step_range(steps: Steps) -> str:
+    """Their count, unless the numbers start later: `step 16 of 3` would puzzle."""
+    first, last = steps[0].step, steps[-1].step
+    return f"{len(steps):,}" if last <= len(steps) else f"{first}-{last}"
 
 
 def side_lines(base: Selection, new: Selection, width: int = 1000) -> list[Text]:
