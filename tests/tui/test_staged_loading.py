@@ -200,3 +200,29 @@ async def test_reloading_finds_new_and_changed_captures_and_keeps_the_place(job)
         chrome.write_trace(job / "rank0.json", events, distributedInfo={"rank": 0, "world_size": 2})
         assert "longest" in await app.press("R")
         assert (app.app.workspace.tab, app.row["op_type"], app.top.grid.cursor) == (1, row, 2)
+
+
+@pytest.mark.parametrize(("waiting", "quits"), [("2j\rR", True), ("2/", False)])
+async def test_q_passes_the_keys_that_wait_unless_it_may_be_text(job, options, monkeypatch, waiting, quits):
+    gates = Gates(monkeypatch, STAGES[:1])
+    monkeypatch.setattr("opscope_tui.type_ahead._PATIENCE_S", 0)
+    async with driving(job, settle=False, options=options) as app:
+        await until(app, lambda: app.app.type_ahead._out_of_patience)
+        app.send(waiting + "q")
+        if quits:
+            await until(app, lambda: app.app.return_code == 0)
+        else:
+            await until(app, lambda: len(app.app.type_ahead._held) == 3)
+            gates.open()
+            await until(app, "No rows match")
+
+
+async def test_the_progress_of_two_runs_says_which_is_being_read(tmp_path, options, monkeypatch):
+    base, new = write_kineto_job(tmp_path / "base"), write_kineto_job(tmp_path / "new", ranks=3)
+    gates = Gates(monkeypatch, [(0, Stage.HOST), (2, Stage.HOST)])
+    async with driving(base, new, settle=False, options=options) as app:
+        assert "0 of 2" in await until(app, "Base run: Indexing")
+        gates.open((0, Stage.HOST))
+        assert "New run: Indexing" in await until(app, "2 of 3")
+        gates.open()
+        await until(app, "1 Diff")

@@ -1,6 +1,6 @@
 """What the app opens for a request: one run a stage at a time, two to compare, or a choice."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from opscope_engine.core.errors import ProfileError
-from opscope_engine.core.jobs import Job
+from opscope_engine.core.jobs import Job, Progress, current_job
 from opscope_engine.domain.captures import Stage
 from opscope_engine.ingest.runs import Run
 from opscope_engine.query.opening import find_runs, open_profile, open_run
@@ -75,7 +75,10 @@ class Loading:
     """Goes through stages, one at each call of `next`. The first starts at once, beside the app's own start."""
 
     def __init__(self, stages: Stages) -> None:
-        self.job = Job()
+        self.job = Job(self._report)
+        self.progress: Progress | None = None
+        """The latest, which may have come before the app was there to be told."""
+        self.on_progress: Callable[[Progress], None] = lambda _: None
         self._stages = stages
         self._first: Future[Opened | Sequence[Run]] | None = Future()
         Thread(target=self._read_first, args=[self._first], daemon=True).start()
@@ -83,6 +86,10 @@ class Loading:
     def next(self) -> Opened | Sequence[Run]:
         first, self._first = self._first, None
         return first.result() if first else next(self._stages)
+
+    def _report(self, progress: Progress) -> None:
+        self.progress = progress
+        self.on_progress(progress)
 
     def _read_first(self, answer: Future[Opened | Sequence[Run]]) -> None:
         try:
@@ -113,7 +120,7 @@ def open_chosen(request: Request, run: Run, runs: Sequence[Run], rank: int | Non
 
 
 def open_pair(request: Request, base: Run, new: Run) -> Stages:
-    yield _compared(request, *(open_run(run, request.options) for run in (base, new)))
+    yield _compared(request, *(partial(open_run, run, request.options) for run in (base, new)))
 
 
 def open_again(request: Request, shown: Selection) -> Stages:
@@ -136,18 +143,35 @@ def _files(runs: Sequence[Run]) -> set[object]:
 
 
 def _open_two(request: Request) -> Opened:
-    together = open_profile(request.paths, request.options)
-    if all(run.companion for run in together.other_runs) and all(_is_in(together.run, path) for path in request.paths):
-        return Opened(request.select(together))
-    return _compared(request, *(open_profile(path, request.options) for path in request.paths))
+    """Two paths are compared, unless they hold parts of one job. Only reading those can confirm it."""
+    paths, options = request.paths, request.options
+    if any(_spans(run, paths) for run in find_runs(paths, options)):
+        together = open_profile(paths, options)
+        if all(run.companion for run in together.other_runs) and _spans(together.run, paths):
+            return Opened(request.select(together))
+    return _compared(request, *(partial(open_profile, path, options) for path in paths))
 
 
-def _compared(request: Request, before: Profile, after: Profile) -> Opened:
+def _compared(request: Request, open_base: Callable[[], Profile], open_new: Callable[[], Profile]) -> Opened:
     from opscope_engine.analysis.diff.comparison import paired
 
+    before, after = _with_label("Base run", open_base), _with_label("New run", open_new)
     base, new = paired(before, after, request.rank, request.device, request.step)
     return Opened(new, base)
 
 
-def _is_in(run: Run, path: Path) -> bool:
-    return any(capture.path.resolve().is_relative_to(path.expanduser().resolve()) for capture in run.captures)
+def _with_label(label: str, open_one: Callable[[], Profile]) -> Profile:
+    """The progress says which run it is of, since it starts again with the second."""
+    job = current_job()
+    report = job.on_progress
+    job.on_progress = lambda progress: report(replace(progress, activity=f"{label}: {progress.activity}"))
+    try:
+        job.on_progress(Progress("Opening", 0, 0))
+        return open_one()
+    finally:
+        job.on_progress = report
+
+
+def _spans(run: Run, paths: Sequence[Path]) -> bool:
+    places = [capture.path.resolve() for capture in run.captures]
+    return all(any(place.is_relative_to(path.expanduser().resolve()) for place in places) for path in paths)

@@ -24,6 +24,8 @@ _POLL_S = 0.004
 _RECHECK_S = 0.03
 _LEAVING_ACTIONS = ("tab", "help", "quit")
 _RESTARTING_ACTIONS = ("next_view", "sort", "match")
+_MOVING_KEYS = {*"012345678hjklgGrtRq", "enter", "space", "up", "down", "left", "right", "pageup", "pagedown"}
+"""None of these leads to a text box, so a `q` that follows them is not text."""
 
 
 class TypeAhead:
@@ -36,10 +38,14 @@ class TypeAhead:
         self._following = False
 
     def add(self, event: Key | Paste) -> None:
-        if _is_escape(event) and self._out_of_patience:
+        if self._out_of_patience and (_is_escape(event) or self._surely_quits(event)):
             self._held.clear()
         self._held.append(event)
         self.follow()
+
+    def _surely_quits(self, event: Key | Paste) -> bool:
+        only_moves = all(isinstance(held, Key) and held.key in _MOVING_KEYS for held in self._held)
+        return only_moves and self._action_of(event) == "quit"
 
     def follow(self) -> None:
         """Deliver the keys that are held, and show what comes of them once it has settled."""

@@ -118,12 +118,12 @@ class Workspace(Screen[None]):
         loading, aside = self._loading, not self._is_opening
 
         def report(progress: Progress) -> None:
-            if self._progress and not loading.job.cancelled and progress.total > 1:
+            if self._progress and not loading.job.cancelled and (progress.total > 1 or not aside):
                 self._progress = replace(progress, activity=activity.activity if aside else progress.activity)
                 self.call_later(self._title.show, self._title_lines)
 
-        loading.job.on_progress = report
-        self._show_progress(activity)
+        loading.on_progress = report
+        self._show_progress(activity if aside else loading.progress or activity)
         in_background(self, "load", loading.next, then, failed, job=loading.job, aside=aside)
 
     def _show_progress(self, progress: Progress | None) -> None:
