@@ -19,5 +19,5 @@ def test_a_cursor_move_sends_its_rows_alone_and_ctrl_l_sends_everything(tmp_path
         terminal.wait_for("fix first")
         terminal.send("9\x1bv")
         terminal.wait_for("[Schema]")
-        assert rows_sent("j", until="2/") == {3, 5, 6}
+        assert rows_sent("j", until="tasks.device: ") == {3, 5, 6, 18}
         assert rows_sent("\x0c", until="quit") == set(range(1, 25))

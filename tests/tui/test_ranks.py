@@ -68,7 +68,7 @@ async def test_every_view_explains_itself_on_one_rank():
     async with driving(staged_profile([task("MatMul", 0, 10)])) as app:
         screens = [await app.press(key) for key in "7vvvv"]
         assert ["one rank" in screen for screen in screens] == [True, True, True, False, True]
-        assert "No traffic" in screens[3]
+        assert "No traffic" in screens[3] and "Compute" not in screens[0]
 
 
 async def test_missing_ranks_are_named_and_of_many_the_hottest_comes_first():

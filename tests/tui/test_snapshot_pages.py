@@ -3,6 +3,7 @@ import json
 from msgspec.structs import replace
 
 from opscope_engine import build_report, open_profile
+from opscope_tui.pickers import rank_page
 from opscope_tui.present.document import document_markdown
 from opscope_tui.present.report import report_blocks
 from tests.support.chrome import memory_event, training_step, write_trace
@@ -24,6 +25,11 @@ async def test_the_tree_opens_down_to_blocks_at_any_point(tmp_path):
         assert "Made at entry" in await app.press("enter")
         await app.press("escape", "escape", "escape", "v", "v")
         assert "101.0 MiB allocated at entry 3" in await app.type("i3\r")
+
+
+def test_the_choice_of_a_device_has_no_empty_columns(tmp_path):
+    page = rank_page(open_profile(saved(tmp_path / "a.pickle", training())).select())
+    assert [column.title for column in page.table.columns if column.shown] == ["Device"] and not page.head
 
 
 def test_report_and_diff(tmp_path):

@@ -10,6 +10,7 @@ def test_tasks_before_the_first_step_are_named_unless_a_step_is_chosen():
     whole = staged_profile([task("earlier", 0, 25), task("stepped", 30, 70, step=6)]).select()
     assert selection_title(whole).plain == "staged · Ascend · step 6 and earlier tasks (30%) · 2 tasks"
     assert selection_title(whole.in_step(6)).plain == "staged · Ascend · step 6"
+    assert selection_title(whole, 45).plain == "staged · step 6 and earlier tasks (30%)"
 
 
 def test_a_job_size_that_was_not_recorded_is_a_lower_bound(tmp_path):

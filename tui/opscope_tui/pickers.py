@@ -31,9 +31,9 @@ def rank_page(current: Selection) -> Page:
     rows.sort(key=lambda row: (row["rank"] is None, row["rank"] or 0))
     columns = [
         Column("name", "Member", shown=any(row["name"] for row in rows)),
-        Column("rank", "Rank", Unit.ID),
-        Column("device", "Device", Unit.ID),
-        Column("tasks", "Tasks", Unit.COUNT),
+        Column("rank", "Rank", Unit.ID, _any_has("rank", rows)),
+        Column("device", "Device", Unit.ID, _any_has("device", rows)),
+        Column("tasks", "Tasks", Unit.COUNT, _any_has("tasks", rows)),
     ]
     return _with_splits("Choose a rank", columns, rows, [row["choice"] for row in rows].index(current.whole))
 
@@ -53,9 +53,15 @@ def _with_splits(title: str, columns: list[Column], rows: list[Row], cursor: int
     for row in rows:
         time = row["choice"] and row["choice"].time
         row |= {"time": time, "window_ns": time and time.window_ns, "split": time and time.share(time.compute_ns)}
+    if not _any_has("time", rows) and all(row["choice"] for row in rows):
+        return Page(title, table=list_table(columns, rows), cursor=cursor)
     bar = Drawn(_split_cell, 20, 60)
     table = list_table([*columns, Column("window_ns", "Length", Unit.NS), Column("split", "Split", Unit.SHARE)], rows)
     return Page(title, lambda _: [split_legend()], table, {"split": bar}, cursor)
+
+
+def _any_has(key: str, rows: list[Row]) -> bool:
+    return any(row[key] is not None for row in rows)
 
 
 def _split_cell(row: Row, width: int) -> Text:

@@ -22,7 +22,7 @@ TIME_PARTS = (
 
 
 def selection_title(selection: Selection, width: int = 1000) -> Text:
-    """`qwen3 · Ascend · rank 0 of 4 · step 13 · 2,463 tasks`. The count gives way first, then the name."""
+    """`qwen3 · Ascend · rank 0 of 4 · step 13 · 2,463 tasks`. The count gives way, then the name, then the chip."""
     profile, device = selection.profile, selection.device
     ranks = world_size(profile)
     more = "+" if not size_is_recorded(profile) and missing_ranks(profile) else ""
@@ -43,7 +43,9 @@ def selection_title(selection: Selection, width: int = 1000) -> Text:
     tasks = selection.facts.form if selection.has("kernels") or selection.has("allocator_trace") else tasks
     parts = [selection.facts.accelerator, *where, when if device.steps or selection.span else None]
     room_for_tasks = joined([profile.name, *parts, tasks]).cell_len <= width
-    rest = joined([*parts, tasks if selection == selection.whole and (room_for_tasks or not device.tasks) else None])
+    parts.append(tasks if selection == selection.whole and (room_for_tasks or not device.tasks) else None)
+    is_tight = joined([fit_name(profile.name, _LEAST_NAME_WIDTH).rstrip(), *parts]).cell_len > width
+    rest = joined(parts[1:] if is_tight else parts)
     name = fit_name(profile.name, max(_LEAST_NAME_WIDTH, width - rest.cell_len - len(" · "))).rstrip()
     return joined([(name, "title"), rest])
 

@@ -35,6 +35,8 @@ def ranks_view(selection: Selection) -> Content:
     job = cluster_of(selection.profile)
     step = job.step_of(selection)
     summary = job_summary(selection.profile, step)
+    if len(job.members) < 2:
+        return Page("", lambda room: paragraphs(summary.sentences, room.width))
 
     def head(room: Room) -> list[Text]:
         return [*paragraphs(summary.sentences, room.width), split_legend(), line()]
