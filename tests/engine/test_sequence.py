@@ -149,6 +149,90 @@ def test_state_space_blocks_take_the_place_of_attention():
     assert (hybrid.layers.stacks, pure.layers.stacks) == ((Stack(8, 1),), (Stack(5, 1),))
 
 
+@pytest.mark.parametrize(
+    "mixer",
+    [
+        ("mul conv1d mul", "mul mul convolution_backward mul"),
+        (
+            "conv1d silu gemm rms_norm gemm exp mul add bmm mul add bmm silu mul",
+            "mul silu_backward bmm bmm mul bmm bmm mul gemm gemm ln_bwd gemm gemm silu_backward conv_backward",
+        ),
+    ],
+)
+def test_a_hybrids_mixers_may_be_spelt_out(mixer):
+    planted = Model(CUDA | {"attend": mixer, "rotate": ("", "")}, 6, alternates=True).training_step() * 2
+    assert read(planted)[1] == planted
+
+
+def test_a_convolution_in_a_feed_forward_block_is_no_mixer():
+    planted = Model(CUDA | {"activate": ("conv2d gelu", "gelu_backward conv_backward")}).training_step()
+    assert read(planted)[1] == planted
+
+
+def test_a_head_after_a_layer_with_no_feed_forward_block_is_not_one():
+    forward, backward = "rms_norm gemm selective_scan_fwd gemm add ", "gemm gemm selective_scan_bwd gemm gemm ln_bwd "
+    head = "rms_norm gemm cross_entropy cross_entropy_backward gemm gemm ln_bwd "
+    _, labelled = read(named(f"embedding {forward * 3} {head} {backward * 3} embedding_backward"))
+    assert {one.part for one in labelled} == {"embedding", "attention", "norm", "head"}
+
+
+def test_a_layer_may_have_a_feed_forward_block_on_each_side_of_its_attention():
+    feed_forward = [("layer_norm", "norm"), ("gemm", "mlp"), ("silu", "mlp"), ("gemm", "mlp"), ("add", "norm")]
+    attention = [("layer_norm", "norm"), *((name, "attention") for name in ("gemm", "sdpa", "gemm")), ("add", "norm")]
+    work = [*feed_forward, *attention, ("layer_norm", "norm"), ("conv1d", "other"), ("add", "norm"), *feed_forward]
+    planted = [Planted(name, part, layer) for layer in range(3) for name, part in work]
+    assert read([*named("embedding"), *planted, *named("gemm")])[1][1:-1] == planted
+
+
+@pytest.mark.parametrize("experts", ["grouped_mm", "gemm"])
+def test_experts_that_are_fed_by_plain_indexing_have_their_gradients(experts):
+    kernels = CUDA | {
+        "route": ("softmax topk index", "index_put softmax_backward"),
+        "experts": (experts, f"{experts} {experts}"),
+        "combine": ("mul index_add", "index_select mul"),
+        "attend": SPELT_OUT["attend"],
+    }
+    planted = Model(kernels, first_moe_layer=1).training_step() * 2
+    assert read(planted)[1] == planted
+
+
+def test_an_encoder_that_is_computed_again_is_no_further_stack():
+    encoder, decoder = Model(CUDA, 4), Model(CUDA, 3, cross_attends=True)
+    forward, backward = (
+        [one for one in tasks if one.part != "head" or "norm" in one.name]
+        for tasks in (encoder.forward(), encoder.backward(recomputes=True))
+    )
+    found, _ = read((forward + decoder.forward("loss") + decoder.backward(recomputes=True) + backward) * 2)
+    assert found.layers.stacks == (Stack(4, 1), Stack(3, 2))
+    assert [one.backward for one in found.layers.passes] == [False, True] * 2
+
+
+def test_norms_that_are_spelt_out_have_gradients_beside_named_ones():
+    kernels = {"norm": (SPELT_OUT["norm"][0], "mul sum pow mul"), "look-up": ("embedding", "ln_bwd embedding_backward")}
+    planted = Model(CUDA | kernels).training_step()
+    assert all(got == one for got, one in zip(read(planted)[1], planted, strict=True) if "gemm" in one.name)
+
+
+def test_a_denoisers_patches_and_time_step_are_an_embedding():
+    embedding = ("conv2d add exp sin gemm silu gemm", "gemm gemm silu_backward gemm gemm conv_backward")
+    model = Model(CUDA | {"look-up": embedding, "choose": ("mul add", "")})
+    found, _ = read(model.forward() * 3)
+    assert (found.layers.stacks, len(found.layers.passes)) == ((Stack(4, 1),), 3)
+
+
+def test_a_convolutions_gradient_starts_no_stack():
+    kernels = {"look-up": ("conv2d gemm embedding", "embedding_bwd conv_backward"), "update": ("add", "")}
+    assert read(Model(CUDA | kernels).training_step() * 2)[0].layers.stacks == (Stack(4, 1),)
+
+
+def test_attention_among_convolutions_makes_no_passes():
+    residual, layer = "group_norm silu conv2d " * 2 + "add ", "layer_norm gemm sdpa gemm layer_norm gemm gelu gemm "
+    step = named("exp conv2d " + "".join(residual * blocks + layer for blocks in (1, 1, 3, 1)) + "conv2d mul")
+    assert read(step * 3)[0].layers is None
+    assert repeated_steps(tape_of(step * 3)).tolist() == [len(step) * n for n in range(4)]
+    assert len(read(named(residual * 3 + layer * 2 + "gemm") * 3)[0].layers.passes) == 3
+
+
 def test_a_softmax_may_be_spelt_out():
     attend = ("bmm div amax sub exp sum div bmm", "bmm bmm div mul sum add mul sum scatter add div bmm bmm")
     planted = Model(CUDA | {"attend": attend}).training_step()

@@ -17,6 +17,8 @@ from opscope_engine.sequence.segments import Reading, Segment, read_segments
 Codes = NDArray[np.int8]
 _Fields = tuple[bytes, bool | None, bool | None, int, bool]
 """Those of a `Segment`. Plain tuples are made several times as fast."""
+_SPELT_OUT_NORM = b"NNNNN"
+"""More in a row than norms with kernels of their own ever make."""
 
 
 class Part(IntEnum):
@@ -67,7 +69,10 @@ def find_blocks(tape: Tape) -> Blocks:
     if not count:
         nowhere = np.full(len(tape.letters), NONE)
         return Blocks(cores, cores.backward, cores.backward, np.full(len(nowhere), Part.OTHER, np.int8), nowhere)
-    found = _segments(_with_norms(tape, cores).tobytes(), tape, cores)
+    letters = _with_norms(tape, cores)
+    # A convolution's gradient ends a pass as a look-up's does, and is no part of the next one's stem.
+    letters[tape.backward & (letters == ord("V"))] = ord("E")
+    found = _segments(letters.tobytes(), tape, cores)
     readings: Mapping[_Fields, Reading] = dict(read_segments(list(map(Segment._make, dict.fromkeys(found)))).items())
     read = [readings[segment] for segment in found]
 
@@ -88,7 +93,7 @@ def find_blocks(tape: Tape) -> Blocks:
 def _with_norms(tape: Tape, cores: Cores) -> Letters:
     """Every block has a norm. Where too few are named, the likeliest tasks stand in for them."""
     letters = tape.letters.copy()
-    if cores.backward.any() and not (tape.backward & (letters == ord("N"))).any():
+    if cores.backward.any() and (_SPELT_OUT_NORM in letters.tobytes() or not tape.backward[letters == ord("N")].any()):
         # The gradient of a norm that is spelt out has no root, but it still has a power.
         letters[letters == ord("w")] = ord("N")
     for stand_ins in (b"?d", b"+"):

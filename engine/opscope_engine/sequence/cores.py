@@ -9,12 +9,18 @@ from opscope_engine.core.intervals import Ints
 from opscope_engine.sequence.letters import Flags, Letters, among
 
 # Attention that is spelt out is a softmax between two matmuls, with the output projection still to come.
-# A router's softmax is followed by a top-k, a sampler's by a choice, and a classifier's by the next input.
-_SPELT_OUT = re.compile(rb"M[^MNSVGEtax]*+x?[^MNSVGEtax]*+S[^MNSVGEtaRLx]*+M(?=[^MNSVx]*+x?[^MNSVx]*+M)")
+# A router's softmax is followed by a top-k or by indexing, a sampler's by a choice, a classifier's by the next input.
+_SPELT_OUT = re.compile(rb"M[^MNSVGEtax]*+x?[^MNSVGEtax]*+S[^MNSVGEitaRLx]*+M(?=[^MNSVx]*+x?[^MNSVx]*+M)")
 
 # A softmax may itself be spelt out. Its gradient is then a sum between products, with no power, as a norm's has.
 _SPELT_OUT_SOFTMAX = re.compile(rb"e(?=z?dy?\*)")
 _ITS_GRADIENT = re.compile(rb"(?<=M)[^MGNwxeSd*]*+\*[^MGNwxeSd]*+(d)[^MGNwxeS*]*+\*[^MGNwxeS]*+M")
+
+# A mixer that is spelt out convolves a projection over the tokens, and gates the result: at once, or after a scan,
+# which decays its state by an exponential. A feed-forward block with a convolution in it has no gate, nor has the
+# embedding of a patch and a time step.
+_CONVOLVES = rb"M[^MNVxEaLOh]*+(V"
+_SPELT_OUT_MIXER = re.compile(_CONVOLVES + rb"(?:[y.]*+\*[y.]*+(?=M)|[^VASaLe]*+e[^VASaLx]*+x(?=[y.]*+\*)))")
 
 _MOST_INNER_MATMULS = 4
 
@@ -38,6 +44,8 @@ def find_cores(letters: Letters, backward: Flags) -> Cores:
     if not inside.any():
         # A kernel that no word names still runs beside its cache write or its rotation.
         inside = letters == ord("K" if ord("K") in letters else "T")
+    if inside.any():
+        _add_mixers(inside, letters, backward)
     tasks = np.flatnonzero(inside)
     if not len(tasks):
         return Cores(tasks, tasks, inside[:0])
@@ -50,6 +58,19 @@ def find_cores(letters: Letters, backward: Flags) -> Cores:
     firsts = np.flatnonzero(np.append(True, apart))
     lasts = np.append(firsts[1:], len(tasks)) - 1
     return Cores(tasks[firsts], tasks[lasts] + 1, np.logical_or.reduceat(backward[tasks], firsts))
+
+
+def _add_mixers(inside: Flags, letters: Letters, backward: Flags) -> None:
+    """The layers of a hybrid that have no attention. Each core runs from its convolution to its output projection."""
+    text = letters.tobytes()
+    if not (mixer := b"V" in text and _SPELT_OUT_MIXER.search(text)):
+        return
+    # The gradient of a scan has no exponential, but it has as many activations.
+    pattern = re.compile(_CONVOLVES + rb"(?:[^VASx]*+x){%d}[^VASMx]*+)(?=M)" % mixer[1].count(b"x"))
+    for direction, elsewhere in ((1, backward), (-1, ~backward)):
+        for core in pattern.finditer(text[::direction]):
+            if not elsewhere[::direction][core.start(1)]:
+                inside[::direction][slice(*core.span(1))] = True
 
 
 def _with_softmaxes(letters: Letters, backward: Flags) -> tuple[Letters, Flags]:

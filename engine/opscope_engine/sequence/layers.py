@@ -73,6 +73,8 @@ def find_layers(tape: Tape, blocks: Blocks) -> Layers | None:
     if not (blocks.follows.any() or (blocks.feeds_forward.any() and ord("A") in tape.letters)):
         return None
     visit, runs = _runs(tape, blocks)
+    if _is_convolutional(tape, runs):
+        return None
     _find_recomputed(runs)
     forward = [run for run in runs if not run.backward and not run.recomputed] or runs
     # A forward pass ran between the backward passes of two steps, and it showed no such layers.
@@ -109,9 +111,12 @@ def _runs(tape: Tape, blocks: Blocks) -> tuple[Ints, list[LayerRun]]:
     starts, ends = owned[edges[:-1]].tolist(), (owned[edges[1:] - 1] + 1).tolist()
     text, visits = tape.letters.tobytes(), [*visit[firsts].tolist(), int(visit[-1]) + 1]
     embeds = blocks.part == Part.EMBEDDING
-    convolves, runs = (embeds & (tape.letters == ord("V"))).tobytes(), []
+    convolves, runs = (embeds & ~tape.backward & (tape.letters == ord("V"))).tobytes(), []
     for index, (start, end, previous) in enumerate(zip(starts, ends, [0, *ends], strict=False)):
         output = _OUTPUT.search(text, previous, start) or tape.steps[start] != tape.steps[previous - 1]
+        # The gradient of a decoder's embedding comes just before the encoder's last layer is computed again.
+        look_up = max(text.rfind(letter, previous, start) for letter in b"EV")
+        after_gradient = look_up >= 0 and tape.backward[look_up]
         runs.append(
             LayerRun(
                 range(visits[index], visits[index + 1]),
@@ -119,12 +124,24 @@ def _runs(tape: Tape, blocks: Blocks) -> tuple[Ints, list[LayerRun]]:
                 end,
                 bool(backward[firsts[index]]),
                 int(widths[index]),
-                embedded=start > 0 and bool(embeds[start - 1]),
+                embedded=start > 0 and bool(embeds[start - 1]) and not after_gradient,
                 convolved=convolves.find(1, previous, start) >= 0,
                 after_output=bool(output),
             )
         )
     return visit, runs
+
+
+def _is_convolutional(tape: Tape, runs: list[LayerRun]) -> bool:
+    """Whether the runs are scattered through one network of convolutions, as in a U-Net, and are no passes.
+
+    A stem before each pass would always have as many convolutions.
+    """
+    places = np.flatnonzero((tape.letters == ord("V")) & ~tape.backward)
+    gaps = [(before.end, run.start) for before, run in pairwise(runs) if not run.backward]
+    counts = np.diff(np.searchsorted(places, np.reshape(gaps, (-1, 2))))
+    several = counts[counts > 1]
+    return 2 * len(several) > len(gaps) and several.min() < several.max()
 
 
 def _find_recomputed(runs: list[LayerRun]) -> None:

@@ -41,6 +41,7 @@ def outline(tape: Tape, blocks: Blocks, recorded: Codes | None = None) -> Outlin
     if layers:
         _bound_heads(tape, part, visit, phase, layers)
         _clear_transfers(tape, part)
+        part[(part == Part.NORM) & (tape.letters == ord("V"))] = Part.OTHER
     part[phase == Phase.OPTIMIZER], visit[phase == Phase.OPTIMIZER] = Part.OPTIMIZER, NONE
     return Outline(phase, part, visit, layers)
 

@@ -25,17 +25,19 @@ _GROUP = re.compile(rb"[MG](?:[^N]*[MG])?")
 """Matmuls with no norm between them."""
 _NORM = re.compile(rb"N+")
 _SERVES_PROJECTION = re.compile(rb"[kz]*(?:[^N+MGE]*cy?)?")
-_SERVES_EXPERTS = re.compile(rb"[kz]*(?:[^N+MGE]*(?:[Rpid]|cy?))?(?:[*y.]*\+y?cy?)?")
+_SERVES_EXPERTS = re.compile(rb"[kz]*(?:[^N+MGEphaL]*E)?(?:[^N+MGE]*(?:[Rpid]|cy?))?(?:[*y.]*\+y?cy?)?")
 _FURTHER = {
     False: re.compile(rb"N[yz.]*(M[^NEVaLOphxf+]*)$"),
     True: re.compile(rb"(?:^|N)[^NM]*(M[^NEVaLOphx]*)$"),
 }
 """Projections that reach back to a norm, forward and backward."""
+_EARLY_FEED_FORWARD = re.compile(rb"(M[^Nx]*x[^N]*M)[^MN]*N[^M]*(?=M)")
+"""A layer may have a feed-forward block before its attention too, with a norm of its own."""
 _REACH = 64
 _MOST_GAPS = 16
 _ENDS_PASS = re.compile(rb"[aLO]")
 _LOOK_UPS = re.compile(rb"[yz.]{0,4}(?:[EV][yz.+*xfj]{0,8})+")
-_LOOK_UP_GRADIENTS = re.compile(rb"[^OoEVph]*(?:[EV][yz.+]{0,4})+")
+_LOOK_UP_GRADIENTS = re.compile(rb"[^OoEVph]*(?:(?:V[yz.+]{0,4})+|(?:E[yz.+]{0,4})+)")
 
 
 class Segment(NamedTuple):
@@ -123,7 +125,9 @@ def _learn(habits: _Habits, distinct: Sequence[Segment]) -> list[Segment]:
             text = _in_model_order(segment.text, habits.backward)
             trail = _trail(text, {}, leads_on=True)
             rest = text[len(trail.labels) :]
-            between = text[_last_matmul(text[: len(trail.labels)]) : _last_matmul(text)]
+            start, end = _last_matmul(text[: len(trail.labels)]), _last_matmul(text)
+            # The gathering of the experts' results is no look-up.
+            between = text[start : len(trail.labels)].replace(b"E", b"") + text[len(trail.labels) : end]
             if not _ENDS_PASS.search(between) and not re.search(rb"[EV][^MNEV]*+N", between):
                 size = (sum(map(between.count, b"EVp")), _matmuls(rest), len(_NORM.findall(rest)))
                 rests[segment] = trail, rest, size
@@ -178,7 +182,7 @@ def _trail(text: bytes, most_matmuls: Mapping[bool, int], *, leads_on: bool = Fa
             return _Trail(ATTENTION * attention_end, 0)
         start, end = block.span()
     start = max(attention_end, _serving(text, start))
-    routed = re.search(rb"[RGt]", text[start:end])
+    routed = re.search(rb"[RGtS]", text[start:end])
     grouped = b"G" in text[start:end]
     # Experts that run one by one have no usual number of matmuls.
     most = most_matmuls.get(grouped) if grouped or not routed else None
@@ -194,6 +198,9 @@ def _feeds_forward(text: bytes, group: re.Match[bytes], leads_on: bool) -> bool:
     """Two matmuls with no activation between them may also be the projections of a second attention block."""
     if re.search(rb"[xRG]", group[0]):
         return True
+    if _ENDS_PASS.search(group[0]):
+        # After a layer with no feed-forward block, they are the head and its gradient.
+        return False
     return _matmuls(group[0]) >= 2 and (not leads_on or bool(_MATMUL.search(text, group.end())))
 
 
@@ -247,8 +254,10 @@ def _lead_start(text: bytes, kernel: int, habits: _Habits) -> int:
 
 
 def _lead(text: bytes, first_matmul: int) -> bytes:
-    start = _serving(text, first_matmul)
-    return (NORM * start + ATTENTION * (len(text) - start)).upper()
+    labels = b""
+    if early := _EARLY_FEED_FORWARD.match(text, first_matmul):
+        labels, first_matmul = (NORM * _serving(text, first_matmul)).ljust(early.end(1), MLP), early.end()
+    return labels.ljust(_serving(text, first_matmul), NORM).ljust(len(text), ATTENTION).upper()
 
 
 def _middle(text: bytes, segment: Segment) -> bytes:
