@@ -240,6 +240,24 @@ def test_with_no_shapes_the_pass_that_is_unlike_the_rest_is_the_prefill():
     assert isinstance(serving_summary(selection_of(decode.forward() * 3)), Unavailable)
 
 
+def test_a_decode_step_that_uses_fewer_experts_is_no_prefill():
+    def forward(project, experts):
+        kernels = {"rotate": ("cat", ""), "project": (project, ""), "experts": ("gemv " * experts, "")}
+        return Model(CUDA | kernels, first_moe_layer=0).forward()
+
+    serving = serving_summary(selection_of(forward("gemm", 4) + forward("gemv", 2) + forward("gemv", 3) * 2))
+    assert [step.batch.phase for step in serving.steps] == ["prefill", "decode", "decode", "decode"]
+
+
+def test_the_requests_come_from_attention_and_not_from_a_router_before_it():
+    kernels = CUDA | {"attend": ("conv1d mul", ""), "rotate": ("", ""), "route": ("softmax topk", "")}
+    planted = Model(kernels, alternates=True, first_moe_layer=0).forward() * 2
+    serving = serving_summary(
+        selection_of(planted, input_shapes=lambda one: "2,4,1,8" if "fmha" in one.name else "2,8")
+    )
+    assert [(step.batch.phase, step.batch.requests) for step in serving.steps] == [("decode", 2)] * 2
+
+
 @pytest.mark.parametrize(
     ("names", "steps"),
     [
@@ -265,7 +283,7 @@ def test_the_profilers_own_marks_come_first():
     assert model_structure(selection).passes == 3
 
 
-def framed(planted):
+def framed(planted, block=lambda layer: "Block"):
     """Module frames around the planted layers and parts."""
     modules = {"attention": "TokenMixer", "mlp": "FeedForward", "norm": "Norm", "embedding": "Embedding"}
 
@@ -273,7 +291,7 @@ def framed(planted):
         yield span("nn.Module: Net_0", starts[0], starts[-1] - starts[0], "module")
         for index, one in enumerate(planted):
             if one.layer is not None:
-                yield span(f"nn.Module: Block_{one.layer}", starts[index] + 1, 8, "module")
+                yield span(f"nn.Module: {block(one.layer)}_{one.layer}", starts[index] + 1, 8, "module")
             yield span(f"nn.Module: {modules.get(one.part, 'Out')}_{one.layer or 0}", starts[index] + 2, 6, "module")
 
     return launched_by(planted, frames)
@@ -292,9 +310,23 @@ def test_module_frames_decide_what_order_cannot():
 
 
 def test_module_frames_find_attention_whose_kernels_have_no_known_name():
-    planted = Model(ASCEND | {"attend": ("Secret MatMulV3 Exp MatMulV3", ""), "rotate": ("", "")}).forward()
-    assert model_structure(selection_of(planted)).layers == []
-    assert labels_of(framed(planted)) == [(one.layer, one.part) for one in planted]
+    model = Model(ASCEND | {"attend": ("Secret MatMulV3 Exp MatMulV3", "SecretGrad"), "rotate": ("", "")})
+    assert model_structure(selection_of(model.forward())).layers == []
+    for planted in (model.forward(), model.training_step() * 2):
+        assert labels_of(framed(planted)) == [(one.layer, one.part) for one in planted]
+
+
+def test_a_layers_own_module_may_be_named_for_attention():
+    planted = MODEL.forward()
+    selection = framed(planted, lambda layer: "AttentionLayer" if layer % 2 else "ScanLayer")
+    assert labels_of(selection) == [(one.layer, one.part) for one in planted]
+
+
+def test_what_opens_the_first_layer_is_not_of_the_backward_pass_before_it():
+    first, *rest = MODEL.training_step()
+    planted = [first, Planted("Sub", "norm", 0), *rest] * 2
+    phases = [row["phase"] for row in framed(planted).profile.sql("FROM model ORDER BY task_id")]
+    assert phases == [one.phase for one in planted]
 
 
 def test_numbered_modules_fold_into_one_row():

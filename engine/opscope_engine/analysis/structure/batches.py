@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from opscope_engine.analysis.structure.evidence import KnownFrom
 from opscope_engine.core.intervals import Ints
 from opscope_engine.domain.tensors import Shape, parse_tensors
+from opscope_engine.platforms.op_classes import OpClass
 from opscope_engine.platforms.serving import Batch, phase_of_kernel
 from opscope_engine.query.profile import Selection
 from opscope_engine.sequence.blocks import Part
 from opscope_engine.sequence.layers import Pass
 from opscope_engine.sequence.outline import Outline, pass_starts
-from opscope_engine.store.tape import TaskTape, serving_ranges
+from opscope_engine.store.tape import CLASSES, TaskTape, serving_ranges
 
 _QUERY_LENGTHS = 5
 """The input of `FusedInferAttentionScore` that has an element for each request."""
@@ -66,7 +67,10 @@ def _from_tasks(
     selection: Selection, tasks: TaskTape, found: Outline, passes: list[Pass]
 ) -> tuple[list[Batch], KnownFrom | None]:
     text = tasks.tape.letters.tobytes()
-    probes = [_probe(text, found, one) for one in passes]
+    # Not a router's softmax, nor the tasks of a mixer that only its module names.
+    attends = (tasks.op_class == CLASSES.index(OpClass.ATTENTION)) | (tasks.op_class == CLASSES.index(OpClass.SOFTMAX))
+    cores = (attends & (found.part == Part.ATTENTION)).tobytes()
+    probes = [_probe(text, cores, found, one) for one in passes]
     known = describe_tasks(selection, tasks, [place for probe in probes for place in probe if place >= 0])
     cached = b"K" in text
     sized = [_sized([known.get(place, ("", [])) for place in probe], cached) for probe in probes]
@@ -84,7 +88,7 @@ def _from_tasks(
         used = ({serves.get(kernel) for kernel in np.unique(tasks.tape.kernels[one.start : one.end])} for one in passes)
         phases, evidence = [_phase_of(kinds - {None}) for kinds in used], KnownFrom.NAMES
     elif not any(batch.tokens for batch in sized):
-        phases, evidence = _phases_by_repetition(text, tasks.tape.kernels, passes), KnownFrom.ORDER
+        phases, evidence = _phases_by_repetition(text, tasks.tape.kernels, found, passes), KnownFrom.ORDER
     else:
         return sized, None
     batches = [replace(batch, phase=phase) for batch, phase in zip(sized, phases, strict=True)]
@@ -95,14 +99,16 @@ def _phase_of(kinds: set[str | None]) -> str | None:
     return "mixed" if len(kinds) > 1 else next(iter(kinds), None)
 
 
-def _phases_by_repetition(text: bytes, kernels: Ints, passes: list[Pass]) -> list[str | None]:
+def _phases_by_repetition(text: bytes, kernels: Ints, found: Outline, passes: list[Pass]) -> list[str | None]:
     """While text is generated, the same pass runs again and again, and each ends by choosing a token.
 
     A pass that runs other kernels than those do is a prefill. Where all are alike, nothing says which they are.
     """
     ends = [one.start for one in passes[1:]] + [len(text)]
     chosen = [b"a" in text[one.end : end] for one, end in zip(passes, ends, strict=False)]
-    runs = [kernels[one.start : one.end].tobytes() for one in passes]
+    # What the experts run changes with the tokens that they are sent.
+    fixed = found.part != Part.MOE
+    runs = [kernels[one.start : one.end][fixed[one.start : one.end]].tobytes() for one in passes]
     counts = Counter(runs)
     caches = any(b"K" in text[one.start : one.end] or b"j" in text[one.start : one.end] for one in passes[:1])
     if len(counts) < 2 or not all(chosen[:-1]) or b"E" not in text or not caches:
@@ -112,11 +118,10 @@ def _phases_by_repetition(text: bytes, kernels: Ints, passes: list[Pass]) -> lis
     return [("prefill" if odd else "decode") if one.whole else None for one, odd in zip(passes, rare, strict=True)]
 
 
-def _probe(text: bytes, found: Outline, one: Pass) -> _Probe:
-    cores = [place for letter in b"AS" if (place := text.find(letter, one.start, one.end)) >= 0]
+def _probe(text: bytes, cores: bytes, found: Outline, one: Pass) -> _Probe:
     logits = text.find(b"M", one.end)
     in_head = logits >= 0 and found.part[logits] == Part.HEAD
-    return _Probe(text.find(b"M", one.start, one.end), min(cores, default=-1), logits if in_head else -1)
+    return _Probe(text.find(b"M", one.start, one.end), cores.find(1, one.start, one.end), logits if in_head else -1)
 
 
 def describe_tasks(selection: Selection, tasks: TaskTape, places: list[int]) -> dict[int, tuple[str, list[Shape]]]:

@@ -17,10 +17,11 @@ from opscope_engine.store.tape import TaskTape
 _ATTENTION = re.compile(r"(?i)attention|attn|mha|mixer|deltanet")
 _WHOLE_MODEL = re.compile(r"Model|For[A-Z]|Network")
 _PARTS = {
+    Part.ATTENTION: _ATTENTION,
     Part.MOE: re.compile(r"(?i)(?<![a-z]\d)moe(?!\w*(layer|model|for|attention|norm|mlp))|experts|router"),
     Part.MLP: re.compile(r"(?i)mlp|feed_?forward|ffn"),
-    Part.ATTENTION: _ATTENTION,
 }
+"""A family of models may have MoE in every module's name, so attention is asked for first."""
 _MOST_BLOCKS_IN_A_LAYER = 3
 
 
@@ -56,21 +57,25 @@ def load_frames(selection: Selection, tasks: TaskTape) -> ModuleFrames | None:
 
 
 def _read_paths(paths: list[tuple[str, ...]]) -> list[tuple[int, Part]]:
-    """A layer is the module that holds an attention module."""
+    """A layer is the module that holds an attention module. A hybrid's may itself be named for attention."""
+    modules = {path[: at + 1] for path in paths for at in range(len(path))}
+    held = {(module[:-1], _part_named(module[-1:])) for module in modules}
+    whole = {holder for holder, part in held if part in (Part.MOE, Part.MLP) and (holder, Part.ATTENTION) in held}
     layers: dict[tuple[str, ...], int] = {}
     for path in paths:
         depths = (at for at, name in enumerate(path) if _ATTENTION.search(name) and not _WHOLE_MODEL.search(name))
-        if depth := next(depths, 0):
+        if depth := next((at for at in depths if path[: at + 1] not in whole), 0):
             layers.setdefault(path[:depth], len(layers))
     read = []
     for path in paths:
         depth = next((depth for depth in range(len(path), 0, -1) if path[:depth] in layers), 0)
-        inside = path[depth:] if depth else ()
-        # A family of models may have MoE in every module's name, so attention is asked for first.
-        named = (part for part in (Part.ATTENTION, Part.MOE, Part.MLP) if any(map(_PARTS[part].search, inside)))
-        embeds = not depth and "embed" in path[-1].lower()
-        read.append((layers.get(path[:depth], NONE), next(named, Part.EMBEDDING if embeds else Part.OTHER)))
+        outside = Part.EMBEDDING if "embed" in path[-1].lower() else Part.OTHER
+        read.append((layers[path[:depth]], _part_named(path[depth:])) if depth else (NONE, outside))
     return read
+
+
+def _part_named(names: tuple[str, ...]) -> Part:
+    return next((part for part, pattern in _PARTS.items() if any(map(pattern.search, names))), Part.OTHER)
 
 
 def with_framed_cores(tape: Tape, frames: ModuleFrames) -> Tape:
@@ -78,7 +83,8 @@ def with_framed_cores(tape: Tape, frames: ModuleFrames) -> Tape:
     matmuls = np.flatnonzero(among(tape.letters, b"M") & (frames.part == Part.ATTENTION))
     if not len(matmuls):
         return tape
-    other_work = np.cumsum(among(tape.letters, b"MG") & (frames.part != Part.ATTENTION))[matmuls]
+    # Only the embedding and the optimizer lie between the first layer's gradient and its next forward turn.
+    other_work = np.cumsum(among(tape.letters, b"MGEVO") & (frames.part != Part.ATTENTION))[matmuls]
     firsts = np.flatnonzero(np.diff(frames.layer[matmuls], prepend=-2) | np.diff(other_work, prepend=-1))
     starts, ends = matmuls[firsts] + 1, matmuls[np.append(firsts[1:], len(matmuls)) - 1]
     named = np.flatnonzero(tape.letters == ord("A"))
@@ -100,10 +106,10 @@ def by_frames(blocks: Blocks, frames: ModuleFrames, launched: Flags) -> Blocks |
         return None
     block, part, holder = blocks.block.copy(), blocks.part.copy(), np.append(held, NONE)
     before = np.repeat(np.arange(-1, len(held)), np.diff(blocks.cores.starts, prepend=0, append=len(block)))
-    # The last layer is on both sides of the head, forward and backward.
-    heads = np.cumsum((part == Part.HEAD) & (frames.layer == NONE))
-    past_head = heads > np.append(heads[blocks.cores.starts], 0)[before]
-    for neighbour in (before + past_head, before + 1):
+    # The last layer is on both sides of the head, forward and backward, and the first on both sides of the embedding.
+    ends = np.cumsum(((part == Part.HEAD) | ((part == Part.EMBEDDING) & frames.framed)) & (frames.layer == NONE))
+    past_end = ends > np.append(ends[blocks.cores.starts], 0)[before]
+    for neighbour in (before + past_end, before + 1):
         moved = (frames.layer != NONE) & (holder[block] != frames.layer) & (holder[neighbour] == frames.layer)
         block[moved], part[moved] = neighbour[moved], Part.NORM
 
