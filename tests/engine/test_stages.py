@@ -78,6 +78,13 @@ def test_the_stages_of_a_trace_in_any_layout(layout, shuffled, read, options, tm
     assert whole.select().value("SELECT count(*) FROM host_spans WHERE name ^@ 'idle.py'") == 600
 
 
+def test_a_command_says_how_to_record_shapes_without_reading_python_frames(read, options, tmp_path):
+    trace = write_kineto_job(tmp_path / "job", 1, lambda trace: json.dumps(trace).replace("Input Dims", "Other"))
+    selection = open_member(trace, options, stage=Stage.OPERATORS).select()
+    assert (selection.profile.stage, read) == (Stage.OPERATORS, [(0, Stage.OPERATORS)])
+    assert "record_shapes=True" in str(operators(selection, by="shape"))
+
+
 def test_a_job_opens_in_three_stages_and_ends_as_if_read_whole(job, read, options):
     first, host, whole = open_in_stages(find_runs(job)[0], options)
     assert [(p.stage, len(p.devices), len(p.unloaded)) for p in (first, host, whole)] == [

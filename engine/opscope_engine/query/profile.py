@@ -295,7 +295,7 @@ class Selection(Queries, Struct, frozen=True):
         return bool(self.device.tasks) if table == "tasks" else table in self.summary.row_counts
 
     def lacks(self, need: Need, reason: str) -> Unavailable:
-        if self.profile.stage < Stage.HOST:
+        if self.profile.stage < (Stage.OPERATORS if need == "shapes" else Stage.HOST):
             return Unavailable("That part of the capture is not read yet.")
         if self.has("allocator_trace"):
             return Unavailable("A memory snapshot records only memory. Try `opscope report`, or give a trace.")
