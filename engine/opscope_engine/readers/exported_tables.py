@@ -1,8 +1,9 @@
 """The table of tasks that `opscope export` writes as CSV or Parquet."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 
 import duckdb
@@ -26,18 +27,27 @@ from opscope_engine.formats.delimited_columns import (
     respelled_sql,
 )
 from opscope_engine.platforms.counters.pipes import counter_name
+from opscope_engine.readers.ascend.vocabulary import is_counter
 from opscope_engine.readers.contract import TASK_INPUT, Recording, Tasks
-from opscope_engine.store.parquet import IDS_PER_CAPTURE
+from opscope_engine.store.parquet import IDS_PER_CAPTURE, nulls_sql
 from opscope_engine.store.staging import Staging
 
 _TYPES = {field.name: field.type for field in TABLES["tasks"].fields}
-_NEEDED = ("rank", "device", "task_id", "name", "op_type", "kind", "unit", "start_ns", "dur_ns")
+_NEEDED = ("task_id", "name", "op_type", "kind", "start_ns", "dur_ns")
+_MAY_BE_EMPTY = ("rank", "device", "unit")
+"""An export always has these too, but people drop the columns that hold nothing."""
 _PARQUET_MARK = b"PAR1"
 _MOST_FOOTER_BYTES = 1 << 16
 _NEWER_THAN_0_1_0 = "graph_operator"
 _HINT = re.compile("(?i)start[ _]ns")
-# pandas writes 7.0 for 7 in a column with empty cells.
-_TIDIED = {"kind": "lower(trim({}))", "stream": r"regexp_replace({}, '^(\d+)\.0$', '\1')"}
+# pandas makes 7.0 of 7 in a column with empty cells.
+_TIDIED = {"kind": "lower(trim({}))", "stream": r"regexp_replace({}, '^(\d+)[.,]0$', '\1')"}
+_ROUNDINGS = {10_000: "10 µs, as by a spreadsheet", 256: "256 ns, as by a column of floats"}
+"""What 15 digits, or 53 bits, keep of a Unix time in nanoseconds."""
+_USELESS_ROUNDING_NS = 10**12
+_YEAR_2001_NS = 10**18
+_ROWS_THAT_RULE_OUT_CHANCE = 8
+_TOO_ROUNDED = "its start times were rounded, as a spreadsheet does. Open the original export."
 _SOUND = "kind IN ('compute', 'communication', 'copy') AND name NOTNULL AND start_ns NOTNULL AND dur_ns >= 0"
 
 
@@ -53,6 +63,9 @@ def read(capture: Capture, staging: Staging) -> Iterator[Recording]:
     header = None if _is_parquet(file) else _header(file)
     columns = _load_csv(file, header, staging) if header else _load_parquet(file, staging)
     staging.note(f"{file.path.name} is an exported table: it has tasks, but no host calls, chip or message sizes.")
+    _check_rounding(file, staging)
+    if "device" not in columns:
+        staging.note(f"{file.path.name} has no column device, so the tasks of each rank count as one device's.")
     if unsound := staging.value(f"SELECT count(*) FROM exported WHERE ({_SOUND}) IS NOT TRUE"):
         staging.note(f"{file.path.name}: rows left out that lack a name, a kind or a time: {unsound:,}.", lost=True)
     counters = [name for name in columns if name not in _TYPES]
@@ -74,6 +87,19 @@ def read(capture: Capture, staging: Staging) -> Iterator[Recording]:
         yield Recording(facts, tasks=Tasks(tasks, own))
 
 
+def _check_rounding(file: ProfileFile, staging: Staging) -> None:
+    steps_ns = (_USELESS_ROUNDING_NS, *_ROUNDINGS)
+    [(count, is_useless, *are_rounded)] = staging.rows(f"""
+        SELECT count(*), {", ".join(f"bool_and(start_ns % {step_ns} = 0)" for step_ns in steps_ns)}
+        FROM exported WHERE start_ns > {_YEAR_2001_NS}""")
+    if count < _ROWS_THAT_RULE_OUT_CHANCE:
+        return
+    if is_useless:
+        raise ProfileError(f"{file.path}: {_TOO_ROUNDED}")
+    if rounding := next(compress(_ROUNDINGS.values(), are_rounded), None):
+        staging.note(f"{file.path.name}: start times are rounded to {rounding}, so gaps and overlaps are rough.")
+
+
 def _accelerator(units: set[str | None]) -> str:
     if any(unit and unit.startswith(("AI_", "MIX_", "COMMUNICATION")) for unit in units):
         return ASCEND
@@ -81,7 +107,7 @@ def _accelerator(units: set[str | None]) -> str:
 
 
 def _is_parquet(file: ProfileFile) -> bool:
-    return file.head(len(_PARQUET_MARK)) == _PARQUET_MARK.decode()
+    return file.head(len(_PARQUET_MARK)) == _PARQUET_MARK.decode() and not file.gzipped
 
 
 def _has_task_schema(file: ProfileFile) -> bool:
@@ -103,14 +129,16 @@ def _load_parquet(file: ProfileFile, staging: Staging) -> list[str]:
     """Create the view `exported`, and return its columns."""
     rows = f"FROM read_parquet({file_literal(staging.readable(file.path))}, hive_partitioning = false)"
     columns = [name for name in staging.columns(rows) if _is_ours(name)]
-    typed = (f"TRY_CAST({identifier(name)} AS {_TYPES.get(name, 'DOUBLE')}) AS {identifier(name)}" for name in columns)
-    staging.execute(f"CREATE VIEW exported AS SELECT {', '.join(typed)} {rows}")
+    values = {name: f"TRY_CAST({identifier(name)} AS {_TYPES.get(name, 'DOUBLE')})" for name in columns}
+    typed = (f"{_TIDIED.get(name, '{}').format(value)} AS {identifier(name)}" for name, value in values.items())
+    staging.execute(f"CREATE VIEW exported AS SELECT {', '.join(typed)} {_dropped_sql(columns)} {rows}")
     return columns
 
 
 def _load_csv(file: ProfileFile, header: Header, staging: Staging) -> list[str]:
     """Create the table `exported`, and return its columns. Text is kept to the letter, spaces and `N/A` included."""
-    places = {name: place for place, name in enumerate(_names(header)) if _is_ours(name)}
+    names = list(map(counter_name, header.names))
+    places = {name: names.index(name) for name in names if _is_ours(name)}
     if missing := [name for name in _NEEDED if name not in places]:
         raise ProfileError(f"{file.path}: its header has no column {missing[0]}.")
     numeric = {name: place for name, place in places.items() if _TYPES.get(name) != "VARCHAR"}
@@ -137,6 +165,7 @@ def _load_csv(file: ProfileFile, header: Header, staging: Staging) -> list[str]:
             CREATE TABLE exported AS
             SELECT {", ".join(map(identifier, places))}, regexp_matches(c{places["start_ns"]}, '\\d[eE]') AS is_rounded,
                 {" + ".join(f"({is_garbage})::INTEGER" for is_garbage in garbage)} AS garbage_cells
+                {_dropped_sql(places)}
             FROM (
                 SELECT *, {", ".join(f"{typed(name, f'c{at}')} AS {identifier(name)}" for name, at in places.items())}
                 FROM read_csv(
@@ -151,9 +180,7 @@ def _load_csv(file: ProfileFile, header: Header, staging: Staging) -> list[str]:
             f"{file.path}: its lines do not all end alike, or a quote is misplaced. Save it again as CSV."
         ) from error
     if staging.value("SELECT bool_or(is_rounded) FROM exported"):
-        raise ProfileError(
-            f"{file.path}: its start times were rounded, as a spreadsheet does. Open the original export."
-        )
+        raise ProfileError(f"{file.path}: {_TOO_ROUNDED}")
     if rejected := staging.value("SELECT count(DISTINCT line) FROM reject_errors"):
         staging.note(f"{file.path.name}: rows left out that are ragged or not UTF-8 text: {rejected:,}.", lost=True)
     if garbage_cells := staging.value("SELECT sum(garbage_cells) FROM exported"):
@@ -161,11 +188,8 @@ def _load_csv(file: ProfileFile, header: Header, staging: Staging) -> list[str]:
     return list(places)
 
 
-def _names(header: Header) -> list[str]:
-    """As the export spelled them. In a header that is otherwise unchanged, one such as `My Notes` is the user's."""
-    is_respelled = not set(header.names).issuperset(_NEEDED)
-    names = zip(header.names, map(counter_name, header.names), strict=True)
-    return [plain if is_respelled or plain in _TYPES else name.strip() for name, plain in names]
+def _dropped_sql(columns: Collection[str]) -> str:
+    return nulls_sql({name: _TYPES[name] for name in _MAY_BE_EMPTY if name not in columns})
 
 
 def _number_sql(name: str, cell: str, mark: str) -> str:
@@ -179,5 +203,5 @@ def _number_sql(name: str, cell: str, mark: str) -> str:
 
 
 def _is_ours(column: str) -> bool:
-    """A column of tasks, or one that is named as a counter is."""
-    return column in _TYPES or (column == counter_name(column) != "" and column not in (*TASK_INPUT, "has_counters"))
+    """Any other column is one that the user added."""
+    return column in _TYPES or is_counter(column)
