@@ -26,6 +26,17 @@ def external(number):
     return {"External id": number}
 
 
+@pytest.mark.parametrize("on_kernel", [True, False])
+def test_blocks_are_counted_whether_an_amd_call_gives_blocks_or_threads(opened, on_kernel):
+    events = []
+    calls = [("hipLaunchKernel", [256, 1, 1]), ("hipExtModuleLaunchKernel", [256, 1, 1])]
+    for number, (call, block) in enumerate([*calls, ("hipExtModuleLaunchKernel", [0, 1, 1])], 1):
+        sizes = {"grid": [1000, 8, 1], "block": block}
+        events.append(span(call, 10 * number, 1, "cuda_runtime", correlation=number, **sizes))
+        events.append(kernel("gemm", 10 * number + 2, 5, number, **sizes if on_kernel else {}))
+    assert opened(events).rows("SELECT block_dim FROM tasks") == [(8000,), (32,), (None,)]
+
+
 def test_a_gpu_step(opened):
     groups = [{"pg_name": "0", "pg_desc": "dp", "ranks": [0, 1]}]
     selection = opened(

@@ -35,6 +35,7 @@ ARGS = {
     "scalars": Arg("Concrete Inputs"),
     "stack": Arg("Call stack"),
     "grid": Arg("grid"),
+    "block": Arg("block"),
     "bytes": Arg("bytes", "BIGINT"),
     **kineto_collectives.ARGS,
     **kineto_memory.ARGS,

@@ -22,7 +22,6 @@ def create_device_events(staging: Staging, categories: Sequence[str], unit: str)
         SELECT * REPLACE (coalesce(name, '') AS name) FROM {EVENTS.labels}
         WHERE ph = 'X' AND cat IN ({", ".join(map(literal, categories))}))"""
     name_kernels(staging, f"FROM {labels}")
-    lacks_grids = bool(staging.value(f"SELECT 1 FROM {labels} WHERE grid IS NULL AND cat IN {KERNELS} LIMIT 1"))
     events = EVENTS.described(
         staging,
         f"""SELECT label, TRY_CAST(pid AS INTEGER) AS device, replace(tid, 'stream ', '') AS stream, signature AS name,
@@ -31,16 +30,28 @@ def create_device_events(staging: Staging, categories: Sequence[str], unit: str)
             kind = 'compute' AND cat NOT IN {COPIES} AND NOT {is_local_sql("signature")} AS may_exchange
         FROM {labels} JOIN kernel_names USING (name) WHERE kind IS NOT NULL""",
     ).joined
-    # DuckDB drops a join whose other side is `WHERE false`.
-    amd_grids = f"""
-        SELECT correlation, {_blocks_sql("min(grid)")} AS call_block_dim FROM events
-        WHERE {lacks_grids} AND name = 'hipLaunchKernel' GROUP BY correlation"""
     staging.execute(f"""
         CREATE TABLE device_events AS
         SELECT device, stream, name, op_type, kind, unit, start_ns, dur_ns, bytes, {OWN_KEY} AS key,
-            correlation AS call_key, external_id, coalesce(block_dim, call_block_dim) AS block_dim,
+            correlation AS call_key, external_id,
+            if(counts_threads, call_block_dim, coalesce(block_dim, call_block_dim)) AS block_dim,
             named_exchange, may_exchange
-        FROM ({events}) LEFT JOIN ({amd_grids}) USING (correlation)""")
+        FROM ({events}) LEFT JOIN ({_amd_grids_sql(staging, labels)}) USING (correlation)""")
+
+
+def _amd_grids_sql(staging: Staging, device_labels: str) -> str:
+    """Older ROCm has the grid only on the launch call. One call's grid counts threads, on its kernel too."""
+    lacks_grids = bool(staging.value(f"SELECT 1 FROM {device_labels} WHERE grid IS NULL AND cat IN {KERNELS} LIMIT 1"))
+    by_side = "list_transform(TRY_CAST(grid AS BIGINT[]), lambda n, side: ceil(n / TRY_CAST(block AS INT[])[side]))"
+    calls = f"""
+        SELECT label, name = 'hipExtModuleLaunchKernel' AS counts_threads,
+            if(counts_threads, {_blocks_sql(by_side)}, {_blocks_sql("grid")}) AS blocks
+        FROM {EVENTS.labels} WHERE counts_threads OR {lacks_grids} AND name = 'hipLaunchKernel'"""
+    # DuckDB drops a join whose other side is `WHERE false`.
+    return f"""
+        SELECT correlation, bool_or(counts_threads) AS counts_threads, min(blocks) AS call_block_dim
+        FROM {EVENTS.rows} JOIN ({calls}) USING (label)
+        WHERE {bool(staging.value(f"SELECT count(*) FROM ({calls})"))} GROUP BY correlation"""
 
 
 def _blocks_sql(grid: str) -> str:
