@@ -30,7 +30,7 @@ def external(number):
 def test_blocks_are_counted_whether_an_amd_call_gives_blocks_or_threads(opened, on_kernel):
     events = []
     calls = [("hipLaunchKernel", [256, 1, 1]), ("hipExtModuleLaunchKernel", [256, 1, 1])]
-    for number, (call, block) in enumerate([*calls, ("hipExtModuleLaunchKernel", [0, 1, 1])], 1):
+    for number, (call, block) in enumerate([*calls, ("hipExtModuleLaunchKernel", None)], 1):
         sizes = {"grid": [1000, 8, 1], "block": block}
         events.append(span(call, 10 * number, 1, "cuda_runtime", correlation=number, **sizes))
         events.append(kernel("gemm", 10 * number + 2, 5, number, **sizes if on_kernel else {}))
