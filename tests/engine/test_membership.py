@@ -81,6 +81,11 @@ def test_ranks_that_are_apart_in_time_and_did_other_work_are_separate_runs(tmp_p
     assert labels(profile) == ["rank 1"] and [run.ranks for run in profile.other_runs] == [{0}]
 
 
+def test_ranks_of_other_world_sizes_are_separate_runs_before_they_are_read(tmp_path):
+    write_workers(write_workers(tmp_path, [0]), [1], start_us=START_US + 3600 * SECOND_US, world_size=4)
+    assert [run.ranks for run in find_runs(tmp_path)] == [{1}, {0}]
+
+
 def test_a_rerun_that_lost_ranks_does_not_borrow_them_from_the_run_before(tmp_path):
     for name, ranks, start_us in (("old", range(4), START_US), ("new", range(2), START_US + 20 * SECOND_US)):
         for rank in ranks:

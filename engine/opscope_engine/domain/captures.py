@@ -117,6 +117,8 @@ class Capture(Struct, frozen=True):
     """How much of it to read. A reader is asked only for the `early_stages` that it offers."""
     archive: ProfileFile | None = None
     """The archive that its paths lead through. A reader never sees one: it is given the files unpacked."""
+    world_size: int | None = None
+    """Where a bounded look tells. It keeps the ranks of unrelated jobs apart before they are read."""
 
     def having(self, role: str) -> list[ProfileFile]:
         return [file for its_role, file in self.files if its_role == role]

@@ -127,16 +127,21 @@ def _may_coincide(one: Capture, other: Capture) -> bool:
 def _jobs(captures: Iterable[Capture]) -> list[Group]:
     """Captures that ran together join first, and neighbours before strangers, so that two jobs do not trade ranks.
 
-    Then ranks join whenever they ran, since their clocks may differ.
+    Then the ranks of one world size join whenever they ran, since their clocks may differ.
     """
     groups = [[capture] for capture in captures]
     groups = [job for near in _by_folder(groups) for together in _coinciding(near) for job in _join(together)]
     untimed = [group for group in groups if not _span(group)]
     timed = [group for group in groups if _span(group)]
     groups = [*untimed, *(job for together in _coinciding(timed) for job in _join(together))]
-    ranked = [group for group in groups if any(capture.rank is not None for capture in group)]
-    unranked = [group for group in groups if all(capture.rank is None for capture in group)]
-    return _newest_first([*unranked, *_join(job for near in _by_folder(ranked) for job in _join(near))])
+    jobs = [group for group in groups if all(capture.rank is None for capture in group)]
+    by_size: dict[int, list[Group]] = defaultdict(list)
+    for group in groups:
+        if any(capture.rank is not None for capture in group):
+            by_size[max(capture.world_size or 0 for capture in group)].append(group)
+    for ranked in by_size.values():
+        jobs += _join(job for near in _by_folder(ranked) for job in _join(near))
+    return _newest_first(jobs)
 
 
 def _by_folder(groups: Iterable[Group]) -> Iterable[list[Group]]:

@@ -75,7 +75,10 @@ def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
             in_session = started_ns or file.path.parent.parent.name == "profile"
             origin = Origin(host[1]) if in_session or series[_series(file.path)] > 1 else None
         rank, companion = recorded_rank(header), _companion(file.path, events)
-        yield Capture(_READER, file.path, ((role, file),), rank, started_ns, ended_ns, origin, companion)
+        world_size = whole_number(header.get("distributedInfo"), "world_size")
+        yield Capture(
+            _READER, file.path, ((role, file),), rank, started_ns, ended_ns, origin, companion, world_size=world_size
+        )
 
 
 def objects(value: Any) -> list[dict[str, Any]]:
