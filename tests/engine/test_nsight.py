@@ -1,5 +1,6 @@
 """Nsight Systems exports: tasks, launches, NVTX, NCCL, metrics, jobs and secrets."""
 
+import gzip
 import json
 import os
 import random
@@ -300,11 +301,29 @@ def test_a_report_opens_its_export_unless_that_is_older(tmp_path):
     export = train(Export()).write(tmp_path / "my run.sqlite")
     assert [find_runs(paths) for paths in (source, tmp_path, [source, export])] == [find_runs(export)] * 3
     os.utime(export, ns=(0, source.stat().st_mtime_ns - 10**9))
+    for copied in (source, tmp_path, [source, export]):
+        assert ["is older than my run.nsys-rep" in note for note in open_profile(copied).notes] == [True]
+    os.utime(export, ns=(0, source.stat().st_mtime_ns - 61 * 10**9))
     for stale in (opscope("report", source), opscope("report", tmp_path)):
         assert (stale.status, command in stale.err) == (2, True)
     assert open_profile(export).devices
     train(Export()).write(tmp_path / "other.sqlite")
     assert [command in note for note in open_profile(tmp_path).notes] == [True]
+
+
+def test_a_gzipped_export_stands_for_its_report_too(tmp_path):
+    (source := tmp_path / "run.nsys-rep").write_bytes(REPORT)
+    export = train(Export()).write(tmp_path / "run.sqlite")
+    export.write_bytes(gzip.compress(export.read_bytes()))
+    export.rename(tmp_path / "run.sqlite.gz")
+    assert find_runs(source) == find_runs(tmp_path) and not find_runs(tmp_path)[0].unread
+
+
+def test_a_rank_that_is_cut_short_is_left_out_of_its_job(tmp_path):
+    exports = [train(Export().on(pid=100 + rank)).write(tmp_path / f"rank{rank}.sqlite") for rank in (0, 1)]
+    os.truncate(exports[1], exports[1].stat().st_size - 5000)
+    [note] = open_profile(tmp_path).unread
+    assert note.startswith(f"Left out {exports[1]}: the database is cut short")
 
 
 def test_text_that_is_not_utf8_is_shown(tmp_path):

@@ -89,6 +89,13 @@ def test_damage_within_a_row_names_the_file(tmp_path, staging):
         copied(path, staging, v="VARCHAR")
 
 
+def test_a_last_page_that_is_cut_is_not_read_as_zeros(tmp_path, staging):
+    path = database(tmp_path, "CREATE TABLE t (v); INSERT INTO t VALUES (1234567)")
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ProfileError, match=r"\.db: the database is cut short, at 8,191 of 8,192 bytes"):
+        copied(path, staging, v="BIGINT")
+
+
 def test_cancelling_stops_between_batches(tmp_path, staging, monkeypatch):
     monkeypatch.setattr(sqlite, "_BATCH_ROWS", 1)
     path, job, seen = database(tmp_path, "CREATE TABLE t (v); INSERT INTO t VALUES (1), (2), (3), (4), (5)"), Job(), []

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,9 @@ MAX_UNPACKED_BYTES = 1 << 30
 _BATCH_ROWS = 122_880
 _SAMPLED_ROWS = 200
 _HIGHEST_ROWID = 2**63 - 1
+
+_HEADER = struct.Struct(">16sH6xII60xI")
+"""The mark, the page size, the count of changes, the count of pages, and the change for which that count holds."""
 
 _serial = count()
 
@@ -58,6 +62,16 @@ def log_of(file: ProfileFile) -> Path:
     return file.path.with_name(f"{file.path.name}-wal")
 
 
+def why_cut_short(file: ProfileFile) -> str | None:
+    """SQLite calls such a file malformed, and fills a last page that is cut with zeros."""
+    with suppress(OSError, struct.error), file.path.open("rb") as content:
+        mark, page_bytes, changes, pages, counted_at = _HEADER.unpack(content.read(_HEADER.size))
+        whole_bytes = pages * (1 << 16 if page_bytes == 1 else page_bytes)
+        if mark == b"SQLite format 3\0" and changes == counted_at and file.size_bytes < whole_bytes:
+            return f"the database is cut short, at {file.size_bytes:,} of {whole_bytes:,} bytes. Copy it again."
+    return None
+
+
 def _settled(file: ProfileFile, staging: Staging) -> Path:
     """A plain file with all of the database in it. To take in a log SQLite has to write, so that gets a copy."""
     log, copy = log_of(file), (staging.scratch / f"{next(_serial)}.db").absolute()
@@ -71,6 +85,8 @@ def _settled(file: ProfileFile, staging: Staging) -> Path:
         staging.note(
             f"{file.path.name} was read with its write-ahead log: the program that wrote it has not closed it."
         )
+    elif why := why_cut_short(file):
+        raise ProfileError(f"{file.path}: {why}")
     else:
         return file.path
     return copy

@@ -44,6 +44,12 @@ def read_processes(capture: Capture, staging: Staging) -> Iterator[Recording]:
         session = tables.copy(SESSION, start_ns="BIGINT utcEpochNs")
     members, end_ns = _devices_by_process(staging), _end_ns(staging)
     _note_what_is_left_out(file, members, staging)
+    for report in capture.having("report"):
+        if report.modified_ns > file.modified_ns:
+            staging.note(
+                f"{file.path.name} is older than {report.path.name}. Copying can do that. "
+                "If the program was profiled again, export it again."
+            )
     if len(members) == 1 and not ranks:
         ranks = dict.fromkeys(members, named_rank(file.path))
     zero_ns = clock_zero_ns(staging.value(f"SELECT min(start_ns) FROM {session}"), end_ns) or 0

@@ -21,20 +21,23 @@ from opscope_engine.readers.unsupported import REPORT_SUFFIXES
 _READER = __name__.rpartition(".")[0]
 _SQLITE_START = "SQLite format 3\0"
 _REPORT_START = "NVIDIA Tegra Profiler Report "
+_EXPORT_SUFFIXES = (".sqlite", ".sqlite.gz")
 _SCHEMA_BYTES = 1 << 16
 # Not a rank within a node or a group.
 _RANK_IN_NAME = re.compile(
     r"(?i)(?<![a-z])(?<!local[_-])(?<!node[_-])(?<!(?<![a-z])[tpdec]p[_-])rank[_=-]?(\d{1,7})(?!\d)"
 )
 _YEAR_2001_NS = 10**18
+_COPYING_NS = 60 * 10**9
+"""`cp -r` and `scp` take a folder's files in any order, so an export can be this much older than its own report."""
 
 
 def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
-    """A report stands for the export beside it. An export that is older than its report opens only by name."""
+    """A report stands for the export beside it. An export that is well older than its report opens only by name."""
     for file in files:
         current_job().check()
-        export = _beside(file, ".sqlite") if file.path == root and _is_report(file) else file
-        if export and export.modified_ns >= file.modified_ns and (capture := _capture(export, export.path == root)):
+        exports = _beside(file, _EXPORT_SUFFIXES) if file.path == root and _is_report(file) else [file]
+        if exports and (capture := _capture(exports[0], exports[0].path == root)):
             yield capture
 
 
@@ -59,18 +62,18 @@ def named_rank(path: Path) -> int | None:
 def _capture(file: ProfileFile, is_named: bool) -> Capture | None:
     if file.head(len(_SQLITE_START)) != _SQLITE_START:
         return None
-    reports = [report for suffix in REPORT_SUFFIXES if (report := _beside(file, suffix)) and _is_report(report)]
-    sources = [("report", report) for report in reports if report.modified_ns <= file.modified_ns]
-    if len(sources) < len(reports) and not is_named:
+    reports = list(filter(_is_report, _beside(file, REPORT_SUFFIXES)))
+    if not is_named and any(report.modified_ns > file.modified_ns + _COPYING_NS for report in reports):
         return None
-    capture = Capture(_READER, file.path, (("database", file), *sources))
+    capture = Capture(_READER, file.path, (("database", file), *(("report", report) for report in reports)))
     with suppress(ProfileError, OSError, EOFError, zlib.error), connected(file) as connection:
         tables = {name for (name,) in connection.execute(TABLE_NAMES)}
         # nvprof's databases have CUPTI's tables too, but neither of these.
         is_export = "StringIds" in tables or any(name.startswith("TARGET_INFO_") for name in tables)
         return _placed(capture, connection, tables) if is_export else None
     # Reading a damaged export says what is wrong with it.
-    return capture if "CREATE TABLE StringIds" in file.head(_SCHEMA_BYTES) else None
+    is_export = "CREATE TABLE StringIds" in file.head(_SCHEMA_BYTES)
+    return replace(capture, rank=named_rank(file.path)) if is_export else None
 
 
 def _placed(capture: Capture, connection: sqlite3.Connection, tables: set[str]) -> Capture:
@@ -96,9 +99,10 @@ def _placed(capture: Capture, connection: sqlite3.Connection, tables: set[str]) 
     return replace(capture, started_ns=zero_ns + min(times_ns), ended_ns=zero_ns + max(times_ns) + 1, origin=origin)
 
 
-def _beside(file: ProfileFile, suffix: str) -> ProfileFile | None:
-    path = file.path.with_suffix(suffix)
-    return ProfileFile.at(path) if os.access(path, os.R_OK) and path.is_file() else None
+def _beside(file: ProfileFile, suffixes: Sequence[str]) -> list[ProfileFile]:
+    stem = Path(file.path.name.removesuffix(".gz")).stem
+    paths = (file.path.with_name(stem + suffix) for suffix in suffixes)
+    return [ProfileFile.at(path) for path in paths if os.access(path, os.R_OK) and path.is_file()]
 
 
 def _is_report(file: ProfileFile) -> bool:
