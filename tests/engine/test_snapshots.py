@@ -147,6 +147,12 @@ def test_a_gzipped_snapshot_opens_whatever_its_name(tmp_path):
     assert history(open_profile(tmp_path / "dump").select()).totals.peak_allocated_bytes == 131 * MIB
 
 
+@pytest.mark.parametrize("protocol", [0, 1])
+def test_a_folder_gives_a_snapshot_in_a_protocol_that_has_no_mark(tmp_path, protocol):
+    (tmp_path / "memory.pickle").write_bytes(pickle.dumps(training().snapshot(), protocol))
+    assert history(open_profile(tmp_path).select()).totals.peak_allocated_bytes == 131 * MIB
+
+
 def test_a_trace_opens_before_a_newer_snapshot_and_other_pickles_are_passed_over(tmp_path):
     write_trace(tmp_path / "t.json", training_step())
     saved(tmp_path / "memory.pickle", training())

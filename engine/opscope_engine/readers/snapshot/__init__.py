@@ -14,7 +14,8 @@ from opscope_engine.store.staging import Staging
 _HEAD_BYTES = 1 << 16
 _SUFFIXES = (".pickle", ".pkl", ".pickle.gz", ".pkl.gz")
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
-_SNAPSHOT = re.compile(rb"device_traces|segment_type")
+_SNAPSHOT = re.compile(rb"(?s)(?:\x80[\x02-\x05]|\([dl]p|[}\]]q).*(?:device_traces|segment_type)")
+"""Protocols 0 and 1 have no mark, and start with the dict or list itself."""
 
 
 def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
@@ -24,7 +25,7 @@ def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
         if not (is_given or name.endswith(_SUFFIXES) or "snapshot" in name):
             continue
         head = _head(file)
-        if _PICKLE.match(head) and _SNAPSHOT.search(head):
+        if _SNAPSHOT.match(head):
             yield Capture(__name__, file.path, (("snapshot", file),), companion=Companion.SNAPSHOT)
         elif is_given and (_PICKLE.match(head) or (head and name.endswith(_SUFFIXES))):
             yield Capture(__name__, file.path, (("pickle", file),), companion=Companion.SNAPSHOT)
