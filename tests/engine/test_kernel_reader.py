@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from opscope_engine import ProfileError, build_report, find_runs
+from opscope_engine import ProfileError, build_report, find_runs, open_profile
 from opscope_engine.analysis.kernel.launches import launches_of
 from opscope_engine.analysis.kernel.study import study_of
 from opscope_engine.platforms.counters.meanings import describe_counter
@@ -72,6 +72,14 @@ def test_tables_from_a_spreadsheet_give_the_same_figures(tmp_path):
         text = table.read_text().replace(",\n", "\r\n").replace(",", ";")
         table.write_bytes(b"\xef\xbb\xbf" + re.sub(r"(\d)\.(\d)", r"\1,\2", text).encode())
     assert report_of(tmp_path)["kernels"] == clean
+
+
+def test_percentages_are_ratios_and_a_table_in_utf16_is_named_as_such(tmp_path):
+    op.write(tmp_path / "Pipe.csv", "block_id,sub_block_id,aic_cube_ratio,usage_rate(%)\n0,cube0,13.29%,9.5%\n")
+    (tmp_path / "Memory.csv").write_text("block_id,sub_block_id", "utf-16")
+    profile = open_profile(tmp_path)
+    assert [row["value"] for row in profile.sql("FROM core_counters ORDER BY counter")] == [0.1329, 9.5]
+    assert [note[:33] for note in profile.notes] == ["Left out Memory.csv: it is UTF-16"]
 
 
 def test_a_table_that_is_cut_or_empty_makes_the_run_incomplete(tmp_path):

@@ -1,5 +1,6 @@
 """Files of other profilers are named for what they are. The samples are synthetic, with the real signatures."""
 
+import gzip
 import json
 import os
 import sqlite3
@@ -42,6 +43,22 @@ def test_a_known_format_gets_its_name_and_a_way_out(tmp_path, name, content, pat
         with pytest.raises(ProfileError, match=pattern) as refusal:
             open_profile(given)
         assert str(refusal.value).startswith(f"{path}: this is ")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("kernel_details.csv", "Name,Type".encode("utf-16"), "it is UTF-16"),
+        ("tasks.parquet", b"PAR1\x15\0", "the Parquet file is cut short"),
+        ("tasks.parquet", gzip.compress(b"PAR1PAR1", mtime=0), "a Parquet file is not read gzipped"),
+        ("run.sqlite", b"SQLite format 3\0\x10\0".ljust(31, b"\0") + b"\2".ljust(99, b"\0"), "the database is cut"),
+    ],
+)
+def test_a_file_that_was_spoilt_by_copying_or_saving_gets_the_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    for given in (tmp_path / name, tmp_path):
+        with pytest.raises(ProfileError, match=f"{name}: {cause}"):
+            open_profile(given)
 
 
 def test_a_graph_dump_beside_a_job_is_no_run(tmp_path):

@@ -18,11 +18,12 @@ from opscope_engine.core.jobs import current_job
 from opscope_engine.core.options import Options
 from opscope_engine.core.units import counted
 from opscope_engine.domain.captures import Capture, Inaccessible, ProfileFile
+from opscope_engine.formats.sqlite import why_cut_short
 from opscope_engine.ingest.archived import ARCHIVE_SUFFIXES, archive_around, moved, release, unpacked
 from opscope_engine.ingest.foreign import may_hold_a_profile
 from opscope_engine.ingest.replays import with_graph_recordings
 from opscope_engine.readers import readers
-from opscope_engine.readers.unsupported import REPORT_SUFFIXES, why_unsupported
+from opscope_engine.readers.unsupported import REPORT_SUFFIXES, why_unsupported, why_utf16
 from opscope_engine.store.cache import Cache, listing_name
 
 MAX_FILES = 1_000_000
@@ -31,13 +32,14 @@ _MOST_NAMEABLE_FILES = 200
 _PACKED_SUFFIXES = (".7z", ".rar", ".zst", ".xlsx", ".xls")
 _UNPACK = "Unpack an archive that is no zip or tar first, and save a spreadsheet as CSV in UTF-8."
 _CAPTURE_SUFFIXES = (".json", ".json.gz", ".csv", ".db", ".sqlite")
+_NAMED_AS_DATA = (*_CAPTURE_SUFFIXES, ".parquet")
 _NUMBER = re.compile(r"\d+")
 _EXPORT_START = ("rank,device,task_id,", "PAR1")
 
 _LOOKED_FOR = (
     "Looked for Ascend output (kernel_details or op_summary tables, trace_view.json, msprof databases, raw "
-    "PROF folders), Chrome traces from PyTorch, ONNX Runtime, JAX or TensorFlow, Nsight Systems exports, and "
-    "MindSpore or onert files."
+    "PROF folders), Chrome traces from PyTorch, ONNX Runtime, JAX or TensorFlow, Nsight Systems exports, memory "
+    "snapshots named *.pickle or *.pkl, and MindSpore or onert files."
 )
 _COME_CLOSER = "Give a folder closer to the profile."
 _WHAT_TO_DO = "Give the folder that the profiler wrote, or try `opscope --demo`."
@@ -95,6 +97,9 @@ def _search(path: Path, is_unpacked: bool = False) -> _Found:
     first = " Unpack the archive first." if is_unpacked else ""
     if why := next(filter(None, map(why_unsupported, _likeliest(files))), None):
         raise ProfileError(why + first)
+    for file in _likeliest(files):
+        if (file.path == path or file.path.name.lower().endswith(_NAMED_AS_DATA)) and (why := _why_spoilt(file)):
+            raise ProfileError(f"{file.path}: {why}")
     archives = [file.path for file in files if file.path.name.lower().endswith(ARCHIVE_SUFFIXES)]
     if archives and (is_unpacked or archives != [path]):
         raise ProfileError(
@@ -164,8 +169,8 @@ def _failed_captures(
         patterns = {_NUMBER.sub("0", path.name) for path in claimed}
         for file in strays:
             if not file.size_bytes or _NUMBER.sub("0", file.path.name) in patterns:
-                cause = "it is named like a capture, but is not one" if file.size_bytes else "the file is empty"
-                yield Unread(file.path, f"{file.path}: {cause}.", file.modified_ns)
+                cause = "it is named like a capture, but is not one." if file.size_bytes else "the file is empty."
+                yield Unread(file.path, f"{file.path}: {_why_spoilt(file) or cause}", file.modified_ns)
     filled = _with_parents({file.path.parent for file in files} | {item.path.parent for item in refused})
     homes = _with_parents({capture.path for capture in found}) - _with_parents({root})
     patterns = {_NUMBER.sub("0", home.name) for home in homes if _NUMBER.search(home.name)}
@@ -245,6 +250,17 @@ def _refused(path: Path, cause: str | None) -> Unread:
 def _likeliest(files: list[ProfileFile]) -> list[ProfileFile]:
     """Those to look into for a format that is not read: the newest."""
     return sorted(files, key=lambda file: -file.modified_ns)[:_MOST_NAMEABLE_FILES]
+
+
+def _why_spoilt(file: ProfileFile) -> str | None:
+    """What copying or saving did to a file, so that no reader could tell whether it is a profile."""
+    if file.head().startswith("PAR1"):
+        if file.gzipped:
+            return "a Parquet file is not read gzipped. Unpack it first."
+        with file.open() as content:
+            content.seek(-4, os.SEEK_END)
+            return None if content.read() == b"PAR1" else "the Parquet file is cut short. Copy it again."
+    return why_utf16(file) or why_cut_short(file)
 
 
 def _why_not(files: list[ProfileFile], root: Path) -> str:

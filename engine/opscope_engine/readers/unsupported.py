@@ -1,7 +1,9 @@
 """Profilers' files that opscope knows and does not read, each with the way to a file that it does."""
 
+import codecs
 import re
 import shlex
+import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -77,6 +79,14 @@ def why_unsupported(file: ProfileFile) -> str | None:
         if re.search(known.signature, head) or path.name.lower().removesuffix(".gz").endswith(known.suffixes):
             way_out = known.way_out.format(path=shlex.quote(str(path)), stem=shlex.quote(str(path.with_suffix(""))))
             return f"{path}: this is {known.what}. opscope does not read it. {way_out}{_older_export(file)}"
+    return None
+
+
+def why_utf16(file: ProfileFile) -> str | None:
+    """As Excel's "Unicode Text" and PowerShell's `>` write it."""
+    with suppress(OSError, EOFError, zlib.error), file.open() as content:
+        if content.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            return "it is UTF-16, not UTF-8 text. Convert it, or save a spreadsheet as CSV in UTF-8."
     return None
 
 

@@ -21,6 +21,7 @@ from opscope_engine.readers.msprof_op.layouts import Member, by_launch, device_o
 from opscope_engine.readers.msprof_op.records import Records, RecordType
 from opscope_engine.readers.msprof_op.simulator import Simulations
 from opscope_engine.readers.msprof_op.visualized import read_visualized
+from opscope_engine.readers.unsupported import why_utf16
 from opscope_engine.store.staging import Staging
 
 _SIMULATOR_ROLES = {"trace", "instructions", "lines"}
@@ -89,6 +90,8 @@ def _read_measured(members: Sequence[Member], launch: LaunchRecord, staging: Sta
                 tables.read_chip(file, launch)
             case "binary":
                 read_visualized(records := Records(file, staging), launch)
+            case "unread" if why := why_utf16(file):
+                staging.note(f"Left out {file.path.name}: {why}", lost=True)
             case "unread" if file.path.suffix == ".json" and file.size_bytes:
                 staging.note(f"{file.path.name} holds no instructions, and is left out. Open it alone to see it.")
             case "unread":

@@ -36,8 +36,10 @@ def read_rows(file: ProfileFile, staging: Staging) -> tuple[dict[str, str], list
         row: dict[str, str | float | None] = {}
         for place in places:
             key, cell = header.keys[place], cells[place].strip()
-            row[key] = None if cell in MISSING else cell if key in _TEXT_KEYS else _number(cell, marks[place])
-            garbage += row[key] is None and cell not in MISSING
+            row[key] = None
+            if cell not in MISSING:
+                row[key] = cell if key in _TEXT_KEYS else _number(cell, marks[place], header.names[place])
+                garbage += row[key] is None
         rows.append(row)
     lines = sum(1 for line in content.splitlines()[header.row_number :] if line.strip(f"{header.separator} "))
     if ragged := lines - len(filled):
@@ -47,9 +49,11 @@ def read_rows(file: ProfileFile, staging: Staging) -> tuple[dict[str, str], list
     return {header_key(name): name for name in header.names}, rows
 
 
-def _number(cell: str, decimal_mark: str) -> float | None:
+def _number(cell: str, decimal_mark: str, header: str) -> float | None:
+    """A spreadsheet saves a ratio that it shows as a percentage in that form."""
     grouping = "." if decimal_mark == "," else ","
-    return figure(cell.replace(grouping, "").replace(decimal_mark, "."))
+    digits = cell.replace(grouping, "").replace(decimal_mark, ".")
+    return figure(re.sub(r"\s*%$", "" if "%" in header else "e-2", digits) if "%" in digits else digits)
 
 
 def read_info(file: ProfileFile, launch: LaunchRecord, staging: Staging) -> None:
