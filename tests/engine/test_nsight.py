@@ -326,6 +326,13 @@ def test_a_rank_that_is_cut_short_is_left_out_of_its_job(tmp_path):
     assert note.startswith(f"Left out {exports[1]}: the database is cut short")
 
 
+def test_kernels_whose_names_were_removed_are_counted(tmp_path):
+    path = train(Export(), steps=1).write(tmp_path / "run.sqlite")
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("DELETE FROM StringIds WHERE value LIKE 'ampere%'")
+    assert "Kernels with no name in the export, which count as compute: 1." in open_profile(path).notes
+
+
 def test_text_that_is_not_utf8_is_shown(tmp_path):
     path = train(Export(), steps=1).write(tmp_path / "run.sqlite")
     with closing(sqlite3.connect(path)) as db, db:

@@ -14,7 +14,7 @@ from opscope_engine.store.database import Arrays
 from opscope_engine.store.labels import Labelled
 from opscope_engine.store.staging import Staging
 
-GRAPH_TYPE = "CUDA graph"
+GRAPH_TYPE, UNNAMED = "CUDA graph", "unnamed kernel"
 TASK_COLUMNS = "task_columns"
 """The shared columns under `device_events`."""
 
@@ -32,7 +32,7 @@ _NAME = f"""CASE source
         '(' || {_MEMORIES}[from_memory + 1] || ' -> ' || {_MEMORIES}[to_memory + 1] || ')')
     WHEN '{MEMSETS}' THEN concat_ws(' ', 'Memset', '(' || {_MEMORIES}[to_memory + 1] || ')')
     WHEN '{GRAPHS}' THEN concat_ws(' ', '{GRAPH_TYPE}', graph)
-    ELSE coalesce({_SIGNATURE}, 'unnamed kernel') END"""
+    ELSE coalesce({_SIGNATURE}, '{UNNAMED}') END"""
 
 
 def name_work(staging: Staging) -> None:

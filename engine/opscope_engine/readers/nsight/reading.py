@@ -11,7 +11,7 @@ from opscope_engine.formats.sqlite import Tables, tables_of
 from opscope_engine.readers.chrome import losses
 from opscope_engine.readers.contract import OperatorTasks, Recording, Tasks
 from opscope_engine.readers.nsight import nccl
-from opscope_engine.readers.nsight.device import GRAPH_TYPE, TASK_COLUMNS, create_device_events, name_work
+from opscope_engine.readers.nsight.device import GRAPH_TYPE, TASK_COLUMNS, UNNAMED, create_device_events, name_work
 from opscope_engine.readers.nsight.events import HOST, WORK, read_device_work, read_host_events
 from opscope_engine.readers.nsight.gpus import Gpus
 from opscope_engine.readers.nsight.host import (
@@ -115,6 +115,9 @@ def _device_tasks(process: int | None, spans: HostSpans | None, facts: Facts, st
         )
     elif KERNELS not in sources:
         staging.note("The export has copies but no kernels. The device may have been busy where it looks idle.", True)
+    if staging.value(f"SELECT bool_or(name = '{UNNAMED}') FROM named_work WHERE {own}"):
+        unnamed = staging.value(f"SELECT count(*) FROM device_events WHERE name = '{UNNAMED}'")
+        staging.note(f"Kernels with no name in the export, which count as compute: {unnamed:,}.")
     if spans:
         losses.note_lost_kernels(staging, facts, spans.tree, spans.labels)
     return Tasks("SELECT * EXCLUDE (call_key) FROM device_events", review=lambda done: done.unshare(TASK_COLUMNS))
