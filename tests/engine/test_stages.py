@@ -85,6 +85,15 @@ def test_a_command_says_how_to_record_shapes_without_reading_python_frames(read,
     assert "record_shapes=True" in str(operators(selection, by="shape"))
 
 
+def test_a_rank_left_over_from_an_earlier_run_is_not_taken_for_the_newest(read, options, tmp_path):
+    for rank, day in enumerate((1, 2)):
+        header = {"baseTimeNanoseconds": (20_000 + day) * 86_400 * 10**9, "distributedInfo": {"rank": rank}}
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps({**header, "traceEvents": chrome.training_step()}))
+    profile = open_member(tmp_path, options)
+    assert [device.rank for device in profile.devices] == [1]
+    assert "rank0.json" in profile.other_runs_note
+
+
 def test_a_job_opens_in_three_stages_and_ends_as_if_read_whole(job, read, options):
     first, host, whole = open_in_stages(find_runs(job)[0], options)
     assert [(p.stage, len(p.devices), len(p.unloaded)) for p in (first, host, whole)] == [

@@ -107,7 +107,7 @@ def _with_merged_copies_marked(captures: Collection[Capture]) -> Iterator[Captur
         least_bytes[_beginning(capture)] = capture.unpacked_bytes
     for capture in captures:
         if capture.companion is Companion.MERGED_COPY:
-            copies = any(_may_coincide(capture, original) for original in originals)
+            copies = any(may_coincide(capture, original) for original in originals)
             yield capture if copies else replace(capture, companion=None, rank=None, origin=None)
         elif not capture.companion and capture.origin and capture.started_ns:
             copies = capture.unpacked_bytes > _MERGED_SIZE_RATIO * least_bytes[_beginning(capture)]
@@ -120,7 +120,7 @@ def _beginning(capture: Capture) -> tuple[object, ...]:
     return capture.started_ns, capture.rank, capture.origin and capture.origin[1:]
 
 
-def _may_coincide(one: Capture, other: Capture) -> bool:
+def may_coincide(one: Capture, other: Capture) -> bool:
     return not (one.started_ns and other.started_ns) or len(list(_coinciding([[one], [other]]))) == 1
 
 

@@ -9,7 +9,7 @@ from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.options import Options
 from opscope_engine.domain.captures import Capture, Stage
 from opscope_engine.ingest.archived import on_disk
-from opscope_engine.ingest.runs import Run, releasing_archives
+from opscope_engine.ingest.runs import Run, may_coincide, releasing_archives
 from opscope_engine.query.opening import LeasingScratch, PathLike, find_runs, open_captures, open_profile
 from opscope_engine.query.profile import Profile, Selection
 from opscope_engine.readers import early_stages
@@ -54,7 +54,7 @@ def open_member(
     or if only reading the rest can tell which member is meant."""
     run, *other_runs = find_runs(paths, options)
     capture = next((capture for capture in run.captures if rank in (None, capture.rank)), None)
-    if capture and _is_large(run) and (capture.rank is not None or len(run.captures) == 1):
+    if capture and _is_large(run) and _is_surely_of(run, capture):
         scratch = LeasingScratch([capture], options)
         with suppress(ProfileError):
             profile = open_captures([_at_least(stage, capture, options)], run, options, scratch, other_runs)
@@ -63,6 +63,12 @@ def open_member(
                     return profile
             profile.close()
     return open_profile(paths, options)
+
+
+def _is_surely_of(run: Run, capture: Capture) -> bool:
+    """A rank from another time may have another clock, or be left over from an earlier run."""
+    newest = max(run.captures, key=lambda capture: capture.started_ns or 0)
+    return len(run.captures) == 1 or (capture.rank is not None and may_coincide(capture, newest))
 
 
 def _at_least(stage: Stage, capture: Capture, options: Options) -> Capture:
