@@ -249,6 +249,27 @@ def test_a_decode_step_that_uses_fewer_experts_is_no_prefill():
     assert [step.batch.phase for step in serving.steps] == ["prefill", "decode", "decode", "decode"]
 
 
+def test_a_denoiser_does_not_decode():
+    planted = Model(CUDA | {"norm": ("layer_norm mul silu gemv layer_norm mul", "")}).forward() * 2
+    shapes = {"gemv": "2,8", "flash_fwd_kernel": "2,4,16,2"}
+    selection = selection_of(planted, input_shapes=lambda one: shapes.get(one.name, "32,8"))
+    assert (model_structure(selection).phases, model_structure(selection).tokens) == (("forward",), 32)
+
+
+def test_a_look_up_that_neither_autograd_nor_the_optimizer_launched_is_forward():
+    first, *rest = MODEL.training_step()
+    planted = [first, *[Planted("ReduceSum", "other")] * 2, first, *rest] * 2
+    names = {"backward": ("autograd::engine::evaluate_function", "operator"), "optimizer": ("Optimizer.step", "range")}
+
+    def calls(starts):
+        for start_ns, one in zip(starts, planted, strict=False):
+            if one.phase in names:
+                yield span(names[one.phase][0], start_ns + 1, 8, names[one.phase][1])
+
+    phases = [row["phase"] for row in launched_by(planted, calls).profile.sql("FROM model ORDER BY task_id")]
+    assert phases == [one.phase for one in planted]
+
+
 def test_the_requests_come_from_attention_and_not_from_a_router_before_it():
     kernels = CUDA | {"attend": ("conv1d mul", ""), "rotate": ("", ""), "route": ("softmax topk", "")}
     planted = Model(kernels, alternates=True, first_moe_layer=0).forward() * 2
@@ -322,11 +343,12 @@ def test_a_layers_own_module_may_be_named_for_attention():
     assert labels_of(selection) == [(one.layer, one.part) for one in planted]
 
 
-def test_what_opens_the_first_layer_is_not_of_the_backward_pass_before_it():
-    first, *rest = MODEL.training_step()
+@pytest.mark.parametrize("look_up", [ASCEND["look-up"], ("Secret", "SecretGrad")])
+def test_what_opens_the_first_layer_is_not_of_the_backward_pass_before_it(look_up):
+    first, *rest = Model(ASCEND | {"look-up": look_up}).training_step()
     planted = [first, Planted("Sub", "norm", 0), *rest] * 2
     phases = [row["phase"] for row in framed(planted).profile.sql("FROM model ORDER BY task_id")]
-    assert phases == [one.phase for one in planted]
+    assert {phase for phase, one in zip(phases, planted, strict=True) if one.name == "Sub"} == {"forward"}
 
 
 def test_numbered_modules_fold_into_one_row():

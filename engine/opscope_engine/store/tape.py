@@ -137,7 +137,7 @@ def recorded_phases(db: Queries, tasks: TaskTape, condition: str = "true") -> Co
     asked_ns[by_operator] = called["start_ns"]
     phases = np.full(len(asked_ns), NONE, np.int8)
     if len(spans[Phase.BACKWARD]["start_ns"]):
-        phases[by_operator[among(tasks.tape.letters[by_operator], b"MGAVNLSx")]] = Phase.FORWARD
+        phases[by_operator[among(tasks.tape.letters[by_operator], b"MGAVNLSxE")]] = Phase.FORWARD
     for phase, times in spans.items():
         started, ended = (np.searchsorted(np.sort(edges), asked_ns, side="right") for edges in times.values())
         phases[started > ended] = phase

@@ -1,6 +1,7 @@
 """The batches that a model was given: their requests and tokens, from a serving engine's ranges or from shapes."""
 
 import math
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from opscope_engine.store.tape import CLASSES, TaskTape, serving_ranges
 
 _QUERY_LENGTHS = 5
 """The input of `FusedInferAttentionScore` that has an element for each request."""
+_NORMED_PROJECTION = re.compile(rb"N[^MNx]*M")
+"""A denoiser first projects its time step to scale the norm, and that has a row for each sample, as a decode has."""
 
 
 class TapeBatches(NamedTuple):
@@ -121,7 +124,10 @@ def _phases_by_repetition(text: bytes, kernels: Ints, found: Outline, passes: li
 def _probe(text: bytes, cores: bytes, found: Outline, one: Pass) -> _Probe:
     logits = text.find(b"M", one.end)
     in_head = logits >= 0 and found.part[logits] == Part.HEAD
-    return _Probe(text.find(b"M", one.start, one.end), cores.find(1, one.start, one.end), logits if in_head else -1)
+    core = cores.find(1, one.start, one.end)
+    normed = _NORMED_PROJECTION.search(text, one.start, core)
+    projection = normed.end() - 1 if normed else text.find(b"M", one.start, one.end)
+    return _Probe(projection, core, logits if in_head else -1)
 
 
 def describe_tasks(selection: Selection, tasks: TaskTape, places: list[int]) -> dict[int, tuple[str, list[Shape]]]:

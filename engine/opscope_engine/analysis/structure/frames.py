@@ -107,7 +107,7 @@ def by_frames(blocks: Blocks, frames: ModuleFrames, launched: Flags) -> Blocks |
     block, part, holder = blocks.block.copy(), blocks.part.copy(), np.append(held, NONE)
     before = np.repeat(np.arange(-1, len(held)), np.diff(blocks.cores.starts, prepend=0, append=len(block)))
     # The last layer is on both sides of the head, forward and backward, and the first on both sides of the embedding.
-    ends = np.cumsum(((part == Part.HEAD) | ((part == Part.EMBEDDING) & frames.framed)) & (frames.layer == NONE))
+    ends = np.cumsum(((part == Part.HEAD) | ((block == NONE) & frames.framed)) & (frames.layer == NONE))
     past_end = ends > np.append(ends[blocks.cores.starts], 0)[before]
     for neighbour in (before + past_end, before + 1):
         moved = (frames.layer != NONE) & (holder[block] != frames.layer) & (holder[neighbour] == frames.layer)
