@@ -301,12 +301,9 @@ def test_a_report_opens_its_export_unless_that_is_older(tmp_path):
     export = train(Export()).write(tmp_path / "my run.sqlite")
     assert [find_runs(paths) for paths in (source, tmp_path, [source, export])] == [find_runs(export)] * 3
     os.utime(export, ns=(0, source.stat().st_mtime_ns - 10**9))
-    for copied in (source, tmp_path, [source, export]):
-        assert ["is older than my run.nsys-rep" in note for note in open_profile(copied).notes] == [True]
-    os.utime(export, ns=(0, source.stat().st_mtime_ns - 61 * 10**9))
     for stale in (opscope("report", source), opscope("report", tmp_path)):
         assert (stale.status, command in stale.err) == (2, True)
-    assert open_profile(export).devices
+    assert ["is older than my run.nsys-rep" in note for note in open_profile(export).notes] == [True]
     train(Export()).write(tmp_path / "other.sqlite")
     assert [command in note for note in open_profile(tmp_path).notes] == [True]
 

@@ -28,12 +28,10 @@ _RANK_IN_NAME = re.compile(
     r"(?i)(?<![a-z])(?<!local[_-])(?<!node[_-])(?<!(?<![a-z])[tpdec]p[_-])rank[_=-]?(\d{1,7})(?!\d)"
 )
 _YEAR_2001_NS = 10**18
-_COPYING_NS = 60 * 10**9
-"""`cp -r` and `scp` take a folder's files in any order, so an export can be this much older than its own report."""
 
 
 def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
-    """A report stands for the export beside it. An export that is well older than its report opens only by name."""
+    """A report stands for the export beside it. An export that is older than its report opens only by name."""
     for file in files:
         current_job().check()
         exports = _beside(file, _EXPORT_SUFFIXES) if file.path == root and _is_report(file) else [file]
@@ -63,7 +61,7 @@ def _capture(file: ProfileFile, is_named: bool) -> Capture | None:
     if file.head(len(_SQLITE_START)) != _SQLITE_START:
         return None
     reports = list(filter(_is_report, _beside(file, REPORT_SUFFIXES)))
-    if not is_named and any(report.modified_ns > file.modified_ns + _COPYING_NS for report in reports):
+    if not is_named and any(report.modified_ns > file.modified_ns for report in reports):
         return None
     capture = Capture(_READER, file.path, (("database", file), *(("report", report) for report in reports)))
     with suppress(ProfileError, OSError, EOFError, zlib.error), connected(file) as connection:
