@@ -32,6 +32,7 @@ def test_a_pickle_that_names_a_function_is_refused_and_nothing_runs(tmp_path):
 
 REFUSALS = {
     "cut short": with_extra(1)[:-200],
+    "several pickles": 2 * with_extra(1),
     "nested deeper": with_extra(nested(40, 1)),
     "1,000 values a byte": with_extra(nested(9, 10)),
     "for each byte": pickle.dumps({"segments": [], "device_traces": [[{"action": "alloc"}] * 200] * 200}),

@@ -112,6 +112,8 @@ def _load(path: Path, size_bytes: int, script: str) -> NoReturn:
         with ProfileFile.at(path).open() as stream:
             unpickler = _PlainUnpickler(stream)
             data = unpickler.load()
+            if stream.read(1) == pickle.PROTO:
+                raise ProfileError("it holds several pickles, one after another. Save each to a file of its own.")
         _check_shape(data, size_bytes)
         sys.stdout.buffer.write(marshal.dumps(flatten(data, size_bytes)))
     except (ProfileError, Inaccessible) as error:
