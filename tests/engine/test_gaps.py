@@ -175,3 +175,22 @@ def test_a_step_traces_wait_for_data_is_a_cause_with_no_host_calls():
         IdleCause.DATA_LOADING: 30 * US,
         IdleCause.UNKNOWN: 10 * US,
     }
+
+
+@pytest.mark.parametrize(("scatter_us", "cause"), [(0, IdleCause.LAUNCHING), (20, IdleCause.UNKNOWN)])
+def test_a_fixed_lag_behind_the_launch_is_not_a_queue(scatter_us, cause):
+    starts = [(1000 * n + 30 * (n * n % 7)) * US for n in range(1, 31)]
+    tasks = [task("a", start, 800 * US, call_key=n) for n, start in enumerate(starts)]
+    calls = [
+        span("launch", start - (400 + scatter_us * n) * US, 5 * US, "runtime", key=n) for n, start in enumerate(starts)
+    ]
+    assert {gap["cause"] for gap in gap_table(staged_profile(tasks, host_spans=calls).select())} == {cause}
+
+
+def test_launches_that_go_on_during_a_wait_are_not_held_up_by_it():
+    starts = [0, 200 * US, 400 * US, 1000 * US]
+    tasks = [task("a", start, 100 * US, call_key=n) for n, start in enumerate(starts)]
+    calls = [span("launch", start - 10 * US, 5 * US, "runtime", "queue", key=n) for n, start in enumerate(starts)]
+    wait = during("aclrtSynchronizeStream", 50, 510, thread="queue")
+    gaps = gap_table(staged_profile(tasks, host_spans=[*calls, wait]).select())
+    assert [gap["cause"] for gap in gaps] == [IdleCause.SYNCHRONISING, IdleCause.LAUNCHING, IdleCause.LAUNCHING]

@@ -5,12 +5,11 @@ import numpy as np
 from opscope_engine.advice.case import Case, DeviceRule, device, tasks
 from opscope_engine.advice.clock import lost_to_clock
 from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence, Operators
-from opscope_engine.advice.idle_time import DISPATCH_NS
 from opscope_engine.advice.kernel_rule import scanned
 from opscope_engine.advice.kernel_scan import UNCLAIMED, described, heading, leading_types
 from opscope_engine.advice.rule import Answer
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
-from opscope_engine.analysis.gaps import LONGEST_LAUNCH_NS
+from opscope_engine.analysis.gaps import DISPATCH_NS, LONGEST_LAUNCH_NS
 from opscope_engine.analysis.operators import operator_parts
 from opscope_engine.core.intervals import Intervals, Span
 

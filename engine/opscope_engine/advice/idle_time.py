@@ -7,15 +7,12 @@ from numpy.typing import NDArray
 
 from opscope_engine.advice.case import Case, once_per_case
 from opscope_engine.advice.workload import workload
-from opscope_engine.analysis.gaps import CAUSES, LONGEST_LAUNCH_NS, Gaps, find_gaps, touch_unrecorded
+from opscope_engine.analysis.gaps import CAUSES, DISPATCH_NS, LONGEST_LAUNCH_NS, Gaps, find_gaps, touch_unrecorded
 from opscope_engine.analysis.host_activity import IdleCause
 from opscope_engine.core.intervals import Intervals
 from opscope_engine.domain.steps import StepWindows
 
 Mask = NDArray[np.bool_]
-
-DISPATCH_NS = 10_000
-"""A shorter gap is the device's own cost of starting a task."""
 
 BEHIND_UNSEEN = "in which launched work waited, as it does behind kernels from before the capture, or at start-up"
 

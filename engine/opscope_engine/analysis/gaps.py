@@ -23,7 +23,11 @@ LAUNCH_LATENCY_NS = 100_000
 """A task that starts this soon after its launch call returned was held up by nothing else."""
 LONGEST_LAUNCH_NS = 10_000_000
 """A host that launches nothing for longer than this is not launching slowly, but doing something else."""
+DISPATCH_NS = 10_000
+"""A shorter gap is the device's own cost of starting a task."""
 _LONG_GAP_NS = 500_000
+_LEAST_LAGGED_GAPS = 20
+_LAG_SCATTER_NS = 25_000
 
 
 class Gaps(Struct, frozen=True, eq=False, dict=True):
@@ -97,10 +101,10 @@ def _gaps_within(selection: Selection, window: Span) -> Gaps:
     gaps = Gaps(idle.starts, idle.ends, *(column.copy() for column in columns))
     # Each rule overrides those before it.
     if selection.has("host_spans"):
-        launch_ns = _blame_launches(selection, gaps)
+        launch_ns, lag_ns = _blame_launches(selection, gaps)
         _name_long_gaps(selection, gaps)
-        _blame_synchronising(selection, gaps, launch_ns)
-        _blame_activities(selection, gaps)
+        not_waited = _blame_synchronising(selection, gaps, launch_ns, lag_ns)
+        _blame_activities(selection, gaps, not_waited)
     _blame_data_waits(selection, gaps)
     lost = touch_unrecorded(selection, gaps)
     gaps.cause[lost], gaps.activity_ns[lost], gaps.span_id[lost], gaps.queued[lost] = unexplained
@@ -119,8 +123,11 @@ def touch_unrecorded(selection: Selection, gaps: Gaps) -> NDArray[np.bool_]:
     return Intervals.union(*zip(*stretches, strict=True)).covered_within(gaps.start_ns, gaps.end_ns) > 0
 
 
-def _blame_launches(selection: Selection, gaps: Gaps) -> Ints:
-    """Judge each gap by the launch of the task that ends it. Returns when that began, or else the gap's end."""
+def _blame_launches(selection: Selection, gaps: Gaps) -> tuple[Ints, int]:
+    """Judge each gap by the launch of the task that ends it.
+
+    Returns when that launch began, or else the gap's end, and the fixed lag of the device behind the host.
+    """
     tasks = linked_tasks(selection)
     gap = np.minimum(np.searchsorted(gaps.end_ns, tasks["start_ns"]), len(gaps) - 1)
     ending = np.flatnonzero((gaps.end_ns[gap] == tasks["start_ns"]) & tasks["takes_time"])
@@ -131,6 +138,8 @@ def _blame_launches(selection: Selection, gaps: Gaps) -> Ints:
     task, start_ns, end_ns = next_task[ended], gaps.start_ns[ended], gaps.end_ns[ended]
     call_ns = selection.arrays("SELECT dur_ns FROM host_spans")["dur_ns"][tasks["call_id"][task] - selection.first_id]
     returned_ns = tasks["launch_ns"][task] + call_ns
+    lag_ns = _fixed_lag_ns(end_ns - returned_ns, end_ns - start_ns)
+    returned_ns += lag_ns
     queued = (returned_ns <= start_ns) | (end_ns - returned_ns > np.maximum(returned_ns - start_ns, LAUNCH_LATENCY_NS))
     slow = ~queued & (tasks["launch_ns"][task] - start_ns <= LONGEST_LAUNCH_NS)
     gaps.queued[ended] = queued
@@ -138,7 +147,22 @@ def _blame_launches(selection: Selection, gaps: Gaps) -> Ints:
     gaps.span_id[ended[slow]] = tasks["operator_id"][task[slow]]
     launch_ns = gaps.end_ns.copy()
     launch_ns[ended] = tasks["launch_ns"][task]
-    return launch_ns
+    return launch_ns, lag_ns
+
+
+def _fixed_lag_ns(delay_ns: Ints, length_ns: Ints) -> int:
+    """The time from launch to start that stays the same however long the gap, as when the two clocks are apart.
+
+    Such tasks start when their launch lets them. A task in a queue starts at a time unrelated to its launch.
+    """
+    long = length_ns >= DISPATCH_NS
+    if long.sum() < _LEAST_LAGGED_GAPS:
+        return 0
+    least_ns, median_ns = np.quantile(delay_ns[long], [0.1, 0.5])
+    if not median_ns - least_ns < _LAG_SCATTER_NS < least_ns < LONGEST_LAUNCH_NS:
+        return 0
+    shortest_ns, longest_ns = np.quantile(length_ns[long & (delay_ns <= median_ns)], [0.1, 0.9])
+    return int(least_ns) if longest_ns - shortest_ns > 2 * (median_ns - least_ns) + DISPATCH_NS else 0
 
 
 def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
@@ -160,14 +184,15 @@ def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
     gaps.span_id[long[gap[covering]]] = spans["span_id"][call[covering]]
 
 
-def _blame_synchronising(selection: Selection, gaps: Gaps, launch_ns: Ints) -> None:
+def _blame_synchronising(selection: Selection, gaps: Gaps, launch_ns: Ints, lag_ns: int) -> NDArray[np.bool_]:
     """A host that waits for the device lets its queue run dry, and so causes the gap that begins as it waits.
 
     Not waiting would have put the host ahead by as long as it waited, so it explains no much longer pause.
+    Returns the gaps that lie in a wait and are not its doing.
     """
     waits = host_activity(selection)[IdleCause.SYNCHRONISING]
     until_ns = np.minimum(waits.ends, np.append(waits.starts[1:], waits.ends[-1:]))
-    wait, gap = pairs(np.searchsorted(gaps.start_ns, waits.starts), np.searchsorted(gaps.start_ns, until_ns))
+    wait, gap = pairs(*(np.searchsorted(gaps.start_ns, edges + lag_ns) for edges in (waits.starts, until_ns)))
     wait, gap = wait[~gaps.queued[gap]], gap[~gaps.queued[gap]]
     pause_ns = launch_ns[gap] - waits.ends[wait]
     # A task with no launch record that starts while the host still waits was queued before the wait.
@@ -176,20 +201,26 @@ def _blame_synchronising(selection: Selection, gaps: Gaps, launch_ns: Ints) -> N
     )
     gaps.queued[gap[queued]], gaps.span_id[gap[queued]] = True, NONE
     lead_ns = np.maximum(waits.ends[wait] - waits.starts[wait], LONGEST_LAUNCH_NS)
-    caused = (pause_ns <= lead_ns) & ~queued
+    # Launches that go on during the wait, as from torch_npu's task queue, leave only its last gap to it.
+    goes_on = (pause_ns < 0) & (launch_ns[gap] != gaps.end_ns[gap]) & (np.diff(wait, append=NONE) == 0)
+    not_waited = np.zeros(len(gaps), np.bool_)
+    not_waited[gap[goes_on]] = True
+    caused = (pause_ns <= lead_ns) & ~queued & ~goes_on
     gap, wait = gap[caused], wait[caused]
     gaps.cause[gap] = CAUSES.index(IdleCause.SYNCHRONISING)
     gaps.span_id[gap] = waits.span_ids[wait]
     gaps.activity_ns[gap] = waits.time.covered_within(gaps.start_ns[gap], gaps.end_ns[gap])
+    return not_waited
 
 
-def _blame_activities(selection: Selection, gaps: Gaps) -> None:
+def _blame_activities(selection: Selection, gaps: Gaps, not_waited: NDArray[np.bool_]) -> None:
     """The activity that covers most of a gap is its cause, if it covers a third of it."""
     taken, most_ns = Intervals.union(), (gaps.lengths - 1) // 3
     for cause, calls in host_activity(selection).items():
         own = calls.time - taken
         _, gap = pairs(np.searchsorted(gaps.end_ns, own.starts, "right"), np.searchsorted(gaps.start_ns, own.ends))
         gap = gap[(np.diff(gap, prepend=NONE) > 0) & ~gaps.queued[gap]]
+        gap = gap[~not_waited[gap]] if cause is IdleCause.SYNCHRONISING else gap
         covered_ns = own.covered_within(gaps.start_ns[gap], gaps.end_ns[gap])
         leads = covered_ns > most_ns[gap]
         gap = gap[leads]
