@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from opscope_engine.advice.advisor import advise
 from opscope_engine.advice.rules import RULES
 from opscope_engine.domain.summary import Chip, Group
 from tests.support.advice import (
@@ -278,3 +279,52 @@ def test_every_wording_is_whole_sentences(rule):
     wordings = [w for action in rule.actions for w in ([action] if isinstance(action, str) else action.values())]
     assert wordings
     assert all(wording[-1] in ".," for wording in wordings if wording)
+
+
+SCALAR = VECTOR | {"name": "FloorMod", "aiv_vec_ratio": 0.01, "aiv_mte2_ratio": 0.01, "aiv_scalar_ratio": 0.99}
+MOVING = VECTOR | {"name": "Add", "input_dtypes": "FLOAT;FLOAT", "aiv_vec_ratio": 0.1, "aiv_mte2_ratio": 0.99}
+TRANS_DATA = VECTOR | {"op_type": "TransData"}
+MEGATRON = {"groups": [Group("8", "mp", [0, 1])]}
+
+
+@pytest.mark.parametrize(
+    ("row", "facts", "says", "never"),
+    [
+        (SCALAR | {"input_dtypes": "INT64;INT64"}, {}, "int32", "cube"),
+        (SCALAR | {"input_dtypes": "INT32;INT32"}, {}, "slices", "int64"),
+        (SCALAR | {"name": "matmul_kernel"}, {"runtime": "msprof"}, "The cube does none", "int64"),
+        (TRANS_DATA | {"name": "aclnnMatmul_TransData_TransData"}, {}, "65,535", "allow_internal_format"),
+        (TRANS_DATA | {"name": "trans_TransData_1"}, {}, "allow_internal_format", "65,535"),
+        (MOVING | {"input_dtypes": "FLOAT;DT_BF16"}, MEGATRON, "gradient-accumulation-fusion", "activations"),
+        (MOVING, MEGATRON, "activations", "gradient-accumulation-fusion"),
+    ],
+)
+def test_the_action_for_a_kernel_follows_its_longest_task(row, facts, says, never):
+    [found] = findings(profile_of([*WORK, row], facts=facts)).values()
+    assert (says in found.action, never in found.action) == (True, False)
+
+
+@pytest.mark.parametrize(("caller", "fuse"), [("Optimizer.step#SGD.step", True), ("forward", False)])
+def test_an_optimizers_passes_are_not_taken_for_activations(caller, fuse):
+    calls = [span(caller, -MS, 100 * US), span("aten::add_", -MS + US, 10 * US, key=1)]
+    found = findings(profile_of([MOVING | {"op_key": 1}, *WORK], host_spans=calls))["memory-bound"]
+    assert ("NpuFusedSGD" in found.action, "activations" in found.action) == (fuse, not fuse)
+
+
+@pytest.mark.parametrize("next_step", [1, 2])
+def test_a_pause_is_said_to_be_between_steps_only_if_it_is(next_step):
+    rows = [GEMM, GEMM | {"gap_ns": 20 * MS, "step": next_step}]
+    found = findings(profile_of(rows, facts={"runtime": "pytorch", "accelerator": "CPU"}))["pauses"]
+    assert ["between steps" in text for text in (" ".join(found.evidence), found.action)] == [next_step == 2] * 2
+
+
+def test_short_waits_for_a_launch_are_named_beside_the_long_ones():
+    short = GEMM | {"dur_ns": 10 * US, "gap_ns": 8 * US}
+    tasks, calls = launched(one_after_another([short, short | {"gap_ns": 30 * US}] * 10), ahead_ns=6 * US)
+    found = findings(staged_profile(tasks, chip=A100, facts=TORCH, host_spans=calls))["host-bound"]
+    assert (found.recoverable_ns, found.figures["short_ns"]) == (300 * US, 72 * US)
+
+
+def test_a_step_trace_with_no_tasks_still_shows_its_wait_for_data():
+    phases = [{"step": n, "start_ns": n * 10 * MS, "total_ns": 10 * MS, "data_wait_ns": 7 * MS} for n in range(3)]
+    assert "70% of its time between steps" in advise(staged_profile(step_phases=phases).selections).notes[0]

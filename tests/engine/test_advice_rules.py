@@ -275,6 +275,7 @@ def test_a_step_trace_names_data_loading():
         {"step": 1, "start_ns": 8 * MS, "total_ns": 5 * MS, "data_wait_ns": 3 * MS},
     ]
     assert times(staged_profile(tasks, step_phases=phases)) == {"data-loading": 3 * MS}
+    assert "probably" in findings(staged_profile(tasks, step_phases=phases))["data-loading"].title
     assert times(staged_profile(tasks)) == {"pauses": 3 * MS}
 
 

@@ -12,7 +12,7 @@ from opscope_engine.analysis.cluster.straggler import find_stragglers
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.summary import Group
 from opscope_tui.present.ranks import job_summary
-from tests.support.advice import job_findings
+from tests.support.advice import findings, job_findings
 from tests.support.models import ASCEND, Model, task_rows
 from tests.support.staged import capture, span, staged_job, task
 
@@ -91,6 +91,24 @@ def test_unnamed_collectives_are_not_matched_where_one_was_lost():
     assert isinstance(find_stragglers(staged_job(first, second)), Unavailable)
 
 
+@pytest.mark.parametrize(("shapes", "differ"), [("32,64", True), ("8,64", False)])
+def test_a_straggler_with_other_shapes_is_told_so(shapes, differ):
+    ranks = rank(0, [10]), rank(1, [40])
+    for member, own in zip(ranks, ("8,64", shapes), strict=True):
+        member["tasks"][0]["input_shapes"] = own
+    [finding] = job_findings(staged_job(*ranks))
+    assert ("Its inputs differ: MatMul runs on 32,64, against 8,64." in finding.evidence) == differ
+    assert ("another device" in finding.action) != differ
+
+
+def test_the_stage_that_is_early_for_the_shared_embedding_is_told_of_the_bubble():
+    groups = [Group("all", "embd", [0, 1]), Group("line", "pp", [0, 1])]
+    profile = staged_job(rank(0, [80], groups=groups), rank(1, [10], groups=groups))
+    first, last = (findings(profile, rank=number)["exposed-communication"] for number in (0, 1))
+    assert ("Untying" in first.action, "bubble" in last.action, "Untying" in last.action) == (True, True, False)
+    assert last.figures["wait_ns"] == 70 * MS
+
+
 def test_a_rank_that_itself_waits_for_a_missing_one_is_not_blamed():
     profile = staged_job(
         rank(0, [10], recorded_wait_ms=85, world_size=4), rank(1, [30], recorded_wait_ms=65, world_size=4)
@@ -99,6 +117,7 @@ def test_a_rank_that_itself_waits_for_a_missing_one_is_not_blamed():
     assert late(profile) == {}
     [finding] = job_findings(profile)
     assert (finding.rule, finding.recoverable_ns) == ("uncaptured-straggler", 65 * MS)
+    assert [row["wait_ns"] for row in ranks_table(profile)] == [85 * MS, 65 * MS]
     assert "No straggler" not in said(profile)
 
 

@@ -142,3 +142,8 @@ def test_a_task_has_the_paths_that_its_counters_give(tmp_path):
     [(path, flow)] = task_traffic(selection, detail).flows.items()
     assert (path.label, flow.gb_s, flow.bytes) == ("L2 to UB", pytest.approx(50 * 2**30 / 1e9), None)
     assert closer_look(selection, detail).startswith("msprof op --kernel-name=Add --output")
+
+
+def test_savings_that_pass_the_whole_are_said_not_to_add_up(tmp_path):
+    launch = op.write_launch(tmp_path, times_us=[100], pipes={"vec": 0.4, "mte2": 0.55}, load_gb_s=4)
+    assert "do not add up" in advise(opened(launch).select_all()).notes[0]

@@ -152,6 +152,13 @@ def _left_out(case: Case) -> list[str]:
             f"The last {duration(round(after * asked.window.length_ns))}{where} ({percent(after, 0)} of the time) "
             "is in no step. It counts in the totals and the advice, and in no figure for a step."
         )
+    if asked == asked.whole and asked.has("step_phases") and not case.steps:
+        share = asked.value("SELECT sum(data_wait_ns) / nullif(sum(total_ns), 0) FROM step_phases") or 0
+        if share >= USUAL_SHARE:
+            notes.append(
+                f"The step trace{where} puts {percent(share, 0)} of its time between steps, probably waiting for data. "
+                "No finding counts that, since those steps have no tasks."
+            )
     if case.window:
         idle = idle_time(case)
         for gaps, which in (

@@ -11,6 +11,8 @@ from opscope_engine.advice.idle_time import judged_share
 from opscope_engine.advice.rule import Answer, only
 from opscope_engine.advice.transfers import MERGE, by_op, collectives, in_slow_transfers, time_of
 from opscope_engine.advice.workload import exchange_kind, parallelism_sql
+from opscope_engine.analysis.cluster.matching import match_collectives
+from opscope_engine.analysis.cluster.members import cluster_of
 from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.core.intervals import Intervals
 from opscope_engine.core.units import rough_duration
@@ -42,8 +44,8 @@ _COMMUNICATION_BY_TYPE = "SELECT op_type, sum(dur_ns) FROM selected WHERE kind =
 _OVERLAP = {
     "pipeline serving": "Keep every stage busy: serve more requests at once, and give the stages equal work.",
     # Megatron-LM 000c4ac, megatron/training/arguments.py, for every flag of Megatron's here.
-    "pipeline": "Shrink the bubble: run more micro-batches a step, give the stages equal work, and interleave them "
-    "(--num-virtual-stages-per-pipeline-rank in Megatron), which can also hide sends and receives.",
+    "pipeline|early-stage": "Shrink the bubble: run more micro-batches a step, give the stages equal work, and "
+    "interleave them (--num-virtual-stages-per-pipeline-rank in Megatron), which can also hide sends and receives.",
     "tensor serving": "Each layer waits for these. Use the smallest tensor-parallel size that fits the model, within "
     "one node, and scale out with replicas.",
     # MindSpeed fad5ae8, docs/en/features/mc2.md
@@ -181,6 +183,8 @@ def _part(case: Case, kind: str, ops: Arrays, exposed: Intervals) -> Diagnosis:
         remarks = _waiting(case, ops, lengths)
         if kind == "expert":
             remarks |= _late_dispatch(case.selection.rows(_COMMUNICATION_BY_TYPE))
+        if kind == "embedding":
+            remarks = _early_stage(case, ops, lengths) or remarks
         per_step = len(lengths) // max(case.steps, 1)
         # Where sizes are unknown, `small-transfers` cannot run, and the count is the only sign.
         if kind in ("data", "collectives") and not ops["bytes"].any() and case.steps and per_step >= _MANY_OPS:
@@ -217,6 +221,17 @@ def _waiting(case: Case, ops: Arrays, lengths: np.ndarray) -> dict[str, str]:
     if 2 * wait_ns > total_ns:
         return {sign: Evidence("{share:0} of their time is spent waiting for peers.", share=wait_ns / total_ns)}
     return {}
+
+
+def _early_stage(case: Case, ops: Arrays, lengths: np.ndarray) -> dict[str, str]:
+    """The last stage ends its backward pass first, and then spends its bubble in the embedding's all-reduce."""
+    profile = case.selection.profile
+    if not profile.selections[1:]:
+        return {}
+    matches, member = match_collectives(profile), cluster_of(profile).members.index(case.selection.whole)
+    wait_ns = matches.wait_ns[(matches.member == member) & np.isin(matches.start_ns, ops["start_ns"])].sum()
+    early = "In {wait_ns} of that it waits for the other stage to arrive, which is part of the pipeline's bubble."
+    return {"early-stage": Evidence(early, wait_ns=wait_ns)} if 2 * wait_ns > lengths.sum() else {}
 
 
 def _late_dispatch(totals: Sequence[tuple[str, int]]) -> dict[str, str]:

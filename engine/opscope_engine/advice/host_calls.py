@@ -36,7 +36,8 @@ def _host_activity(cause: IdleCause, summary: str, case: Case) -> Answer:
     evidence = [extent(gaps), *host_calls(case, gaps)]
     from_step_trace = cause is IdleCause.DATA_LOADING and not gaps.activity_ns.any()
     if from_step_trace:
-        evidence.append("The step trace puts them between one step's end and the next forward pass.")
+        summary = "The device waits between steps, probably for data"
+        evidence.append("The step trace puts that between one step's end and the next forward pass.")
     if cause in _ONE_OFF and case.steps < 2:
         evidence.append("If the capture includes the first iteration, this may happen only once.")
     # What the host did in the rest of a gap would remain. A wait for the device causes the whole gap after it.

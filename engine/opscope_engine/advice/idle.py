@@ -6,10 +6,11 @@ from opscope_engine.advice.case import USUAL_SHARE, Case, DeviceRule, tasks
 from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence, IdleGaps
 from opscope_engine.advice.idle_time import harmful_settings, idle_time, judged_share
 from opscope_engine.advice.rule import Answer
-from opscope_engine.analysis.gaps import Gaps
+from opscope_engine.analysis.gaps import DISPATCH_NS, Gaps, find_gaps
 from opscope_engine.analysis.host_activity import IdleCause
 from opscope_engine.analysis.operators import no_tasks
 from opscope_engine.core.nesting import NONE
+from opscope_engine.domain.steps import StepWindows
 
 UNSURE_SHARE = 0.1
 """For idle time that has a less certain meaning: an offset between two clocks, or a CPU's usual overhead."""
@@ -83,6 +84,9 @@ def host_bound(case: Case) -> Answer:
     else:
         summary = "Idle between tasks, probably waiting for the host"
         reasons = ["No launches were recorded, but many short gaps usually mean that the host is behind."]
+    if judged_share(case, short_ns := _short_waits_ns(case)) >= USUAL_SHARE:
+        short = "Gaps under {least_ns} before a late launch add {short_ns}, which is not counted."
+        reasons.append(Evidence(short, least_ns=DISPATCH_NS, short_ns=short_ns))
     if 2 * (stalled_ns := _in_stalled_launches_ns(case, gaps)) > gaps.time.length_ns:
         stalled = "In {stalled_ns} of that, the host is inside launch calls of over {least_ns} each."
         reasons.append(Evidence(stalled, stalled_ns=stalled_ns, least_ns=_STALLED_LAUNCH_NS))
@@ -100,6 +104,14 @@ def host_bound(case: Case) -> Answer:
         reasons.append(Evidence(slow, launches=count, call=call))
         signs.append("compiling")
     return _about(gaps, summary, reasons, IdleCause.LAUNCHING if seen else IdleCause.UNKNOWN, *signs)
+
+
+def _short_waits_ns(case: Case) -> int:
+    """The table of gaps puts these down to launching too, so without them the two would seem to disagree."""
+    gaps = find_gaps(case.selection)
+    assert isinstance(gaps, Gaps)
+    lengths = gaps.caused_by(IdleCause.LAUNCHING).lengths
+    return int(lengths[lengths < DISPATCH_NS].sum())
 
 
 def _in_stalled_launches_ns(case: Case, gaps: Gaps) -> int:
@@ -131,8 +143,9 @@ def _idle_from_totals(case: Case) -> Diagnosis | None:
     "pauses",
     {
         "named": "Open those calls to see what they do, and shorten that or move it off the thread that launches.",
-        "CPU": "See what the caller does between steps, such as preparing input or logging, and move it to another "
-        "thread or do it less often.",
+        "CPU between-steps": "See what the caller does between steps, such as preparing input or logging, and move it "
+        "to another thread or do it less often.",
+        "CPU": "See what the program does at those times, and whether another process takes its cores.",
         # torch_npu 2.15.0, profiler/experimental_config.py
         "torch_npu": "To name the cause, capture the CPU too, with with_stack=True and "
         "experimental_config=torch_npu.profiler._ExperimentalConfig(gc_detect_threshold=1).",
@@ -160,7 +173,13 @@ def pauses(case: Case) -> Answer:
             reasons.append("Tasks that are missing from the file would look the same.")
     if 2 * len(gaps) < case.steps:
         reasons.append(Evidence("Most of the {steps} steps have no such pause.", steps=case.steps))
-    return _about(gaps, Evidence(summary, gaps=len(gaps)), reasons, IdleCause.UNKNOWN, "named" if calls else "unnamed")
+    signs = ["named"] if calls else []
+    between = np.isin(gaps.end_ns, StepWindows.of(selection.device.steps.windows).start_ns)
+    if 2 * (between_ns := gaps.lengths[between].sum()) > gaps.time.length_ns:
+        much = "All" if between.all() else "{between_ns}"
+        reasons.insert(0, Evidence(much + " of that is between steps.", between_ns=between_ns))
+        signs.append("between-steps")
+    return _about(gaps, Evidence(summary, gaps=len(gaps)), reasons, IdleCause.UNKNOWN, *signs)
 
 
 @DeviceRule.of(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence
+from opscope_engine.advice.finding import MOST_NAMED, Diagnosis, Evidence, short
 from opscope_engine.advice.model import excess_by_part, with_stage_cause
 from opscope_engine.advice.rule import Answer, Rule
 from opscope_engine.analysis.cluster.absence import absence
@@ -17,7 +17,7 @@ from opscope_engine.analysis.cluster.straggler import find_stragglers
 from opscope_engine.core.units import counted, duration, percent
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.summary import named_ranks
-from opscope_engine.query.profile import Profile
+from opscope_engine.query.profile import Profile, Selection
 from opscope_engine.store.database import Row
 
 _CAUSES = {
@@ -56,6 +56,8 @@ class JobRule(Rule[JobCase, Diagnosis], frozen=True, eq=False):
         "If those are equal, run it on another device.",
         "host serving": "Look at the host of {late}: CPU binding, other processes, garbage collection, and work that "
         "only this rank does, such as scheduling and sampling.",
+        "other-shapes": "Give {late} the same work as its peers: even out the batch sizes and sequence lengths that "
+        "make these shapes differ.",
         "compute": "Give {late} the same work as its peers: compare their batch sizes, sequence lengths and expert "
         "loads. If the shapes are equal, run it on another device.",
         "clock": "Check the temperature and the power limit of the device of {late}, or move the rank to another.",
@@ -83,8 +85,13 @@ def straggler(case: JobCase) -> Answer:
     ]
     if beyond := list(map(_excess, cause.items[:MOST_NAMED])):
         evidence.append(Evidence("Beyond {peer}: {beyond}.", peer=peer, beyond=beyond))
+    signs: tuple[str, ...] = (cause.kind,)
     if cause.kind == "compute":
-        evidence += excess_by_part(*(job.selection(member, case.step) for member in (worst.member, worst.peer)))
+        own, peers = (job.selection(member, case.step) for member in (worst.member, worst.peer))
+        evidence += excess_by_part(own, peers)
+        if cause.items and (shapes := _other_shapes(cause.items[0].name, own, peers)):
+            evidence.append(shapes)
+            signs += ("other-shapes",)
     if others:
         named, most_ns = job.named([other.member for other in others]), others[0].exposed_ns
         evidence.append(Evidence("Also late, by up to {most_ns}: {also_late}.", most_ns=most_ns, also_late=named))
@@ -95,8 +102,21 @@ def straggler(case: JobCase) -> Answer:
         subject=Evidence("{late} makes the others wait {wait_ns}; " + reason, late=late, wait_ns=worst.exposed_ns),
         recoverable_ns=worst.exposed_ns,
         evidence=tuple(evidence),
-        signs=(cause.kind,),
+        signs=signs,
         selection=job.selection(worst.member, case.step),
+    )
+
+
+def _other_shapes(op_type: str, own: Selection, peers: Selection) -> str | None:
+    """A sentence if the operator spends most time on inputs that the peer never gives it."""
+    query = """SELECT input_shapes FROM selected WHERE op_type = ? AND trim(input_shapes, ';') != ''
+        GROUP BY 1 ORDER BY sum(dur_ns) DESC, 1"""
+    shapes, peer_shapes = ([text for (text,) in member.rows(query, [op_type])] for member in (own, peers))
+    if not shapes or not peer_shapes or shapes[0] in peer_shapes:
+        return None
+    sentence = "Its inputs differ: {name} runs on {shapes}, against {peer_shapes}."
+    return Evidence(
+        sentence, name=op_type, shapes=short(shapes[0].rstrip(";")), peer_shapes=short(peer_shapes[0].rstrip(";"))
     )
 
 
@@ -184,7 +204,7 @@ def late_start_note(profile: Profile, step: int | None = None) -> str | None:
     return (
         f"The capture of {cluster_of(profile).labels[late.member]} begins later, so its peers first wait "
         f"{duration(late.late_start_ns)} for it. That is not held against it, since profilers do not start together."
-    ) + (" Capture three steps or more to see whether it recurs." if late.steps == 1 else "")
+    ) + (" Capture three steps or more to see whether it recurs." if len(cluster_of(profile).steps) == 1 else "")
 
 
 @JobRule.of(

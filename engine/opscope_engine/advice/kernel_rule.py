@@ -25,6 +25,7 @@ from opscope_engine.analysis.operators import no_tasks
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.platforms.collectives import holds_communication
 from opscope_engine.platforms.op_classes import OpClass, op_class
+from opscope_engine.store.database import Row
 
 WHOLE_GRAPH = "CUDA graph"
 """The type of a task that stands for all the kernels of a graph."""
@@ -109,9 +110,11 @@ def _of_tasks(case: Case, test: Test, among: TaskFilter, index: int) -> Diagnosi
     hidden = ", of which {hidden_ns} is hidden or counted elsewhere" if case.worth_listing(hidden_ns) else ""
     figures = {"total_ns": total_ns, "tasks": len(lengths), "hidden_ns": hidden_ns, "operators": described(types)}
     evidence = [Evidence("{total_ns} in {tasks:task}" + hidden + ": {operators}.", **figures)]
-    if test.figures:
+    task: Row = {"op_type": types[0].op_type}
+    if test.figures or test.signs:
         task_id = case.selection.first_id + types[0].longest_offset
-        [task] = case.selection.records(f"FROM tasks WHERE task_id = {task_id}")
+        [task] = case.selection.records(f"SELECT *{_sign_columns(test)} FROM tasks WHERE task_id = {task_id}")
+    if test.figures:
         on = " on {shapes}" if (shapes := short(task["input_shapes"] or "")).strip(";") else ""
         figures = {"name": task["op_type"], "longest_ns": task["dur_ns"], "shapes": shapes, "fault": test.figures(task)}
         evidence.append(Evidence("The longest {name} takes {longest_ns}" + on + ": {fault}.", **figures))
@@ -121,7 +124,7 @@ def _of_tasks(case: Case, test: Test, among: TaskFilter, index: int) -> Diagnosi
         subject=runs if test.sequence else heading(total.op_type for total in types),
         recoverable_ns=recoverable_ns,
         evidence=(*evidence, *test.remarks(among)),
-        signs=_signs(test, types[0].op_type),
+        signs=_signs(test, task),
         behind=exposed.longest if test.sequence else Operators(among),
         during=exposed,
     )
@@ -131,6 +134,7 @@ def _of_totals(case: Case, test: Test, among: TaskFilter) -> Diagnosis | None:
     """Totals cannot show what overlaps, so the sum stands in for the union, up to the compute time."""
     rows = case.selection.records(f"""
         SELECT *, sum(total_ns) OVER (PARTITION BY op_type) AS type_ns, total_ns * ({test.saving}) AS saved_ns
+            {_sign_columns(test)}
         FROM (SELECT *, NULL::VARCHAR AS input_dtypes FROM op_totals) WHERE total_ns > 0 AND {among.sql}
         ORDER BY type_ns DESC, op_type, total_ns DESC""")
     if not rows:
@@ -144,11 +148,15 @@ def _of_totals(case: Case, test: Test, among: TaskFilter) -> Diagnosis | None:
         subject=heading(by_type),
         recoverable_ns=min(saved_ns, case.time.compute_ns) if case.time else saved_ns,
         evidence=(total, "Totals do not tell how much of that is hidden."),
-        signs=_signs(test, first["op_type"]),
+        signs=_signs(test, first),
         behind=Operators(TaskFilter(one_of("op_type", by_type))),
     )
 
 
-def _signs(test: Test, op_type: str) -> tuple[str, ...]:
+def _sign_columns(test: Test) -> str:
+    return "".join(f', {sql} AS "sign {sign}"' for sign, sql in test.signs.items())
+
+
+def _signs(test: Test, task: Row) -> tuple[str, ...]:
     """The class of the leading operator is a sign too."""
-    return (op_class(op_type), *(sign for sign, name in test.signs.items() if re.search(name, op_type, re.IGNORECASE)))
+    return (op_class(task["op_type"]), *(sign for sign in test.signs if task[f"sign {sign}"]))

@@ -59,7 +59,7 @@ class Test(NamedTuple):
     remarks: Callable[[TaskFilter], list[str]] = lambda _: []
     """More evidence, about the tasks that meet it."""
     signs: Mapping[str, str] = {}
-    """Signs for the actions, each with a pattern for the leading operator type."""
+    """Signs for the actions, each with SQL that holds for the longest task of the leading operator type."""
     sequence: str | None = None
     """In place of `kernel`, a pattern for neighbouring tasks that one kernel could replace. See `letter`."""
     totals_can_tell: bool = False

@@ -95,6 +95,10 @@ def _other_work(case: Case) -> bool:
     "layout-conversions",
     {
         "CPU": "Keep tensors in the layout that their consumers want, and transpose constant weights once.",
+        # CANN's matmul_util.cpp, IsNdToNzOnTheFly: the operands' shapes decide, and no setting does.
+        "in-matmul": "The matmul converts its own operands. On A2 and A3 chips it does so where a contiguous axis is "
+        "over 65,535, or is under 128 and no multiple of 16. Split a long axis, such as a vocabulary, over several "
+        "matmuls or tensor-parallel ranks, and pad a short one.",
         # torch_npu 2.15.0, npu/npu_config.py
         "torch_npu trans-data": "These convert to and from the cube's own formats. Time the step with "
         "torch.npu.config.allow_internal_format set to True and to False, and keep the faster.",
@@ -109,7 +113,9 @@ def _other_work(case: Case) -> bool:
     needs=[_other_work],
 )
 def layout_conversions(case: Case) -> Test:
-    signs = {"trans-data": "trans_?data", "cudnn": "n(chw|hwc)to", "miopen": "^batched_transpose"}
+    types = {"trans-data": "trans_?data", "cudnn": "n(chw|hwc)to", "miopen": "^batched_transpose"}
+    signs = {sign: types_sql(case, named=pattern) for sign, pattern in types.items()}
+    signs["in-matmul"] = "regexp_matches(name, '^aclnn(Matmul|Mm|Addmm|BatchMatMul)_TransData')"
     conversions = types_sql(case, OpClass.LAYOUT, named=_CONVERSION)
     return Test("Layout conversions", conversions, signs=signs, totals_can_tell=True)
 

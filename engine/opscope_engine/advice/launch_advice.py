@@ -51,7 +51,9 @@ def _advice(kernels: Sequence[tuple[Selection, Sequence[Kernel]]]) -> Advice:
     if all(finding.smaller for finding in findings):
         not_judged += [NotJudged(why, ns, ns / whole_ns) for why, ns in unjudged_ns.items()]
     skipped = tuple(NotRun(tuple(rules), why) for why, rules in not_run.items())
-    return Advice(tuple(findings), skipped, (), *verdict_of(findings, not_judged), tuple(not_judged))
+    overlap = sum(finding.share for finding in findings) > 1
+    notes = ("Each saving is the most that one change could gain, so they do not add up.",) if overlap else ()
+    return Advice(tuple(findings), skipped, notes, *verdict_of(findings, not_judged), tuple(not_judged))
 
 
 def _why_unjudged(kernel: Kernel, place: int) -> str | None:

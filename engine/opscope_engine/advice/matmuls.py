@@ -49,7 +49,7 @@ def float32_matmul(case: Case) -> Test | None:
     if not half or not plain or "fp32_tflops" not in rates:
         by_name = f"{_FLOAT32_KERNEL} AND {_BESIDE_TENSOR_CORES} AND NOT {_NO_GAIN}"
         idle = "it runs in float32, and its name shows a GPU that has tensor cores"
-        return Test(summary, kernels, by_name, str(_ASSUMED_GAIN), lambda _: idle, signs={"tf32": ""})
+        return Test(summary, kernels, by_name, str(_ASSUMED_GAIN), lambda _: idle, signs={"tf32": "true"})
     if case.accelerator.has_pipe_counters:
         # Unless the profile says otherwise, HF32 is off for matmuls and on for convolutions.
         exact = f"{_FLOAT32_INPUT} AND NOT coalesce(hf32, {types_sql(case, OpClass.CONVOLUTION)})"
@@ -63,7 +63,7 @@ def float32_matmul(case: Case) -> Test | None:
         f"({_FLOAT32_INPUT} OR {_FLOAT32_KERNEL}) AND NOT {_NO_GAIN}",
         str(min(1 - plain / half, _MOST_FLOAT32_GAIN)),
         lambda _: Evidence(fault, plain=plain, half=half),
-        signs={"tf32": ""} if rates["fp32_tflops"] > 2 * plain else {},
+        signs={"tf32": "true"} if rates["fp32_tflops"] > 2 * plain else {},
     )
 
 

@@ -18,6 +18,10 @@ CONFLICT_RATIO = 0.04
 
 _FIRST_INPUT_IS_WIDE = "regexp_matches(input_dtypes, '(?i)^(dt_)?(float(32)?(;|$)|double|int64)')"
 _NEAR_PEAK_BANDWIDTH = 0.5
+_WIDENING_ADD = "op_type = 'Add' AND input_dtypes IN ('FLOAT;DT_BF16', 'FLOAT;FLOAT16')"
+_IN_OPTIMIZER = """EXISTS (FROM host_spans AS call WHERE prefix(call.name, 'Optimizer.step#')
+    AND (SELECT op.start_ns FROM host_spans AS op WHERE op.span_id = op_span_id)
+        BETWEEN call.start_ns AND call.start_ns + call.dur_ns)"""
 
 
 def _pipe_counters(case: Case) -> bool | Unavailable:
@@ -74,10 +78,16 @@ def vector_held(case: Case) -> Test:
 @KernelRule.of(
     "scalar-bound",
     {
-        "msprof": "Replace per-element GetValue and SetValue loops with vector instructions, move index arithmetic "
-        "into the tiling, and use larger tiles. With a built-in operator, use int32 in place of int64.",
-        "any": "Use int32 in place of int64, which the vector unit lacks. Replace element-wise indexing by slices or "
-        "masks, and compute constant index tensors once.",
+        "int64": "Use int32 in place of int64, for which the vector unit has no arithmetic, if the values fit.",
+        "no-dtypes !matmul": "If the tensors are int64, use int32.",
+    },
+    {
+        "msprof matmul no-cube": "The cube does none of this matmul. Give it the products, with Ascend C's Matmul API.",
+        "msprof": "In a kernel of your own, replace per-element GetValue and SetValue loops with vector instructions, "
+        "move index arithmetic into the tiling, and use larger tiles.",
+        "matmul|attention|convolution": "The kernel spends its time on tiling and addresses. Try another shape or "
+        "layout, or a newer CANN.",
+        "any": "Replace element-wise indexing by slices or masks, and compute constant index tensors once.",
     },
     needs=[_pipe_counters],
 )
@@ -85,7 +95,13 @@ def scalar_bound(case: Case) -> Test:
     """The scalar unit also counts as busy while it waits for another pipe, so no other may be busy."""
     others = f"greatest({', '.join(sql for pipe, sql in _ratios(case).items() if pipe != 'scalar')})"
     busy = f"bound = 'scalar' AND bound_ratio >= {BUSY}"
-    return _pipe_test(case, "Scalar-bound kernels", busy, f"{others} < {WEAK_RATIO}", f"bound_ratio - {others}")
+    signs = {
+        "int64": "input_dtypes ILIKE '%int64%' AND NOT " + types_sql(case, OpClass.ATTENTION, OpClass.MATMUL),
+        "no-dtypes": "input_dtypes IS NULL",
+        "no-cube": f"{_ratios(case)['mac']} = 0",
+    }
+    test = _pipe_test(case, "Scalar-bound kernels", busy, f"{others} < {WEAK_RATIO}", f"bound_ratio - {others}")
+    return test._replace(signs=signs)
 
 
 @KernelRule.of(
@@ -94,6 +110,13 @@ def scalar_bound(case: Case) -> Test:
         "matmul serving": "These read more weights than they compute with. Serve larger batches, or quantise the "
         "weights.",
         "matmul": "These read more than they compute with. Give each call more rows, so that the weights are reused.",
+        # MindSpeed 03b8b45, docs/features/npu_matmul_add.md
+        "megatron widening-add": "Adding 16-bit gradients to float32 ones is a pass of its own. Drop "
+        "--no-gradient-accumulation-fusion, so that the matmul which makes a gradient also adds it. On Ascend that "
+        "needs ATB, and an embedding's gradient stays apart.",
+        # torch_npu 2.15.0, optim/npu_fused_optim_base.py
+        "torch_npu in-optimizer !fused-optimizer": "The optimizer passes over each parameter several times. If those "
+        "are float32 or float16, time its fused twin in torch_npu.optim, such as NpuFusedSGD or NpuFusedAdamW.",
         "msprof": "Move fewer bytes: fuse the kernel with its neighbours, use a 16-bit dtype, or reuse tiles that are "
         "on the chip. Copy in large, 512-byte aligned pieces.",
         "pytorch !compiled": "Move fewer bytes: let torch.compile fuse these with their neighbours, so that a tensor "
@@ -101,7 +124,7 @@ def scalar_bound(case: Case) -> Test:
         "any": "Move fewer bytes: fuse these with their neighbours, so that a tensor is read once, or keep "
         "activations in a 16-bit dtype.",
     },
-    {"training !matmul": "Leave master weights and optimizer state in float32."},
+    {"training !matmul|widening-add|in-optimizer": "Leave master weights and optimizer state in float32."},
     needs=[lambda case: _pipe_counters(case) or (bool(case.selection.peaks.memory_gb_s) and shapes(case))],
 )
 def memory_bound(case: Case) -> Test:
@@ -113,7 +136,9 @@ def memory_bound(case: Case) -> Test:
         arithmetic = f"greatest({ratio['mac']}, {ratio['vec']})"
         moves = f"bound = 'mte' AND bound_ratio >= {BUSY} AND NOT {by_nature}"
         task = f"{arithmetic} < {WEAK_RATIO} AND ({ratio['mac']} > 0 OR coalesce({_FIRST_INPUT_IS_WIDE}, true))"
-        return _pipe_test(case, summary, moves, task, f"least(bound_ratio / 2, bound_ratio - {arithmetic})")
+        test = _pipe_test(case, summary, moves, task, f"least(bound_ratio / 2, bound_ratio - {arithmetic})")
+        in_optimizer = _IN_OPTIMIZER if case.selection.has("host_spans") else "false"
+        return test._replace(signs={"widening-add": _WIDENING_ADD, "in-optimizer": in_optimizer})
     # With no counters, the roofline's estimate stands in for them.
     wide = f"{LONG} AND {_FIRST_INPUT_IS_WIDE} AND NOT {by_nature}"
     kernel, near_peak, share = "hash(op_type, input_shapes, input_dtypes)", [], _NEAR_PEAK_BANDWIDTH

@@ -45,10 +45,10 @@ class CollectiveMatches(Struct, frozen=True, eq=False, dict=True):
     matched: Flags
     counted: Flags
     """Matched, or else a pipeline send or receive, all of which is taken as waiting."""
-    wait_ns: Ints
-    """How much longer it took than on the last member to arrive."""
+    early_ns: Ints
+    """How much longer it took than on the last captured member to arrive."""
     held_up_ns: Ints
-    """Time that it waited for a rank that was not captured."""
+    """Time that even that member waited, for a rank that was not captured."""
     offsets_ns: Ints
     """By member: how far its clock runs ahead of the first one's."""
 
@@ -61,6 +61,11 @@ class CollectiveMatches(Struct, frozen=True, eq=False, dict=True):
     def within(self, columns: Flags) -> Flags:
         """The rows of some steps. Those of no step belong only to the whole capture."""
         return np.append(columns, columns.all())[self.column]
+
+    @cached_property
+    def wait_ns(self) -> Ints:
+        """The wait for a captured member. None of them is to blame where a missing rank came later still."""
+        return np.where(self.held_up_ns > 0, 0, self.early_ns)
 
     @cached_property
     def last(self) -> Flags:
@@ -95,15 +100,14 @@ def match_collectives(profile: Profile) -> CollectiveMatches:
         offsets_ns = clock_offsets(len(job.members), member[matched], collective.ids[matched], end_ns[matched])
 
     one_way = ops["one_way"] & ~matched
-    wait_ns = np.where(matched, dur_ns - collective.min(dur_ns), np.where(one_way, dur_ns, 0))
-    held_up_ns = np.zeros_like(wait_ns)
+    early_ns = np.where(matched, dur_ns - collective.min(dur_ns), np.where(one_way, dur_ns, 0))
+    held_up_ns = np.zeros_like(early_ns)
     if absent_ranks(profile):
         # Where even the last to arrive waited longer than it made anyone wait, an absent rank is the cause.
         all_waited_ns = collective.min(_unexplained_ns(ops))
         lacks_member = (ops["group_size"] == 0) | (ops["group_size"] > captured_members)
         seen_whole = (matched | (captured_members == 1)) & ~ops["p2p"]
-        held_up_ns = np.where(lacks_member & seen_whole & (all_waited_ns > collective.max(wait_ns)), all_waited_ns, 0)
-        wait_ns[held_up_ns > 0] = 0
+        held_up_ns = np.where(lacks_member & seen_whole & (all_waited_ns > collective.max(early_ns)), all_waited_ns, 0)
     return CollectiveMatches(
         (len(job.members), len(job.steps)),
         member,
@@ -113,7 +117,7 @@ def match_collectives(profile: Profile) -> CollectiveMatches:
         collective,
         matched,
         matched | one_way,
-        wait_ns,
+        early_ns,
         held_up_ns,
         offsets_ns,
     )

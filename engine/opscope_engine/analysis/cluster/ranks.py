@@ -36,7 +36,7 @@ def ranks_table(profile: Profile, step: int | None = None) -> Table:
     chosen = job.columns(step)
     counted, waits, lasts = (
         matches.grid(values)[:, chosen].sum(axis=1)
-        for values in (matches.counted, matches.wait_ns + matches.held_up_ns, matches.last)
+        for values in (matches.counted, matches.early_ns + matches.held_up_ns, matches.last)
     )
     if not isinstance(verdict, StragglerSearch):
         # The waits in the few collectives that match would pass for the whole.
