@@ -328,3 +328,8 @@ def test_short_waits_for_a_launch_are_named_beside_the_long_ones():
 def test_a_step_trace_with_no_tasks_still_shows_its_wait_for_data():
     phases = [{"step": n, "start_ns": n * 10 * MS, "total_ns": 10 * MS, "data_wait_ns": 7 * MS} for n in range(3)]
     assert "70% of its time between steps" in advise(staged_profile(step_phases=phases).selections).notes[0]
+
+
+def test_a_kernel_on_few_cores_still_shows_its_busy_pipe():
+    [found] = findings(profile_of([SCALAR | {"block_dim": 20}])).values()
+    assert found.evidence[-1].endswith("for 40 cores, and its scalar pipe is 99% busy.")

@@ -109,6 +109,13 @@ def test_the_stage_that_is_early_for_the_shared_embedding_is_told_of_the_bubble(
     assert last.figures["wait_ns"] == 70 * MS
 
 
+def test_waiting_that_a_missing_rank_does_not_explain_is_still_to_be_found():
+    ranks = rank(0, [10, 10], recorded_wait_ms=60, world_size=4), rank(1, [15, 15], recorded_wait_ms=8, world_size=4)
+    found = findings(staged_job(*ranks))
+    assert "uncaptured-straggler" in found
+    assert found["exposed-communication"].action.startswith("First find the rank that arrives late")
+
+
 def test_a_rank_that_itself_waits_for_a_missing_one_is_not_blamed():
     profile = staged_job(
         rank(0, [10], recorded_wait_ms=85, world_size=4), rank(1, [30], recorded_wait_ms=65, world_size=4)

@@ -194,3 +194,10 @@ def test_launches_that_go_on_during_a_wait_are_not_held_up_by_it():
     wait = during("aclrtSynchronizeStream", 50, 510, thread="queue")
     gaps = gap_table(staged_profile(tasks, host_spans=[*calls, wait]).select())
     assert [gap["cause"] for gap in gaps] == [IdleCause.SYNCHRONISING, IdleCause.LAUNCHING, IdleCause.LAUNCHING]
+
+
+def test_with_no_framework_a_gap_names_the_call_around_the_launch():
+    calls = [span("aclnnAdd", 980 * US, 20 * US, "runtime"), span("launch", 990 * US, 5 * US, "runtime", key=1)]
+    tasks = [task("a", 0, 100 * US), task("b", 1000 * US, 50 * US, call_key=1)]
+    [gap] = gap_table(staged_profile(tasks, host_spans=calls, facts={"runtime": "msprof"}).select())
+    assert gap["host_call"] == "aclnnAdd"

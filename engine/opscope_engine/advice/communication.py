@@ -210,8 +210,10 @@ def _ops_of(case: Case, ops: Arrays) -> TaskFilter:
 
 def _waiting(case: Case, ops: Arrays, lengths: np.ndarray) -> dict[str, str]:
     """The sign, if any, that some collectives wait for a peer more than they move data, with its evidence."""
-    sign = "waiting" if case.of_job.keys() & {"straggler", "uncaptured-straggler"} else "late-rank"
     total_ns, wait_ns, longest = lengths.sum(), np.minimum(ops["wait_ns"], lengths).sum(), np.argmax(lengths)
+    missing = case.of_job.get("uncaptured-straggler")
+    explained = "straggler" in case.of_job or (missing and 2 * missing.recoverable_ns >= wait_ns)
+    sign = "waiting" if explained else "late-rank"
     if len(lengths) > 2 and 2 * lengths[longest] > total_ns and 2 * ops["bytes"][longest] <= ops["bytes"].sum():
         alone = "One op alone takes {longest_ns}. "
         if ops["start_ns"][longest] == collectives(case)["start_ns"][0] and _opens_capture(case):

@@ -149,7 +149,10 @@ def _cores_sql(case: Case) -> str:
 def _blocks(case: Case, task: Row) -> str:
     chip, noun = case.selection.device.chip, case.accelerator.core_name.split()[-1].lower()
     cores = cores_for(chip, task["unit"]) or chip.cube_cores
-    return Evidence("its block count is {blocks}, for {cores} " + noun + "s", blocks=task["block_dim"], cores=cores)
+    # The rules about pipes never see this task, and its pipe may cost it as much.
+    busy = ", and its {pipe} pipe is {share:0} busy" if (task["bound_ratio"] or 0) >= BUSY else ""
+    figures = {"blocks": task["block_dim"], "cores": cores, "pipe": task["bound_pipe"], "share": task["bound_ratio"]}
+    return Evidence("its block count is {blocks}, for {cores} " + noun + "s" + busy, **figures)
 
 
 @KernelRule.of(
