@@ -4,6 +4,7 @@ import pytest
 
 from opscope_engine import open_profile
 from opscope_engine.analysis.costs import Curve, cost_table
+from opscope_engine.analysis.structure.times import model_times
 from opscope_engine.core.errors import ProfileError
 from tests.support.frameworks import ONERT, onert_trace, write_files
 
@@ -75,6 +76,7 @@ def test_the_steps_of_two_sessions_are_no_outliers_of_each_other(tmp_path):
     run = opened(tmp_path, {"t.json": onert_trace(*spans)})
     assert (list(run.device.steps.marks.values()), run.device.steps.warm_up) == (["typical"], [])
     assert "900.0 µs in session 0, 10.00 µs in session 1" in run.profile.notes[0]
+    assert model_times(run).total_ns == 3 * 910_000
 
 
 def test_a_debug_build_gives_resident_memory(tmp_path):

@@ -103,8 +103,8 @@ def _gaps_within(selection: Selection, window: Span) -> Gaps:
     if selection.has("host_spans"):
         launch_ns, lag_ns = _blame_launches(selection, gaps)
         _name_long_gaps(selection, gaps)
-        if selection.facts.runtime == "msprof":
-            _name_callers(selection, gaps)
+        if bare_launch := selection.platform.runtime.bare_launch:
+            _name_callers(selection, gaps, bare_launch)
         not_waited = _blame_synchronising(selection, gaps, launch_ns, lag_ns)
         _blame_activities(selection, gaps, not_waited)
     _blame_data_waits(selection, gaps)
@@ -186,10 +186,11 @@ def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
     gaps.span_id[long[gap[covering]]] = spans["span_id"][call[covering]]
 
 
-def _name_callers(selection: Selection, gaps: Gaps) -> None:
-    """With no framework above it, a task is linked only to CANN's `launch`. The call around that says more."""
+def _name_callers(selection: Selection, gaps: Gaps, bare_launch: str) -> None:
+    """With no framework above it, a task is linked only to its launch. The call around that says more."""
     calls = selection.arrays(
-        "SELECT span_id, parent_id FROM host_spans WHERE name = 'launch' AND parent_id IS NOT NULL ORDER BY span_id"
+        "SELECT span_id, parent_id FROM host_spans WHERE name = ? AND parent_id IS NOT NULL ORDER BY span_id",
+        [bare_launch],
     )
     bare = np.isin(gaps.span_id, calls["span_id"])
     gaps.span_id[bare] = calls["parent_id"][np.searchsorted(calls["span_id"], gaps.span_id[bare])]

@@ -51,7 +51,8 @@ class Runtime(Struct, frozen=True, eq=False):
     """Whether its profiler writes a table of host operators, which its users know."""
     compile_call: str | None = None
     """How the name of a host call begins that compiles an operator as it launches it."""
-
+    bare_launch: str | None = None
+    """The one name of every call that launches a task, where the call around it says more."""
     framework: str | None = None
     """Whose operators it runs, if not its own."""
     image_format: str | None = None
@@ -128,6 +129,7 @@ RUNTIMES = [
             "communication": "msprof --task-time=l1 --hccl=on",
         },
         recipes.MSPROF,
+        bare_launch="launch",
     ),
     Runtime(
         "mindspore",

@@ -12,6 +12,7 @@ from opscope_engine.analysis.structure.batches import describe_tasks
 from opscope_engine.analysis.structure.evidence import KnownFrom
 from opscope_engine.analysis.structure.labels import PHASES, Labels, hidden_in_graphs, no_model, task_labels
 from opscope_engine.domain.missing import Unavailable
+from opscope_engine.domain.steps import StepSource
 from opscope_engine.domain.tensors import parse_tensors
 from opscope_engine.query.profile import Selection, remembered_small
 from opscope_engine.sequence.blocks import Part
@@ -59,8 +60,9 @@ class Structure(Struct, frozen=True):
 
 
 def in_one_step(selection: Selection) -> Selection:
-    """The selection if it is of a step or a span, and else of the typical step, where there is one."""
-    typical = selection.device.steps.typical
+    """The selection if it is of a step or a span, and else of the typical step, where one stands for the rest."""
+    steps = selection.device.steps
+    typical = None if steps.source is StepSource.SESSIONS else steps.typical
     return selection.in_step(typical.step) if selection == selection.whole and typical and typical.time else selection
 
 
