@@ -14,10 +14,11 @@ from opscope_engine.analysis.modules import module_table
 from opscope_engine.analysis.operators import launches, operators
 from opscope_engine.analysis.out_of_memory import out_of_memory
 from opscope_engine.analysis.snapshot.changes import compare_snapshots
-from opscope_engine.analysis.snapshot.history import history as snapshot_history
-from opscope_engine.analysis.snapshot.holders import by_site as snapshot_holders
+from opscope_engine.analysis.snapshot.history import History, history, is_snapshot
+from opscope_engine.analysis.snapshot.holders import by_site
 from opscope_engine.analysis.steps import step_table
-from opscope_engine.analysis.structure.labels import model_table, model_tasks
+from opscope_engine.analysis.structure import labels
+from opscope_engine.analysis.structure.labels import model_table
 from opscope_engine.analysis.structure.mfu import model_utilisation
 from opscope_engine.analysis.structure.model import model_structure
 from opscope_engine.analysis.structure.serving import serving_summary
@@ -79,3 +80,23 @@ __all__ = [
     "task_detail",
     "typical_layer",
 ]
+
+_NO_SNAPSHOT = Unavailable("This is no memory snapshot. For a trace's memory, use `memory_summary`.")
+
+
+def snapshot_history(selection: Selection) -> History | Unavailable:
+    """A memory snapshot's totals, and its memory entry by entry."""
+    return history(selection) if is_snapshot(selection) else _NO_SNAPSHOT
+
+
+def snapshot_holders(selection: Selection, entry: int) -> Table | Unavailable:
+    """What is live after an entry of a memory snapshot, by the line that allocated it."""
+    return by_site(selection, entry) if is_snapshot(selection) else _NO_SNAPSHOT
+
+
+def model_tasks(selection: Selection, **values: str | int | None) -> TaskFilter:
+    """The tasks with these values in the `model` table, such as `part="mlp", layer=3`."""
+    # The filter goes straight into another call, where an `Unavailable` would fail with no reason.
+    if not selection.has("tasks"):
+        raise ProfileError(str(labels.no_model(selection)))
+    return labels.model_tasks(selection, **values)
