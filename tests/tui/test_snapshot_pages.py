@@ -55,3 +55,9 @@ def test_the_report_has_the_advices_own_notes(tmp_path):
     report = build_report(open_profile(saved(tmp_path / "a.pkl", training())).selections)
     noted = replace(report, advice=replace(report.advice, notes=("Advice leaves this out.",)))
     assert "Advice leaves this out." in document_markdown(report_blocks(noted))
+
+
+async def test_a_snapshot_against_a_trace_is_refused_and_no_failure(tmp_path):
+    paths = saved(tmp_path / "a.pkl", training()), write_trace(tmp_path / "t.json", training_step())
+    async with driving(*paths) as app:
+        assert "is no memory snapshot" in " ".join(app.text.split()) and "This view failed" not in app.text

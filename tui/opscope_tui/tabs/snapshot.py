@@ -23,6 +23,7 @@ from opscope_engine.analysis.snapshot.holders import (
 from opscope_engine.analysis.snapshot.segments import layout, segment_blocks, segment_table
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.units import counted
+from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row, Table
 from opscope_tui.page import Ask, Content, Page
@@ -108,8 +109,11 @@ def finding_page(selection: Selection, behind: MemoryAt) -> Content | None:
     return (_segments_page if behind.in_segments else _stacks_page)(selection, behind.entry)
 
 
-def change_view(base: Selection, new: Selection, point: Point = "peak") -> Page:
-    change = compare_snapshots(base.whole, new.whole)
+def change_view(base: Selection, new: Selection, point: Point = "peak") -> Page | Unavailable:
+    try:
+        change = compare_snapshots(base.whole, new.whole)
+    except ProfileError as refusal:
+        return Unavailable(str(refusal))
     other: Point = "dump" if point == "peak" else "peak"
 
     def head(room: Room) -> list[Text]:
