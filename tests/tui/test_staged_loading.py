@@ -226,3 +226,18 @@ async def test_the_progress_of_two_runs_says_which_is_being_read(tmp_path, optio
         assert "New run: Indexing" in await until(app, "2 of 3")
         gates.open()
         await until(app, "1 Diff")
+
+
+async def test_reloading_restarts_a_stage_only_if_a_capture_has_changed(job, options, monkeypatch):
+    gates = Gates(monkeypatch)
+    async with driving(job, settle=False, options=options) as app:
+        await until(app, lambda: STAGES[1] in gates.reached)
+        loading = app.app.workspace._loading
+        app.send("R")
+        await until(app, "No capture is new or has changed")
+        assert not loading.job.cancelled
+        chrome.write_trace(job / "rank1.json", chrome.training_step(), distributedInfo={"rank": 1, "world_size": 2})
+        app.send("R")
+        await until(app, lambda: loading.job.cancelled)
+        gates.open()
+        await until(app, lambda: app.app.workspace.selection.profile.stage is Stage.JOB)

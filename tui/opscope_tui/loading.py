@@ -124,7 +124,12 @@ def open_pair(request: Request, base: Run, new: Run) -> Stages:
 
 
 def open_again(request: Request, shown: Selection) -> Stages:
-    """The run that is shown, if its files have changed. Otherwise the runs that there are to choose from."""
+    found = look_again(request, shown)
+    yield from [found] if isinstance(found, Sequence) else found
+
+
+def look_again(request: Request, shown: Selection) -> Stages | Sequence[Run]:
+    """The stages of the run that is shown, if its files have changed. Otherwise the runs to choose from."""
     runs, known = (
         find_runs(request.paths or Path.cwd(), request.options),
         [shown.profile.run, *shown.profile.other_runs],
@@ -132,10 +137,9 @@ def open_again(request: Request, shown: Selection) -> Stages:
     paths = {capture.path for capture in shown.profile.run.captures}
     same = [run for run in runs if any(capture.path in paths for capture in run.captures)][:1]
     if same and not _files(known[:1]) <= _files(same) <= _files(known):
-        yield from open_chosen(replace(request, rank=None, device=None, step=None), same[0], runs, shown.device.rank)
-    else:
-        choices = sorted(known, key=lambda run: -run.recency_ns) if _files(runs) == _files(known) else runs
-        yield _choices(choices, request)
+        return open_chosen(replace(request, rank=None, device=None, step=None), same[0], runs, shown.device.rank)
+    choices = sorted(known, key=lambda run: -run.recency_ns) if _files(runs) == _files(known) else runs
+    return _choices(choices, request)
 
 
 def _files(runs: Sequence[Run]) -> set[object]:

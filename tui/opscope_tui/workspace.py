@@ -20,7 +20,7 @@ from opscope_engine.ingest.runs import Run
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row
 from opscope_tui.exporting import ask_and_export
-from opscope_tui.loading import Loading, Opened, Stages, open_again, open_chosen, open_pair, open_requested
+from opscope_tui.loading import Loading, Opened, Stages, look_again, open_again, open_chosen, open_pair, open_requested
 from opscope_tui.page import Page, Spot, View
 from opscope_tui.pickers import rank_page, run_page, step_page
 from opscope_tui.present.bars import bar
@@ -74,6 +74,8 @@ class Workspace(Screen[None]):
         self._progress: Progress | None = None
         self._is_opening = True
         """Whether what is being read will replace what is shown, and not only add to it."""
+        self._is_interrupted = False
+        """Whether the stages of the run that is shown have given way to other work."""
         self._title = Lines(self._title_lines, id="title")
 
     @property
@@ -106,7 +108,7 @@ class Workspace(Screen[None]):
 
     def _open(self, stages: Stages, then: Callable[[Opened], None]) -> None:
         self._loading.job.cancel()
-        self._loading = Loading(stages)
+        self._loading, self._is_interrupted = Loading(stages), True
         self._await_opening(then)
 
     def _await_opening(self, then: Callable[[Opened], None]) -> None:
@@ -134,10 +136,14 @@ class Workspace(Screen[None]):
     def _opened(self, then: Callable[[Opened], None], result: Opened | Sequence[Run]) -> None:
         self._show_progress(None)
         if isinstance(result, Opened):
+            self._is_interrupted = False
             then(result)
         else:
-            self._runs = result
-            self._pick_run()
+            self._offer(result)
+
+    def _offer(self, runs: Sequence[Run]) -> None:
+        self._runs = runs
+        self._pick_run()
 
     def _show_anew(self, result: Opened, tab: int = 0) -> None:
         self.opened, self._history = result, []
@@ -195,8 +201,8 @@ class Workspace(Screen[None]):
             self._resume()
 
     def _resume(self) -> None:
-        """Take up the stages of the run that is shown, which gave way to other work."""
-        if self.selection and self.selection.profile.stage is not Stage.JOB:
+        """Take up the stages of the run that is shown, if they gave way to other work."""
+        if self._is_interrupted and self.selection and self.selection.profile.stage is not Stage.JOB:
             self._read_first(self.selection.device.rank)
 
     def _read_first(self, rank: int | None) -> None:
@@ -289,8 +295,17 @@ class Workspace(Screen[None]):
         assert self.opened and self.selection
         if self.opened.base:
             self._open(open_requested(self.request), partial(self._show_anew, tab=self.tab))
-        else:
+        elif self.selection.profile.stage is Stage.JOB:
             self._open(open_again(self.request, self.selection), self._follow)
+        else:
+            in_background(self, "look", partial(look_again, self.request, self.selection), self._looked_again)
+
+    def _looked_again(self, found: Stages | Sequence[Run]) -> None:
+        """The stage that is being read gives way only to changed files."""
+        if isinstance(found, Sequence):
+            self._offer(found)
+        else:
+            self._open(found, self._follow)
 
     def _pick_run(self, problem: str = "") -> None:
         from opscope_tui.widgets.run_picker import RunPicker
