@@ -3,22 +3,27 @@
 import ast
 import csv
 import json
+import math
 import re
 import shlex
 from base64 import b64encode
 from hashlib import sha256
 from html.parser import HTMLParser
+from itertools import combinations
 from string import Template
 
 import pytest
 
 from opscope_engine.advice.advisor import advise
 from opscope_engine.advice.recapture import recapture
+from opscope_engine.core.units import Unit
 from opscope_engine.platforms.traits import RUNTIMES
 from opscope_engine.store.table import Column, list_table
 from opscope_engine.synthetic import JobSpec, write_job, write_server
+from opscope_themes import FOLDER, read_theme
 from opscope_tui.present.charts import ChartColumn, ChartSegment, ColumnChart, LaneChart, Mark, SplitChart
 from opscope_tui.present.document import Figure, Heading, Item, Paragraph, Rows, document_markdown, page_only
+from opscope_tui.present.grid import Drawn
 from opscope_tui.present.html.page import document_html
 from opscope_tui.present.text import line
 from tests.support.driving import driving, opscope
@@ -144,6 +149,51 @@ def test_bars_are_shapes_as_wide_as_their_glyphs():
     page = Page(document_html([Heading("t", 1), Figure(lambda _: [line(("██▌▄", "compute"))])]))
     assert [svg["width"] for svg in page.all("svg")] == ["4ch"]
     assert [path["d"] for path in page.all("path")] == ["M0 0h16v8h-16zM16 0h4v8h-4zM24 4h8v4h-8z"]
+
+
+def table_page(columns, rows, cells=None):
+    return Page(document_html([Heading("t", 1), Rows(list_table(columns, rows), cells=cells)]))
+
+
+@pytest.mark.parametrize(("count", "dense", "shown"), [(9, False, 9), (10, True, 10), (13, True, 11)])
+def test_a_wide_table_is_set_smaller_and_names_the_columns_that_it_loses(count, dense, shown):
+    columns = [Column(f"c{n}", f"Column {n:02}", Unit.NS) for n in range(count)]
+    page = table_page(columns, [{column.key: 1 for column in columns}])
+    assert (len(page.all("th")), {"class": "rows dense"} in page.all("div")) == (shown, dense)
+    assert ("No room for: Column 11, Column 12" in page.text) == (shown < count)
+
+
+def test_a_bar_takes_only_the_room_that_its_table_leaves():
+    columns = [Column(f"c{n}", f"Column {n:02}", Unit.NS) for n in range(9)]
+    cells = {"c1": Drawn(lambda _, width: line("█" * width), 10, 36)}
+    assert table_page(columns, [{column.key: 1 for column in columns}], cells).all("svg")[0]["width"] == "20ch"
+
+
+def test_a_change_that_may_be_noise_has_no_colour():
+    page = table_page([Column("ns", "Change", Unit.NS_CHANGE)], [{"ns": 5, "noise": it} for it in (True, False)])
+    assert [cell["class"] for cell in page.all("td")] == ["number", "number bad"]
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_parts_of_a_model_differ_in_colour(theme):
+    roles = read_theme(FOLDER / f"{theme}.toml").roles
+    colours = [roles[part].color.get_truecolor() for part in ("embedding", "attention", "mlp", "norm", "head")]
+    assert min(math.dist(*pair) for pair in combinations(colours, 2)) > 90
+
+
+def test_a_flag_is_kept_on_one_line():
+    html = document_html([Heading("t", 1), Paragraph("Use a--b (--overlap-grad-reduce).")])
+    assert re.findall('<span class="flag">(.*?)</span>', html) == ["(--overlap-grad-reduce)."]
+
+
+def test_a_diff_tells_runs_of_one_name_apart_and_sets_off_the_gate(tmp_path):
+    paths = [tmp_path / folder / "out" / "t.json" for folder in ("before", "after")]
+    for path, dur_us in zip(paths, (100, 120), strict=True):
+        path.parent.mkdir(parents=True)
+        write_trace(path, ["gemm"], dur_us=dur_us)
+    page = Page(opscope("diff", *paths, "--fail-above", "5", "--format", "html").out)
+    assert "before/t.json → after/t.json" in page.text and "new: after/t.json" in page.text
+    assert {"class": "tone tone-bad"} in page.all("p")
 
 
 def test_other_forms_never_build_what_only_the_page_has():

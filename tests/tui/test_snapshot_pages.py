@@ -3,9 +3,12 @@ import json
 from msgspec.structs import replace
 
 from opscope_engine import build_report, open_profile
+from opscope_engine.analysis.snapshot.history import history
 from opscope_tui.pickers import rank_page
 from opscope_tui.present.document import document_markdown
 from opscope_tui.present.report import report_blocks
+from opscope_tui.present.snapshot import history_plot
+from opscope_tui.present.text import Room
 from tests.support.chrome import memory_event, training_step, write_trace
 from tests.support.driving import driving, opscope
 from tests.support.snapshots import MIB, fragmented, saved, training
@@ -25,6 +28,12 @@ async def test_the_tree_opens_down_to_blocks_at_any_point(tmp_path):
         assert "Made at entry" in await app.press("enter")
         await app.press("escape", "escape", "escape", "v", "v")
         assert "101.0 MiB allocated at entry 3" in await app.type("i3\r")
+
+
+def test_the_plots_legend_has_the_plots_colour(tmp_path):
+    past = history(open_profile(saved(tmp_path / "a.pickle", training())).select())
+    foot = history_plot(past, past.peak_entry, "the peak", Room(80, 9))[-1]
+    assert [span.style for span in foot.spans if "█" in foot.plain[span.start : span.end]] == ["compute"]
 
 
 def test_the_choice_of_a_device_has_no_empty_columns(tmp_path):

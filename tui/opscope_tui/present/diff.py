@@ -13,7 +13,7 @@ from opscope_engine.store.table import Row, Table, list_table
 from opscope_tui.present.document import Block, Heading, Item, Paragraph, Rows, page_only
 from opscope_tui.present.illustrations import change_charts
 from opscope_tui.present.model.words import layer_count, layer_name
-from opscope_tui.present.split import side_lines
+from opscope_tui.present.sides import gate_paragraph, side_lines
 from opscope_tui.present.text import Part, line
 
 _SUBJECTS = {
@@ -89,12 +89,12 @@ def memory_sentence(peak: Change) -> str:
     return f"Peak memory: {size(peak.base)} → {size(peak.new)}{change}."
 
 
-def gate_sentence(comparison: Comparison, limit_percent: float) -> str:
+def _gate(comparison: Comparison, limit_percent: float) -> Paragraph:
     if (failed := comparison.fails(limit_percent)) is None:
-        return f"Cannot judge: data is missing from {' and '.join(map(str.upper, comparison.incomplete))}."
-    time, verdict = comparison.time, "Failed" if failed else "Passed"
-    change = formatted(time.total_ns.fraction, Unit.SHARE_CHANGE)
-    return f"{verdict}: {_SUBJECTS[time.basis].lower()} changed by {change}, and the limit is {limit_percent:+g}%."
+        sides = " and ".join(map(str.upper, comparison.incomplete))
+        return Paragraph(f"Cannot judge: data is missing from {sides}.", "warning")
+    time = comparison.time
+    return gate_paragraph(_SUBJECTS[time.basis].lower(), time.total_ns, limit_percent, failed)
 
 
 def diff_blocks(comparison: Comparison, most: int, limit_percent: float | None) -> list[Block]:
@@ -104,7 +104,7 @@ def diff_blocks(comparison: Comparison, most: int, limit_percent: float | None) 
     per = ", per step" if time.per_step else ""
     blocks: list[Block] = [*map(Paragraph, doubts(comparison)), Paragraph(change_sentence(time))]
     if limit_percent is not None:
-        blocks.append(Paragraph(gate_sentence(comparison, limit_percent)))
+        blocks.append(_gate(comparison, limit_percent))
     blocks += map(Paragraph, model_sentences(comparison.model) + basis_notes(comparison))
     blocks += map(Item, side_lines(comparison.base, comparison.new))
     if time.parts_ns:
@@ -122,10 +122,9 @@ def _kernel_blocks(comparison: Comparison, limit_percent: float | None) -> list[
     from opscope_tui.present.kernel import blocks
 
     sentences: list[Part] = [*doubts(comparison), *map(blocks.change_sentence, comparison.kernels)]
-    if limit_percent is not None:
-        sentences.append(gate_sentence(comparison, limit_percent))
+    gate = [] if limit_percent is None else [_gate(comparison, limit_percent)]
     details = blocks.change_blocks(comparison.base, comparison.new, comparison.kernels)
-    return [*map(Paragraph, sentences), *map(Item, side_lines(comparison.base, comparison.new)), *details]
+    return [*map(Paragraph, sentences), *gate, *map(Item, side_lines(comparison.base, comparison.new)), *details]
 
 
 def note_blocks(comparison: Comparison) -> list[Block]:

@@ -6,6 +6,7 @@ from opscope_engine.analysis.snapshot.changes import SnapshotChange, compare_sna
 from opscope_engine.query.profile import Selection
 from opscope_tui.present.diff import diff_blocks, note_blocks
 from opscope_tui.present.document import Block, Heading
+from opscope_tui.present.sides import side_names
 from opscope_tui.present.snapshot import snapshot_diff_blocks
 
 
@@ -18,7 +19,7 @@ def diff_document(
     change: Comparison | SnapshotChange, form: str, most: int, limit_percent: float | None = None
 ) -> list[Block]:
     """A page has a title, and text leaves its notes to stderr."""
-    title = [Heading(f"{change.base.profile.name} → {change.new.profile.name}", level=1)] if form == "html" else []
+    title = [Heading(" → ".join(side_names(change.base, change.new)), level=1)] if form == "html" else []
     if isinstance(change, SnapshotChange):
         return [*title, *snapshot_diff_blocks(change, most, limit_percent)]
     notes = [] if form == "text" else note_blocks(change)

@@ -58,7 +58,9 @@ def marked_plot(curve: MemoryCurve, mark: int, names: tuple[str, str, str], room
     between = max(0, cells - len(first) - len(last))
     legend = f"█ allocated  ░ reserved  ▲ {point}"
     legend = (legend if len(legend) + 2 <= between else "").center(between)
-    return [*lines, axis, line(" " * (_AXIS_WIDTH + 1), (first + legend + last, "muted"))]
+    before, swatch, after = (first + legend + last).partition("█")
+    foot = line(" " * (_AXIS_WIDTH + 1), (before, "muted"), (swatch, "compute"), (after, "muted"))
+    return [*lines, axis, foot]
 
 
 def _cell(allocated_share: float, reserved_share: float) -> Cell:

@@ -11,7 +11,7 @@ from opscope_engine.analysis.snapshot.changes import SnapshotChange
 from opscope_engine.analysis.snapshot.history import History, history
 from opscope_engine.analysis.snapshot.holders import by_site
 from opscope_engine.analysis.snapshot.segments import SegmentLayout, layout, segment_table
-from opscope_engine.core.units import Unit, counted, formatted, percent, size
+from opscope_engine.core.units import counted, percent, size
 from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import Row, Table, list_table
 from opscope_tui.present.advice import advice_blocks
@@ -20,12 +20,12 @@ from opscope_tui.present.document import Block, Figure, Heading, Item, Paragraph
 from opscope_tui.present.grid import Cells, Drawn
 from opscope_tui.present.memory import marked_plot
 from opscope_tui.present.out_of_memory import failure_paragraphs
+from opscope_tui.present.sides import gate_paragraph, side_lines
 from opscope_tui.present.split import selection_title
 from opscope_tui.present.text import Room, joined, line
 
 if TYPE_CHECKING:
     from opscope_engine.output.report import Report
-from opscope_tui.present.split import side_lines
 
 _REPORT_PLOT_ROWS = 9
 _REPORT_SEGMENTS = 8
@@ -72,7 +72,7 @@ def layout_sentence(placed: SegmentLayout, point: str) -> Text:
             f"largest free block {size(placed.largest_free_block_bytes)}",
             f"{size(placed.stranded_bytes)} free beside live blocks",
             None if placed.is_exact else ("estimated from the trace", "muted"),
-            ("█ in use, · free", "muted"),
+            line(("█", "compute"), (" in use, · free", "muted")),
         ]
     )
 
@@ -135,9 +135,7 @@ def totals_table(change: SnapshotChange) -> Table:
 def snapshot_diff_blocks(change: SnapshotChange, most: int, limit_percent: float | None) -> list[Block]:
     blocks: list[Block] = [Paragraph(change_sentence(change))]
     if limit_percent is not None and (failed := change.fails(limit_percent)) is not None:
-        moved = formatted(change.peak.fraction, Unit.SHARE_CHANGE)
-        verdict = "Failed" if failed else "Passed"
-        blocks.append(Paragraph(f"{verdict}: the peak changed by {moved}, and the limit is {limit_percent:+g}%."))
+        blocks.append(gate_paragraph("the peak", change.peak, limit_percent, failed))
     blocks += [*map(Item, side_lines(change.base, change.new)), Heading("Totals"), Rows(totals_table(change))]
     for point, table in change.holders.items():
         rows = [row for row in table if row["change_bytes"]]

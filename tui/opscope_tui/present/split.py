@@ -21,10 +21,10 @@ TIME_PARTS = (
 )
 
 
-def selection_title(selection: Selection, width: int = 1000) -> Text:
+def selection_title(selection: Selection, width: int = 1000, name: str = "") -> Text:
     """`qwen3 · Ascend · rank 0 of 4 · step 13 · 2,463 tasks`. The count gives way, then the name, then the chip."""
     profile, device = selection.profile, selection.device
-    ranks = world_size(profile)
+    name, ranks = name or profile.name, world_size(profile)
     more = "+" if not size_is_recorded(profile) and missing_ranks(profile) else ""
     where = [f"rank {device.rank} of {ranks:,}{more}"] if device.rank is not None and ranks != 1 else []
     if device.member:
@@ -42,11 +42,11 @@ def selection_title(selection: Selection, width: int = 1000) -> Text:
     tasks = counted(device.tasks, "task") if device.tasks or selection.facts.unrecorded else held
     tasks = selection.facts.form if selection.has("kernels") or selection.has("allocator_trace") else tasks
     parts = [selection.facts.accelerator, *where, when if device.steps or selection.span else None]
-    room_for_tasks = joined([profile.name, *parts, tasks]).cell_len <= width
+    room_for_tasks = joined([name, *parts, tasks]).cell_len <= width
     parts.append(tasks if selection == selection.whole and (room_for_tasks or not device.tasks) else None)
-    is_tight = joined([fit_name(profile.name, _LEAST_NAME_WIDTH).rstrip(), *parts]).cell_len > width
+    is_tight = joined([fit_name(name, _LEAST_NAME_WIDTH).rstrip(), *parts]).cell_len > width
     rest = joined(parts[1:] if is_tight else parts)
-    name = fit_name(profile.name, max(_LEAST_NAME_WIDTH, width - rest.cell_len - len(" · "))).rstrip()
+    name = fit_name(name, max(_LEAST_NAME_WIDTH, width - rest.cell_len - len(" · "))).rstrip()
     return joined([(name, "title"), rest])
 
 
@@ -54,12 +54,6 @@ def _step_range(steps: Steps) -> str:
     """Their count, unless the numbers start later: `step 16 of 3` would puzzle."""
     first, last = steps[0].step, steps[-1].step
     return f"{len(steps):,}" if last <= len(steps) else f"{first}-{last}"
-
-
-def side_lines(base: Selection, new: Selection, width: int = 1000) -> list[Text]:
-    """The titles of two runs that are compared."""
-    sides = (("base", base), ("new", new))
-    return [line((f"{name}: ", "muted"), selection_title(side, width - len(name) - 2)) for name, side in sides]
 
 
 def _outside_steps(steps: Steps, window: Span) -> str:

@@ -20,7 +20,7 @@ from opscope_tui.present.diff import (
     model_sentences,
     model_tables,
 )
-from opscope_tui.present.split import side_lines
+from opscope_tui.present.sides import side_lines
 from opscope_tui.present.text import Draw, Part, Room, line, paragraphs
 
 

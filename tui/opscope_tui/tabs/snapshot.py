@@ -31,6 +31,7 @@ from opscope_tui.present.advice import top_finding_lines
 from opscope_tui.present.grid import SAMPLE_ROWS, Cells, Drawn, table_lines
 from opscope_tui.present.memory import plot_room
 from opscope_tui.present.out_of_memory import failure_paragraphs
+from opscope_tui.present.sides import side_lines
 from opscope_tui.present.snapshot import (
     change_sentence,
     history_plot,
@@ -41,7 +42,6 @@ from opscope_tui.present.snapshot import (
     totals_sentence,
     totals_table,
 )
-from opscope_tui.present.split import side_lines
 from opscope_tui.present.text import LABEL_WIDTH, Draw, Room, labelled, line, paragraphs, side_by_side, wrapped
 
 _FRAME_WIDTH = 36

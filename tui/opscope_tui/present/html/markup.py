@@ -11,6 +11,7 @@ from opscope_tui.present.text import Part, line, printable
 
 _MOST_CHARACTERS = 4000
 _BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=([nµm]?s|[KMGT]i?B)\b)")
+_FLAG = re.compile(r"\(?(?<![\w-])--\w[\w=-]*[.,)]*")
 # Each block glyph's left edge, top, width and height, in eighths of a cell.
 _BOXES = {
     **{glyph: (0, 8 - eighths, 8, eighths) for eighths, glyph in enumerate("▁▂▃▄▅▆▇█", 1)},
@@ -40,10 +41,11 @@ NEWLINE = Markup("\n")
 
 
 def styled(part: Part) -> list[str]:
-    """Text, with each role as a class."""
+    """Text, with each role as a class. A line breaks neither before a unit nor at the hyphens of a flag."""
     text = line(part)
     text.truncate(_MOST_CHARACTERS, overflow="ellipsis")
     text.plain = _BEFORE_A_UNIT.sub("\N{NO-BREAK SPACE}", text.plain)
+    text.highlight_regex(_FLAG, "flag")
     return [tag("span", run, class_=roles) if roles else run for run, roles in _runs(text)]
 
 

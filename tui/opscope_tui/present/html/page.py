@@ -11,13 +11,13 @@ from opscope_engine.store.table import Column, Row
 from opscope_themes import FOLDER, read_theme
 from opscope_tui.present.charts import Chart
 from opscope_tui.present.document import Block, Figure, Heading, Item, Paragraph, Rows, left_out, shortened
-from opscope_tui.present.grid import Drawn, lay_out, shown_columns
+from opscope_tui.present.grid import Drawn, Grid, lay_out, shown_columns
 from opscope_tui.present.html.markup import BLOCK_GLYPHS, NEWLINE, Markup, drawn, styled, tag
 from opscope_tui.present.html.svg import chart_html
 from opscope_tui.present.text import Draw, Room, line
 
 _WIDE_COLUMNS, _NARROW_COLUMNS = 104, 60
-_TABLE_COLUMNS = 124
+_TABLE_COLUMNS, _DENSE_TABLE_COLUMNS = 116, 140
 _WIDEST_DRAWN_CELL = 36
 _LONGEST_UNBROKEN_CELL = 24
 
@@ -96,9 +96,7 @@ def _element(block: Block | Chart) -> Markup:
         case Figure(draw):
             return _figure(draw)
         case Rows():
-            return tag(
-                "div", _table(block), *(tag("p", more, class_="muted") for more in left_out(block)), class_="rows"
-            )
+            return _rows(block)
     return chart_html(block)
 
 
@@ -113,29 +111,42 @@ def _figure(draw: Draw) -> Markup:
     return tag("div", tag("pre", *wide, class_="wide"), tag("pre", *narrow, class_="narrow"))
 
 
-def _table(block: Rows) -> Markup:
-    rows, cells = block.table.page(0, block.most), block.cells or {}
-    columns = lay_out(shown_columns(block.table), rows, _TABLE_COLUMNS, cells).columns
-    body = [[_cell(row, column, cells.get(column.key)) for column in columns] for row in rows]
+def _rows(block: Rows) -> Markup:
+    """A table that is too wide for the page is set smaller. Columns that still do not fit are named."""
+    rows, columns = block.table.page(0, block.most), shown_columns(block.table)
+    grid = lay_out(columns, rows, _TABLE_COLUMNS, block.cells)
+    if is_dense := len(grid.columns) < len(columns):
+        grid = lay_out(columns, rows, _DENSE_TABLE_COLUMNS, block.cells)
+    notes = left_out(block)
+    if unfitted := columns[len(grid.columns) :]:
+        notes.append(f"No room for: {', '.join(column.title for column in unfitted)}")
+    table = tag("div", _table(grid, rows), class_="rows dense" if is_dense else "rows")
+    return tag("div", table, *(tag("p", note, class_="muted") for note in notes), class_="listing")
+
+
+def _table(grid: Grid, rows: Sequence[Row]) -> Markup:
+    places = [
+        (column, grid.cells.get(column.key), width) for column, width in zip(grid.columns, grid.widths, strict=True)
+    ]
     titles = (
-        tag("th", column.title, title=column.meaning, class_=_alignment(column, cells.get(column.key)))
-        for column in columns
+        tag("th", column.title, title=column.meaning, class_=_alignment(column, cell)) for column, cell, _ in places
     )
-    return tag("table", tag("thead", tag("tr", *titles)), tag("tbody", *(tag("tr", *row, NEWLINE) for row in body)))
+    body = (tag("tr", *(_cell(row, *place) for place in places), NEWLINE) for row in rows)
+    return tag("table", tag("thead", tag("tr", *titles)), tag("tbody", *body))
 
 
 def _alignment(column: Column, cell: Drawn | None) -> str:
     return "number" if (cell.right if cell else column.unit is not Unit.TEXT) else ""
 
 
-def _cell(row: Row, column: Column, cell: Drawn | None) -> Markup:
+def _cell(row: Row, column: Column, cell: Drawn | None, width: int) -> Markup:
     alignment = _alignment(column, cell)
     if cell:
-        text = line(cell.draw(row, max(cell.width, min(cell.max_width, _WIDEST_DRAWN_CELL))))
+        text = line(cell.draw(row, max(cell.width, min(width, _WIDEST_DRAWN_CELL))))
         text.rstrip()
         return tag("td", *drawn(text), class_="bar" if BLOCK_GLYPHS.search(text.plain) else alignment)
     value = row[column.key]
-    if column.unit is Unit.NS_CHANGE and value:
+    if column.unit is Unit.NS_CHANGE and value and not row.get("noise"):
         alignment += " bad" if value > 0 else " good"
     written = shortened(formatted(value, column.unit))
     return tag("td", written, class_="long" if len(written) > _LONGEST_UNBROKEN_CELL else alignment)
