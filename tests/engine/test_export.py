@@ -32,6 +32,12 @@ def test_a_trace_exported_by_the_first_release_opens_whole(tmp_path):
     assert profile.notes == []
 
 
+def test_the_first_releases_all_gathers_are_said_to_be_of_another_size(tmp_path):
+    text = (Path(__file__).parent / "samples" / "export-0.1.0.json").read_text()
+    (tmp_path / "old.json").write_text(text.replace('"all_reduce"', '"all_gather"'))
+    assert ["one rank's share" in note for note in open_profile(tmp_path / "old.json").notes] == [True]
+
+
 def test_a_trace_keeps_the_notes_of_its_source_and_stays_incomplete(tmp_path):
     cut = chrome.write_trace(tmp_path / "cut.json", chrome.training_step())
     cut.write_bytes(cut.read_bytes()[:-40])

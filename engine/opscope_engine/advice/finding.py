@@ -138,21 +138,21 @@ class Finding(Diagnosis, frozen=True, kw_only=True):
             "rank": self.selection.device.rank,
             "device": self.selection.device.device,
             "label": self.selection.device.label,
-            "title": self.title,
+            "title": str(self.title),
             "recoverable_ns": self.recoverable_ns,
             "recoverable_per_step_ns": self.step_ns,
             "at_stake_bytes": self.at_stake_bytes,
             "share": self.share,
             "smaller": self.smaller,
             "evidence": " ".join(evidence),
-            "action": self.action or " ".join(f"{part.title}: {part.action}" for part in self.parts),
+            "action": str(self.action) or " ".join(f"{part.title}: {part.action}" for part in self.parts),
             "parts": [
                 {
-                    "title": part.title,
+                    "title": str(part.title),
                     "recoverable_ns": part.recoverable_ns,
                     "recoverable_per_step_ns": part.step_ns,
                     "evidence": " ".join(part.evidence),
-                    "action": part.action,
+                    "action": str(part.action),
                 }
                 for part in self.parts
             ],

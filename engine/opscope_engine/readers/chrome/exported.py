@@ -57,7 +57,8 @@ class ExportedCapture(Struct, frozen=True):
     chips: list[dict[str, Any]]
     """The fields of a `Chip`, and its `device`."""
     counters: list[str]
-    notes: list[str] = []
+    notes: list[str] | None = None
+    """0.1.0 wrote none."""
 
 
 def read_export(staging: Staging, file: ProfileFile) -> Iterator[Recording]:
@@ -73,8 +74,14 @@ def read_export(staging: Staging, file: ProfileFile) -> Iterator[Recording]:
 
 
 def _member(staging: Staging, number: int, capture: ExportedCapture, chips: dict[int | None, Chip]) -> Recording:
-    for note in capture.notes:
+    for note in capture.notes or ():
         staging.note(note)
+    shares = "FROM event_labels WHERE collective_op IN ('all_gather', 'reduce_scatter')"
+    if capture.notes is None and staging.value(f"SELECT count(*) {shares}"):
+        staging.note(
+            "opscope 0.1.0 exported this, so an all-gather's or reduce-scatter's size may be one rank's share, "
+            "and its bandwidth too low. Export the profile again for those."
+        )
     host_pid = number * PIDS_PER_CAPTURE + 1
     place = f"TRY_CAST(pid AS INTEGER) - {host_pid}"
     on_device = f"{place} BETWEEN 1 AND {len(chips)}"
