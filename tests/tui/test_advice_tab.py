@@ -94,6 +94,13 @@ async def test_a_job_lists_the_findings_of_the_report_and_f_goes_to_the_rank_at_
         assert "Cast" not in app.text
 
 
+async def test_going_to_a_rank_shows_its_summary_whichever_view_was_left_there(job):
+    async with driving(job) as app:
+        await app.press("v", "7", "j")
+        screen = await app.press("enter")
+        assert "rank 1 of 2" in screen and "[Summary]" in screen
+
+
 async def test_what_lies_behind_another_ranks_finding_leads_to_that_ranks_timeline(job):
     async with driving(job) as app:
         await app.press("6")

@@ -235,7 +235,7 @@ class Workspace(Screen[None]):
         if isinstance(target, Spot):
             await self.visit(TIMELINE, target.selection, self.panes[TIMELINE].tab.views[0], target)
         elif isinstance(target, Selection):
-            await self.visit(0, target)
+            await self.visit(0, target, self.panes[0].tab.views[0])
 
     @on(TabBar.Clicked)
     async def _tab_clicked(self, event: TabBar.Clicked) -> None:
