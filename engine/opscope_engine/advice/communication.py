@@ -110,7 +110,7 @@ _OVERLAP = {
         "late-rank !late-dispatch": "First find the rank that arrives late: open several steps of all ranks together.",
     },
     only("many", MERGE),
-    {"minor": "This is a small part. Open it to see what launches each op.", **only("!first-op", _OVERLAP)},
+    {"minor": "This is a small part. In the app, open it to see what launches each op.", **only("!first-op", _OVERLAP)},
     behind=Collectives(ALL_TASKS),
 )
 def exposed_communication(case: Case) -> Answer:
