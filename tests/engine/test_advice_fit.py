@@ -6,6 +6,7 @@ import pytest
 
 from opscope_engine.advice.advisor import advise
 from opscope_engine.advice.rules import RULES
+from opscope_engine.core.intervals import Span
 from opscope_engine.domain.summary import Chip, Group
 from tests.support.advice import (
     FUSIONS,
@@ -195,6 +196,13 @@ def test_a_wait_in_the_dispatch_is_not_put_down_to_the_experts(dispatch_ms, says
     tasks = [MATMUL, *map(communication, lengths, lengths.values())] * 3
     for profile in (profile_of(tasks), staged_profile(op_totals=totals)):
         assert says in findings(profile)["exposed-communication"].action
+
+
+def test_a_range_that_cuts_a_combine_short_shows_no_late_dispatch():
+    whole = profile_of([communication(f"MoeDistribute{way}V2", MS) for way in ("Dispatch", "Combine")]).select()
+    start_ns = whole.window.start_ns
+    [found] = advise([whole.in_span(Span(start_ns, start_ns + 1100 * US))]).findings
+    assert "experts' load" in found.action
 
 
 @pytest.mark.parametrize(("copy_ms", "says"), [(1, "one batch ahead"), (9, "Copy less")])

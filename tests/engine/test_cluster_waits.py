@@ -2,6 +2,7 @@
 
 import pytest
 
+from opscope_engine.advice.advisor import advise
 from opscope_engine.advice.job import late_start_note
 from opscope_engine.analysis.cluster.absence import absence
 from opscope_engine.analysis.cluster.matching import match_collectives
@@ -9,6 +10,7 @@ from opscope_engine.analysis.cluster.members import ONE_RANK, absent_ranks, clus
 from opscope_engine.analysis.cluster.ranks import heat_map, longest_waits, ranks_table
 from opscope_engine.analysis.cluster.stages import pipeline
 from opscope_engine.analysis.cluster.straggler import find_stragglers
+from opscope_engine.core.intervals import Span
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.summary import Group
 from opscope_tui.present.ranks import job_summary
@@ -107,6 +109,14 @@ def test_the_stage_that_is_early_for_the_shared_embedding_is_told_of_the_bubble(
     first, last = (findings(profile, rank=number)["exposed-communication"] for number in (0, 1))
     assert ("Untying" in first.action, "bubble" in last.action, "Untying" in last.action) == (True, True, False)
     assert last.figures["wait_ns"] == 70 * MS
+
+
+@pytest.mark.parametrize(("start_ms", "end_ms", "wait_ms"), [(0, 30, 20), (40, 100, 40)])
+def test_a_range_counts_only_its_own_part_of_an_early_stages_wait(start_ms, end_ms, wait_ms):
+    groups = [Group("all", "embd", [0, 1]), Group("line", "pp", [0, 1])]
+    last = staged_job(rank(0, [80], groups=groups), rank(1, [10], groups=groups)).select(1)
+    [found] = advise([last.in_span(Span(start_ms * MS, end_ms * MS))]).findings
+    assert found.figures["wait_ns"] == wait_ms * MS
 
 
 def test_waiting_that_a_missing_rank_does_not_explain_is_still_to_be_found():

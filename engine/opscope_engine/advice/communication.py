@@ -39,7 +39,10 @@ _KINDS = {
     "pipeline": "Pipeline send and receive waiting",
 }
 
-_COMMUNICATION_BY_TYPE = "SELECT op_type, sum(dur_ns) FROM selected WHERE kind = 'communication' GROUP BY op_type"
+# Whole tasks, since one that a range cuts would seem quick.
+_COMMUNICATION_BY_TYPE = """SELECT op_type, sum(dur_ns) FROM tasks
+    WHERE kind = 'communication' AND task_id IN (SELECT task_id FROM selected WHERE kind = 'communication')
+    GROUP BY op_type"""
 
 _OVERLAP = {
     "pipeline serving": "Keep every stage busy: serve more requests at once, and give the stages equal work.",
@@ -184,7 +187,7 @@ def _part(case: Case, kind: str, ops: Arrays, exposed: Intervals) -> Diagnosis:
         if kind == "expert":
             remarks |= _late_dispatch(case.selection.rows(_COMMUNICATION_BY_TYPE))
         if kind == "embedding":
-            remarks = _early_stage(case, ops, lengths) or remarks
+            remarks = _early_stage(case, ops, exposed) or remarks
         per_step = len(lengths) // max(case.steps, 1)
         # Where sizes are unknown, `small-transfers` cannot run, and the count is the only sign.
         if kind in ("data", "collectives") and not ops["bytes"].any() and case.steps and per_step >= _MANY_OPS:
@@ -225,15 +228,18 @@ def _waiting(case: Case, ops: Arrays, lengths: np.ndarray) -> dict[str, str]:
     return {}
 
 
-def _early_stage(case: Case, ops: Arrays, lengths: np.ndarray) -> dict[str, str]:
+def _early_stage(case: Case, ops: Arrays, exposed: Intervals) -> dict[str, str]:
     """The last stage ends its backward pass first, and then spends its bubble in the embedding's all-reduce."""
     profile = case.selection.profile
-    if not profile.selections[1:]:
+    if not case.window or not profile.selections[1:]:
         return {}
     matches, member = match_collectives(profile), cluster_of(profile).members.index(case.selection.whole)
-    wait_ns = matches.wait_ns[(matches.member == member) & np.isin(matches.start_ns, ops["start_ns"])].sum()
+    # `ops` are clipped to the window.
+    own = (matches.member == member) & np.isin(matches.start_ns.clip(min=case.window.start_ns), ops["start_ns"])
+    starts = matches.start_ns[own]
+    wait_ns = (Intervals.union(starts, starts + matches.wait_ns[own]) & exposed).length_ns
     early = "In {wait_ns} of that it waits for the other stage to arrive, which is part of the pipeline's bubble."
-    return {"early-stage": Evidence(early, wait_ns=wait_ns)} if 2 * wait_ns > lengths.sum() else {}
+    return {"early-stage": Evidence(early, wait_ns=wait_ns)} if 2 * wait_ns > exposed.length_ns else {}
 
 
 def _late_dispatch(totals: Sequence[tuple[str, int]]) -> dict[str, str]:
