@@ -2,6 +2,8 @@
 
 import pytest
 
+from opscope_engine.advice.job import job_notes
+from opscope_engine.analysis.cluster.lanes import rank_lanes
 from opscope_engine.analysis.cluster.matching import match_collectives
 from opscope_engine.analysis.cluster.numbering import step_shifts
 from opscope_engine.output.report import build_report
@@ -25,6 +27,18 @@ def test_a_capture_that_began_a_step_later_is_told_from_a_clock_that_is_a_step_a
     profile = staged_job(unmarked(0), unmarked(1, missed, clock_ms))
     assert step_shifts(profile.selections) == [0, missed]
     assert match_collectives(profile).offsets_ns.tolist() == [0, clock_ms * MS]
+
+
+def test_ranks_are_lined_up_though_the_first_has_only_totals():
+    totals = [{"kind": "compute", "op_type": "Conv2D", "calls": 1, "total_ns": MS}]
+    profile = staged_job(capture(op_totals=totals, facts={"rank": 0}), unmarked(1), unmarked(2, missed=1))
+    assert step_shifts(profile.selections) == [0, 0, 1]
+    assert "step 0 of rank 2 ran with step 1 of rank 1" in " ".join(job_notes(profile, None))
+
+
+def test_the_lanes_open_on_a_step_that_the_first_rank_missed():
+    profile = staged_job(unmarked(0, missed=1), unmarked(1))
+    assert rank_lanes(profile, -1).home == profile.select(1, step=0).window
 
 
 def slow_in_one_step(rank, missed):

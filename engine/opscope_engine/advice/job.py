@@ -12,6 +12,7 @@ from opscope_engine.analysis.cluster.delays import Excess
 from opscope_engine.analysis.cluster.links import links, slow_links
 from opscope_engine.analysis.cluster.matching import CLOCK_SLACK_NS, match_collectives
 from opscope_engine.analysis.cluster.members import absent_ranks, cluster_of
+from opscope_engine.analysis.cluster.numbering import numbering_member
 from opscope_engine.analysis.cluster.stages import pipeline
 from opscope_engine.analysis.cluster.straggler import find_stragglers
 from opscope_engine.core.units import counted, duration, percent
@@ -178,10 +179,10 @@ def _numbering_note(profile: Profile) -> str | None:
     shifts = list(job.shifts.values())
     if not (shifted := [member for member, shift in enumerate(shifts) if shift]):
         return None
-    shift, example = shifts[shifted[0]], job.labels[shifted[0]]
+    shift, example, first = shifts[shifted[0]], job.labels[shifted[0]], job.labels[numbering_member(job.members)]
     return (
         f"Each device counts its steps from the first that it recorded, so the numbers differ on {job.named(shifted)}: "
-        f"step {max(-shift, 0)} of {example} ran with step {max(shift, 0)} of {job.labels[0]}."
+        f"step {max(-shift, 0)} of {example} ran with step {max(shift, 0)} of {first}."
     )
 
 

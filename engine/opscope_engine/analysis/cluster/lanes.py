@@ -47,13 +47,16 @@ def rank_lanes(profile: Profile, step: int | None = None) -> Timeline | Unavaila
     starts = matches.start_ns - matches.offsets_ns[matches.member]
     extents = [Span(int(starts.min()), int((starts + matches.dur_ns).max()))]
     steps: dict[int, Span] = {}
+    home: Span | None = None
     for member, offset_ns in zip(job.members, matches.offsets_ns.tolist(), strict=True):
         if window := member.device.window:
             extents.append(_shifted(window, offset_ns))
         steps = steps or {number: _shifted(span, offset_ns) for number, span in member.device.steps.windows.items()}
+        if not home and (own := job.own_step(member, step)) in member.device.steps.windows:
+            home = _shifted(member.device.steps.windows[own], offset_ns)
     bounds = Span(min(span.start_ns for span in extents), max(span.end_ns for span in extents))
     groups = [_group(job, matches, member) for member in range(len(job.members))]
-    return Timeline(groups, bounds, bounds if step is None else steps.get(step, bounds), bounds.start_ns, steps)
+    return Timeline(groups, bounds, home or bounds, bounds.start_ns, steps)
 
 
 def _shifted(span: Span, offset_ns: int) -> Span:

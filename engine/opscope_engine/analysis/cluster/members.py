@@ -41,7 +41,7 @@ def once_per_profile(analysis: Callable[Concatenate[Profile, P], T]) -> Callable
 class Cluster(Struct, frozen=True, eq=False, dict=True):
     """A member is a device, known by its index in `members`. Grids have a row per member and a column per step.
 
-    The job's steps have the numbers that the first member gives them.
+    The job's steps have the numbers that the first member with steps gives them.
     """
 
     profile: Profile

@@ -11,10 +11,16 @@ _COUNTED = (StepSource.REPETITION, StepSource.SERVING_RANGES)
 _FEWEST_STEPS = 3
 
 
+def numbering_member(members: Sequence[Selection]) -> int:
+    """The member whose numbers the job's steps have: the first whose steps are placed in time."""
+    return next((index for index, member in enumerate(members) if member.device.steps.windows), 0)
+
+
 def step_shifts(members: Sequence[Selection]) -> list[int]:
-    """For each member, what to add to its steps' numbers to get those of the first member."""
-    first, *others = map(_counted_windows, members)
-    return [0, *(_shift(first, own) if first and own else 0 for own in others)]
+    """For each member, what to add to its steps' numbers to get the job's."""
+    windows = list(map(_counted_windows, members))
+    first = windows[numbering_member(members)] if members else None
+    return [_shift(first, own) if first and own and own is not first else 0 for own in windows]
 
 
 def _counted_windows(member: Selection) -> StepWindows | None:
