@@ -1,5 +1,6 @@
 """Which captures are one job, and what its members are called."""
 
+import gzip
 import json
 
 import pytest
@@ -118,6 +119,12 @@ def test_a_merged_copy_does_not_double_or_displace_its_neighbours(tmp_path, name
     profile = open_profile(tmp_path)
     assert [(device.rank, device.tasks) for device in profile.devices] == [(0, 6), (1, 6)]
     assert "(merged copy)" in profile.other_runs_note
+
+
+def test_gzipped_twins_are_no_merged_copies(tmp_path):
+    for path in list(write_workers(tmp_path).iterdir()):
+        path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+    assert [(run.ranks, run.companion) for run in find_runs(tmp_path)] == [({0, 1}, None)] * 2
 
 
 def test_a_merged_trace_of_a_later_run_is_the_newest_run(tmp_path):

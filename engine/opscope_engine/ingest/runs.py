@@ -102,18 +102,23 @@ def _concerning(run: Run, home_of: Mapping[Unread, Path | None]) -> tuple[Unread
 def _with_merged_copies_marked(captures: Collection[Capture]) -> Iterator[Capture]:
     """A merged trace is a copy only if what it was made from is there. Whatever its name, it starts as they do."""
     originals = [capture for capture in captures if not capture.companion]
-    least_bytes: dict[tuple[object, ...], int] = {}
-    for capture in sorted(originals, key=lambda capture: -capture.unpacked_bytes):
-        least_bytes[_beginning(capture)] = capture.unpacked_bytes
+    size_bytes = _unpacked_bytes(originals)
+    least_bytes = {_beginning(c): size_bytes[c] for c in sorted(originals, key=lambda c: -size_bytes[c])}
     for capture in captures:
         if capture.companion is Companion.MERGED_COPY:
             copies = any(may_coincide(capture, original) for original in originals)
             yield capture if copies else replace(capture, companion=None, rank=None, origin=None)
         elif not capture.companion and capture.origin and capture.started_ns:
-            copies = capture.unpacked_bytes > _MERGED_SIZE_RATIO * least_bytes[_beginning(capture)]
+            copies = size_bytes[capture] > _MERGED_SIZE_RATIO * least_bytes[_beginning(capture)]
             yield replace(capture, companion=Companion.MERGED_COPY) if copies and originals[2:] else capture
         else:
             yield capture
+
+
+def _unpacked_bytes(captures: Collection[Capture]) -> dict[Capture, int]:
+    """A gzipped file's size is a guess, unless the file that it was made from is there."""
+    of_twin = {(f"{c.path.name}.gz", _beginning(c)): c.unpacked_bytes for c in captures}
+    return {c: of_twin.get((c.path.name, _beginning(c)), c.unpacked_bytes) for c in captures}
 
 
 def _beginning(capture: Capture) -> tuple[object, ...]:
