@@ -67,9 +67,10 @@ def test_a_graph_dump_beside_a_job_is_no_run(tmp_path):
     assert (len(profile.devices), profile.other_runs, profile.unread) == (2, (), ())
 
 
-def test_a_report_names_the_older_export_beside_it(tmp_path):
-    (export := tmp_path / "run.sqlite").touch()
+@pytest.mark.parametrize("name", ["run.sqlite", "run.sqlite.gz"])
+def test_a_report_names_the_older_export_beside_it(tmp_path, name):
+    (export := tmp_path / name).touch()
     os.utime(export, (0, 0))
     (report := tmp_path / "run.nsys-rep").write_bytes(b"\0")
-    with pytest.raises(ProfileError, match=r"run\.sqlite beside it is older"):
+    with pytest.raises(ProfileError, match=f"{name} beside it is older"):
         open_profile(report)

@@ -1,6 +1,7 @@
 """Profilers' files that opscope knows and does not read, each with the way to a file that it does."""
 
 import codecs
+import os
 import re
 import shlex
 import zlib
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from opscope_engine.domain.captures import ProfileFile
 
+EXPORT_SUFFIXES = (".sqlite", ".sqlite.gz")
 REPORT_SUFFIXES = (".nsys-rep", ".qdrep")
 _LOOK_BYTES = 1 << 16
 
@@ -92,8 +94,9 @@ def why_utf16(file: ProfileFile) -> str | None:
 
 def _older_export(file: ProfileFile) -> str:
     """Copying the two files can put their times in either order."""
-    export = file.path.with_suffix(".sqlite")
-    with suppress(OSError):
-        if file.path.suffix in REPORT_SUFFIXES and export.stat().st_mtime_ns < file.modified_ns:
+    if file.path.suffix not in REPORT_SUFFIXES:
+        return ""
+    for export in filter(os.path.isfile, map(file.path.with_suffix, EXPORT_SUFFIXES)):
+        if export.stat().st_mtime_ns < file.modified_ns:
             return f" {export.name} beside it is older, and may be of an earlier run: to open it anyway, give its path."
     return ""

@@ -16,12 +16,11 @@ from opscope_engine.core.options import Options
 from opscope_engine.domain.captures import Capture, Origin, ProfileFile, Stage
 from opscope_engine.formats.sqlite import TABLE_NAMES, connected, peek
 from opscope_engine.readers.nsight.ids import CALLS, DEVICE_WORK, ID_BITS, ID_MASK, KERNELS, NVTX, SESSION
-from opscope_engine.readers.unsupported import REPORT_SUFFIXES
+from opscope_engine.readers.unsupported import EXPORT_SUFFIXES, REPORT_SUFFIXES
 
 _READER = __name__.rpartition(".")[0]
 _SQLITE_START = "SQLite format 3\0"
 _REPORT_START = "NVIDIA Tegra Profiler Report "
-_EXPORT_SUFFIXES = (".sqlite", ".sqlite.gz")
 _SCHEMA_BYTES = 1 << 16
 # Not a rank within a node or a group.
 _RANK_IN_NAME = re.compile(
@@ -34,7 +33,7 @@ def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
     """A report stands for the export beside it. An export that is older than its report opens only by name."""
     for file in files:
         current_job().check()
-        exports = _beside(file, _EXPORT_SUFFIXES) if file.path == root and _is_report(file) else [file]
+        exports = _beside(file, EXPORT_SUFFIXES) if file.path == root and _is_report(file) else [file]
         if exports and (capture := _capture(exports[0], exports[0].path == root)):
             yield capture
 
