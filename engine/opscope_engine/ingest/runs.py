@@ -38,8 +38,13 @@ class Run(Struct, frozen=True):
         return Path(os.path.commonpath([capture.path for capture in self.captures]))
 
     @property
+    def named_path(self) -> Path:
+        """The file or folder that gives it its name."""
+        return self.path.parent if self.path.name in _UNTELLING_FOLDERS else self.path
+
+    @property
     def name(self) -> str:
-        return self.path.parent.name if self.path.name in _UNTELLING_FOLDERS else self.path.name
+        return self.named_path.name
 
     @property
     def recency_ns(self) -> int:

@@ -16,7 +16,7 @@ def side_names(base: Selection, new: Selection) -> list[str]:
     names = [profile.name for profile in profiles]
     if names[0] != names[1]:
         return names
-    upwards = zip(*(reversed(profile.run.path.absolute().parts) for profile in profiles), strict=False)
+    upwards = zip(*(reversed(profile.run.named_path.absolute().parts) for profile in profiles), strict=False)
     folders = next((pair for pair in upwards if pair[0] != pair[1]), None)
     return [f"{folder}/{names[0]}" for folder in folders] if folders else names
 
