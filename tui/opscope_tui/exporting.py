@@ -97,13 +97,15 @@ def _write_diff(pair: Pair, path: Path, replace: bool) -> str:
 
 def _write_report(selection: Selection, path: Path, replace: bool) -> str:
     """The report covers the whole job, with the device on screen in depth. That of a range has its device alone."""
-    from opscope_engine.output.report import build_report
+    from opscope_engine.output.report import build_report, lined_up_with
     from opscope_tui.present.html.page import document_html
     from opscope_tui.present.report import report_blocks
 
     profile = selection.profile
     if profile.stage < Stage.JOB:
         raise ProfileError("The report needs the whole job, which is still being read. Export it when that is done.")
-    peers = [] if selection.span else [peer for peer in profile.select_all(step=selection.step) if peer != selection]
+    peers = (
+        [] if selection.span else [peer for peer in lined_up_with(selection, profile.selections) if peer != selection]
+    )
     export_page(document_html(report_blocks(build_report([selection, *peers]))), profile, path, replace=replace)
     return "the report"

@@ -135,9 +135,7 @@ class Report(Struct, frozen=True):
 
 def build_report(selections: Sequence[Selection]) -> Report:
     focus = next((selection for selection in selections if selection.device.tasks), selections[0])
-    if focus.step is not None:
-        cluster = cluster_of(focus.profile)
-        selections = cluster.lined_up(selections, cluster.step_of(focus))
+    selections = lined_up_with(focus, selections)
     job = current_job()
     # These take about as long as each other. On two cores, one after another is 12% slower in the `table-warm` row.
     with ThreadPoolExecutor(focus.profile.options.threads) as pool:
@@ -146,6 +144,14 @@ def build_report(selections: Sequence[Selection]) -> Report:
         explaining = pool.submit(job.run, partial(_operators_and_causes, focus))
         advice, (table, causes) = advising.result(), explaining.result()
     return Report(tuple(selections), focus, table, causes, advice, tuple(run_notes(focus.profile)))
+
+
+def lined_up_with(focus: Selection, devices: Sequence[Selection]) -> Sequence[Selection]:
+    """Where `focus` is of a step, each of the devices in the step that ran with it."""
+    if focus.step is None:
+        return devices
+    cluster = cluster_of(focus.profile)
+    return cluster.lined_up(devices, cluster.step_of(focus))
 
 
 def _operators_and_causes(focus: Selection) -> tuple[Table | Unavailable, Causes]:

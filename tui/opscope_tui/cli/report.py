@@ -14,10 +14,10 @@ def report(request: Request, form: str) -> None:
 
 
 def print_report(request: Request, form: str) -> None:
-    selections = request.select_all(open_newest(request))
-    from opscope_engine.output.report import build_report
+    first, *_ = request.select_all(profile := open_newest(request))
+    from opscope_engine.output.report import build_report, lined_up_with
 
-    result = build_report(selections)
+    result = build_report(lined_up_with(first, profile.matching(request.rank, request.device)))
     if form == "json":
         print_json(result.as_json())
         return
