@@ -114,9 +114,9 @@ class Opscope:
         if self.cold:
             shutil.rmtree(self.cache)
             self.cache.mkdir()
-        entries = set(self.cache.iterdir())
+        entries = set(self.cache.glob("entry-*"))
         sample = self.once()
-        if entries and entries != set(self.cache.iterdir()):
+        if entries and entries != set(self.cache.glob("entry-*")):
             raise RowFailed("A warm run filled the cache again. Did the engine's code change meanwhile?")
         return sample
 
