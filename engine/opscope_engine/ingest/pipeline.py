@@ -28,7 +28,7 @@ from opscope_engine.readers.contract import BrokenContract, OperatorTasks, Recor
 from opscope_engine.store.call_tree import SPAN_INPUT, Nested
 from opscope_engine.store.launches import create_keyed_spans, host_extent
 from opscope_engine.store.parquet import Entry, parquet_path, write_parquet
-from opscope_engine.store.sliced_tree import nest
+from opscope_engine.store.sliced_tree import SlicedTree, nest
 from opscope_engine.store.staging import Staging
 
 
@@ -123,8 +123,13 @@ def _store_spans_and_tasks(recording: Recording, entry: EntryWriter, staging: St
     stored = stored_tasks(tasks or Tasks(()), staging, has_spans=tree is not None)
     if tree is not None and stored.is_linked:
         create_keyed_spans(staging, tree)
-    with staging.meanwhile(partial(entry.write_spans, tree)):
+    if isinstance(tree, SlicedTree):
+        # Memory is short already, and side by side the two writers could run out of it.
+        entry.write_spans(tree, staging)
         entry.write_tasks(stored, staging)
+    else:
+        with staging.meanwhile(partial(entry.write_spans, tree)):
+            entry.write_tasks(stored, staging)
     entry.create_view("host_spans", staging)
     _mend_times(recording.facts, tree, entry, staging)
     return marked_steps

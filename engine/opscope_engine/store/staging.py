@@ -107,7 +107,7 @@ class Staging(Session):
     def make_room(self, size_bytes: int) -> None:
         """For columns that are held outside DuckDB: it spills sooner, unless they are few beside its limit."""
         limit_bytes = self.options.memory_limit_bytes
-        if size_bytes > limit_bytes // 4:
+        if size_bytes > limit_bytes // 8:
             self._instance.limit_memory(limit_bytes - min(size_bytes, limit_bytes // 2))
 
     @contextmanager
