@@ -434,9 +434,11 @@ def test_steps_kept_as_runs_of_ids_read_back():
         assert {task_id for (task_id,) in nearby} >= set(np.flatnonzero(steps == steps[-1])), seed
 
 
-@pytest.mark.parametrize("most_blocks", [10_000, 0])
-def test_found_steps_are_in_sql_beside_recorded_ones(monkeypatch, most_blocks):
-    monkeypatch.setattr("opscope_engine.store.step_runs._MOST_BLOCKS", most_blocks)
+@pytest.mark.parametrize(
+    ("limit", "blocks"), [("_MOST_BLOCKS", 10_000), ("_MOST_BLOCKS", 0), ("_MOST_COPIED_BLOCKS", 0)]
+)
+def test_found_steps_are_in_sql_beside_recorded_ones(monkeypatch, limit, blocks):
+    monkeypatch.setattr(f"opscope_engine.store.step_runs.{limit}", blocks)
     whole = MODEL.forward()
     ranks = [task_rows(whole[20:] + whole * 2), task_rows(whole, step=lambda one: 7)]
     profile = staged_job(*(capture(rows, facts={"rank": rank}) for rank, rows in enumerate(ranks)))

@@ -124,8 +124,7 @@ class EntryWriter:
         if not self.step_runs:
             self._amend({"step": f"nullif(found_step, {NONE})::INTEGER"}, "found_step", steps, staging)
         self.create_view("tasks", staging)
-        in_no_step = {"task_id": np.flatnonzero(steps == NONE)}
-        staging.execute(f"CREATE OR REPLACE TABLE task_sums AS {recounted_sql('loose')}", using={"loose": in_no_step})
+        staging.execute(f"CREATE OR REPLACE TABLE task_sums AS {recounted_sql()}")
 
     def mend_tasks(self, mending: Mending, staging: Staging) -> None:
         """Clip some tasks and leave others out. A wait that was counted from one of those is cut down."""

@@ -15,6 +15,7 @@ StepRuns = Sequence[tuple[int, int]]
 
 _MOST_BLOCKS, _TASKS_A_FURTHER_BLOCK = 10_000, 1000
 """Each block adds to the time that a query takes to parse, which matters less as the tasks grow."""
+_MOST_COPIED_BLOCKS = 4000
 
 
 def as_runs(steps: Ints) -> tuple[tuple[int, int], ...] | None:
@@ -39,8 +40,9 @@ def step_sql(runs: StepRuns, task_id: str) -> str:
     turns = np.append(firsts, np.iinfo(np.int64).max)[at_block]
     before, after = steps[at_block - 1], np.append(steps, NONE)[at_block]
     block = f"least({task_id} // {size} + 1, {len(at_block)})"
-    # As text, a long list is one token to parse.
-    turn, earlier, later = (f"('{values.tolist()}'::BIGINT[])[{block}]" for values in (turns, before, after))
+    # As text, a long list is one token to parse. DuckDB copies a constant for each vector of rows, and a subquery once.
+    once = "SELECT " if len(at_block) > _MOST_COPIED_BLOCKS else ""
+    turn, earlier, later = (f"({once}'{values.tolist()}'::BIGINT[])[{block}]" for values in (turns, before, after))
     return f"nullif(if({task_id} < {turn}, {earlier}, {later}), {NONE})::INTEGER"
 
 

@@ -41,12 +41,12 @@ def capture_sums_sql() -> str:
     return sums_sql(f"{_CAPTURE_KEYS}, {further}", "tasks")
 
 
-def recounted_sql(in_no_step: str) -> str:
-    """`task_sums` once steps are found, given the ids of the tasks that are in none. Only those are read."""
+def recounted_sql() -> str:
+    """`task_sums` once steps are found."""
     keys = f"({_CAPTURE_KEYS}, {CLASS_KEYS})"
     return f"""
         SELECT task_sums.* REPLACE (tasks - coalesce(outside, 0) AS in_steps) FROM task_sums LEFT JOIN (
-            SELECT hash{keys} AS key, count(*) AS outside FROM tasks SEMI JOIN {in_no_step} USING (task_id) GROUP BY 1)
+            SELECT hash{keys} AS key, count(*) AS outside FROM tasks WHERE step IS NULL GROUP BY 1)
         ON key = hash{keys}"""
 
 
