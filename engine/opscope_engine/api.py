@@ -17,8 +17,7 @@ from opscope_engine.analysis.snapshot.changes import compare_snapshots
 from opscope_engine.analysis.snapshot.history import History, history, is_snapshot
 from opscope_engine.analysis.snapshot.holders import by_site
 from opscope_engine.analysis.steps import step_table
-from opscope_engine.analysis.structure import labels
-from opscope_engine.analysis.structure.labels import model_table
+from opscope_engine.analysis.structure.labels import model_table, model_tasks
 from opscope_engine.analysis.structure.mfu import model_utilisation
 from opscope_engine.analysis.structure.model import model_structure
 from opscope_engine.analysis.structure.serving import serving_summary
@@ -92,11 +91,3 @@ def snapshot_history(selection: Selection) -> History | Unavailable:
 def snapshot_holders(selection: Selection, entry: int) -> Table | Unavailable:
     """What is live after an entry of a memory snapshot, by the line that allocated it."""
     return by_site(selection, entry) if is_snapshot(selection) else _NO_SNAPSHOT
-
-
-def model_tasks(selection: Selection, **values: str | int | None) -> TaskFilter:
-    """The tasks with these values in the `model` table, such as `part="mlp", layer=3`."""
-    # The filter goes straight into another call, where an `Unavailable` would fail with no reason.
-    if not selection.has("tasks"):
-        raise ProfileError(str(labels.no_model(selection)))
-    return labels.model_tasks(selection, **values)

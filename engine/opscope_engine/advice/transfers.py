@@ -160,7 +160,7 @@ def _exposed(case: Case, intervals: Intervals) -> Intervals:
     behind=Operators(ALL_TASKS.where(kind="copy")),
 )
 def exposed_copies(case: Case) -> Answer:
-    if case.time is None or judged_share(case, exposed_ns := case.time.exposed_copy_ns) < USUAL_SHARE:
+    if case.time is None or (share := judged_share(case, exposed_ns := case.time.exposed_copy_ns)) < USUAL_SHARE:
         return None
     copies = case.selection.records(f"""
         SELECT op_type AS name, count(*) AS copies, sum(dur_ns) AS total_ns,
@@ -170,7 +170,7 @@ def exposed_copies(case: Case) -> Answer:
     each = "{name}: {total_ns} in {copies:copy/copies}"
     alone = "For {exposed_ns}, {share} of the time, only copies run."
     evidence: list[str] = [
-        Evidence(alone, exposed_ns=exposed_ns, share=judged_share(case, exposed_ns)),
+        Evidence(alone, exposed_ns=exposed_ns, share=share),
         *(Evidence(each + (" of {total_bytes} in all." if row["total_bytes"] else "."), **row) for row in copies),
     ]
     signs = ["from-host"] if from_host else []

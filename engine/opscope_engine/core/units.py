@@ -9,6 +9,9 @@ UNKNOWN = "-"
 
 _TIME_UNITS = ("ns", "µs", "ms", "s")
 
+YEAR_2001_NS = 10**18
+"""A later time is taken for a Unix time."""
+
 
 class Unit(Enum):
     """What a column's values mean, from which a screen knows how to write them."""

@@ -11,6 +11,7 @@ import duckdb
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.jobs import current_job
 from opscope_engine.core.sql import file_literal, identifier, literal
+from opscope_engine.core.units import YEAR_2001_NS
 from opscope_engine.domain.captures import Capture, Companion, ProfileFile
 from opscope_engine.domain.schema import TABLES
 from opscope_engine.domain.steps import StepSource
@@ -45,7 +46,6 @@ _TIDIED = {"kind": "lower(trim({}))", "stream": r"regexp_replace({}, '^(\d+)[.,]
 _ROUNDINGS = {10_000: "10 µs, as by a spreadsheet", 256: "256 ns, as by a column of floats"}
 """What 15 digits, or 53 bits, keep of a Unix time in nanoseconds."""
 _USELESS_ROUNDING_NS = 10**12
-_YEAR_2001_NS = 10**18
 _ROWS_THAT_RULE_OUT_CHANCE = 8
 _TOO_ROUNDED = "its start times were rounded, as a spreadsheet does. Open the original export."
 _SOUND = "kind IN ('compute', 'communication', 'copy') AND name NOTNULL AND start_ns NOTNULL AND dur_ns >= 0"
@@ -91,7 +91,7 @@ def _check_rounding(file: ProfileFile, staging: Staging) -> None:
     steps_ns = (_USELESS_ROUNDING_NS, *_ROUNDINGS)
     [(count, is_useless, *are_rounded)] = staging.rows(f"""
         SELECT count(*), {", ".join(f"bool_and(start_ns % {step_ns} = 0)" for step_ns in steps_ns)}
-        FROM exported WHERE start_ns > {_YEAR_2001_NS}""")
+        FROM exported WHERE start_ns > {YEAR_2001_NS}""")
     if count < _ROWS_THAT_RULE_OUT_CHANCE:
         return
     if is_useless:

@@ -11,6 +11,7 @@ from opscope_engine.analysis.filters import ALL_TASKS, TaskFilter
 from opscope_engine.analysis.structure.batches import TapeBatches, find_batches
 from opscope_engine.analysis.structure.evidence import KnownFrom
 from opscope_engine.analysis.structure.frames import by_frames, load_frames, with_framed_cores
+from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.intervals import Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.core.sql import literal
@@ -161,4 +162,7 @@ def stored_model(selection: Selection) -> QueryTable:
 
 def model_tasks(selection: Selection, **values: str | int | None) -> TaskFilter:
     """The tasks with these values in the `model` table, such as `part="mlp", layer=3`."""
+    # The filter goes straight into another call, where an `Unavailable` would fail with no reason.
+    if not selection.has("tasks"):
+        raise ProfileError(str(no_model(selection)))
     return ALL_TASKS.within(stored_model(selection.whole), ALL_TASKS.where(**values))

@@ -12,6 +12,7 @@ from typing import Any
 
 from opscope_engine.core.jobs import current_job
 from opscope_engine.core.options import MIB
+from opscope_engine.core.units import YEAR_2001_NS
 from opscope_engine.domain.captures import HEAD_BYTES, Capture, Companion, Origin, ProfileFile
 from opscope_engine.formats.trace.chunks import (
     EVENT_START,
@@ -36,7 +37,6 @@ _FIRST_EVENTS_BYTES = 8 * HEAD_BYTES
 _EVENT = re.compile(EVENT_START + rb'\s*"\w"')
 _ACL_GRAPH = re.compile(ACL_GRAPH_DUMP.signature.encode())
 _TIME_US = re.compile(rb'"ts"\s*:\s*"?([1-9]\d{0,17})')
-_YEAR_2001_NS = 10**18
 _LAST_EVENT_NS = 10**9
 """How long a trace may go on after the latest start among its last events."""
 
@@ -141,7 +141,7 @@ def _times_ns(header: Header, events: bytes, end: bytes) -> tuple[int | None, in
     """Events are in no order, but Kineto closes a trace with the two ends of its window."""
     base_ns = header.base_ns
     first, last = (
-        [ns for us in _TIME_US.findall(text) if _YEAR_2001_NS < (ns := base_ns + int(us) * 1000) < 4 * _YEAR_2001_NS]
+        [ns for us in _TIME_US.findall(text) if YEAR_2001_NS < (ns := base_ns + int(us) * 1000) < 4 * YEAR_2001_NS]
         for text in (events[:HEAD_BYTES], end[-HEAD_BYTES:])
     )
     return first[0] if first else None, max(first + last) + _LAST_EVENT_NS if last else None

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.jobs import current_job
 from opscope_engine.core.options import Options
+from opscope_engine.core.units import YEAR_2001_NS
 from opscope_engine.domain.captures import Capture, Origin, ProfileFile, Stage
 from opscope_engine.formats.sqlite import TABLE_NAMES, connected, peek
 from opscope_engine.readers.nsight.ids import CALLS, DEVICE_WORK, ID_BITS, ID_MASK, KERNELS, NVTX, SESSION
@@ -26,7 +27,6 @@ _SCHEMA_BYTES = 1 << 16
 _RANK_IN_NAME = re.compile(
     r"(?i)(?<![a-z])(?<!local[_-])(?<!node[_-])(?<!(?<![a-z])[tpdec]p[_-])rank[_=-]?(\d{1,7})(?!\d)"
 )
-_YEAR_2001_NS = 10**18
 
 
 def find(files: Sequence[ProfileFile], root: Path) -> Iterator[Capture]:
@@ -47,7 +47,7 @@ def early_stages(capture: Capture, options: Options) -> list[Stage]:
 
 def clock_zero_ns(session_start_ns: int | None, time_ns: int) -> int | None:
     """The Unix time from which an export counts, given one of its times. `--ts-normalize` makes them Unix times."""
-    return 0 if time_ns > _YEAR_2001_NS else session_start_ns or None
+    return 0 if time_ns > YEAR_2001_NS else session_start_ns or None
 
 
 def named_rank(path: Path) -> int | None:
