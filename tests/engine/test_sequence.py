@@ -126,6 +126,12 @@ def test_an_encoder_and_a_decoder_are_two_stacks():
     ]
 
 
+@pytest.mark.parametrize("tasks_a_step", [43, 50, 200])
+def test_a_step_whose_kernels_all_run_several_times_is_not_cut_at_its_inner_cycle(tasks_a_step):
+    step = named(" ".join(f"Type{number % 15}" for number in range(tasks_a_step)))
+    assert repeated_steps(tape_of(step * 5)).tolist() == [tasks_a_step * n for n in range(6)]
+
+
 def test_a_middle_pipeline_stage_has_its_own_layers_and_no_embedding_or_head():
     model, exchange = Model(ASCEND, 4), [Planted("hcom_batchSendRecv_", "other", kind="communication")]
     forward, backward = (

@@ -60,6 +60,7 @@ def _loop(tape: Tape) -> Ints:
     for count in np.unique(counts[counts >= _FEWEST_REPEATS])[:_MOST_CANDIDATES]:
         marker = kernels[(counts == count).take(kernels).argmax()]
         starts = np.flatnonzero(kernels == marker)
+        starts = starts[:: _period(np.diff(sums[starts]))]
         contents, sizes = np.diff(sums[starts]), np.diff(starts)
         values, repeats = np.unique(contents, return_counts=True)
         alike = contents == values[repeats.argmax()]
@@ -70,6 +71,15 @@ def _loop(tape: Tape) -> Ints:
             edges: Ints = np.append(starts, starts[-1] + sizes[usual]) - _lead_in(kernels, starts, usual)
             return edges[edges <= len(kernels)]
     return kernels[:0]
+
+
+def _period(contents: Ints) -> int:
+    """How often a marker runs in a step. Where it is more than once, unlike stretches between its runs take turns."""
+    values, repeats = np.unique(contents, return_counts=True)
+    rarest = np.flatnonzero(contents == values[repeats.argmin()])
+    period = int(rarest[-1] - rarest[0]) // max(len(rarest) - 1, 1)
+    recurs = len(rarest) >= _FEWEST_REPEATS and (contents[period:] == contents[:-period]).all()
+    return period if recurs else 1
 
 
 def _lead_in(kernels: Ints, starts: Ints, usual: int) -> int:
