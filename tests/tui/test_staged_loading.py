@@ -12,6 +12,7 @@ from opscope_engine import Options, ProfileError, find_runs
 from opscope_engine.core.jobs import current_job
 from opscope_engine.domain.captures import Stage
 from opscope_engine.query.staged import open_in_stages
+from opscope_tui.settings import Settings
 from tests.support import chrome
 from tests.support.driving import driving, opscope
 from tests.support.stages import staged_reading, write_kineto_job
@@ -202,11 +203,13 @@ async def test_reloading_finds_new_and_changed_captures_and_keeps_the_place(job)
         assert (app.app.workspace.tab, app.row["op_type"], app.top.grid.cursor) == (1, row, 2)
 
 
-@pytest.mark.parametrize(("waiting", "quits"), [("2j\rR", True), ("2/", False)])
-async def test_q_passes_the_keys_that_wait_unless_it_may_be_text(job, options, monkeypatch, waiting, quits):
+@pytest.mark.parametrize(
+    ("waiting", "keys", "quits"), [("2j\rR", {}, True), ("2/", {}, False), ("2t", {"search": "t"}, False)]
+)
+async def test_q_passes_the_keys_that_wait_unless_it_may_be_text(job, options, monkeypatch, waiting, keys, quits):
     gates = Gates(monkeypatch, STAGES[:1])
     monkeypatch.setattr("opscope_tui.type_ahead._PATIENCE_S", 0)
-    async with driving(job, settle=False, options=options) as app:
+    async with driving(job, settle=False, options=options, settings=Settings(keys=keys)) as app:
         await until(app, lambda: app.app.type_ahead._out_of_patience)
         app.send(waiting + "q")
         if quits:

@@ -61,7 +61,7 @@ class OpscopeApp(PatchedApp):
         self.request = request
         self.workspace = Workspace(request, loading or Loading(open_requested(request)))
         self.animation_level = "none"
-        self.type_ahead = TypeAhead(self, super().on_event, self.frames)
+        self.type_ahead = TypeAhead(self, super().on_event, self.frames, request.settings.keys.values())
         self._ascii_filters = [AsciiFilter()] if request.ascii_only else []
         self._themes, self._problems = read_themes(FOLDERS.user_config_path / "themes")
         for theme in self._themes.values():

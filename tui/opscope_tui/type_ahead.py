@@ -6,7 +6,7 @@ held until the one before it has had its whole effect.
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -29,8 +29,12 @@ _MOVING_KEYS = {*"012345678hjklgGrtRq", "enter", "space", "up", "down", "left", 
 
 
 class TypeAhead:
-    def __init__(self, app: App[Any], deliver: Callable[[Key | Paste], Awaitable[None]], frames: Frames) -> None:
+    def __init__(
+        self, app: App[Any], deliver: Callable[[Key | Paste], Awaitable[None]], frames: Frames, own_keys: Iterable[str]
+    ) -> None:
+        """`own_keys` are the user's for each action, which may be any."""
         self._app, self._deliver, self._frames = app, deliver, frames
+        self._moving_keys = _MOVING_KEYS - {key.strip() for keys in own_keys for key in keys.split(",")}
         self._held: deque[Key | Paste] = deque()
         self._last_action = ""
         self._last_focus: object = None
@@ -44,7 +48,7 @@ class TypeAhead:
         self.follow()
 
     def _surely_quits(self, event: Key | Paste) -> bool:
-        only_moves = all(isinstance(held, Key) and held.key in _MOVING_KEYS for held in self._held)
+        only_moves = all(isinstance(held, Key) and held.key in self._moving_keys for held in self._held)
         return only_moves and self._action_of(event) == "quit"
 
     def follow(self) -> None:
