@@ -29,6 +29,7 @@ ACL_GRAPH = json.dumps([span("MatMulV2", 10 * n, 9.5, pid="41 aclGraph", tid="st
         ("1_results.json", b'{"rocprofiler-sdk-tool": []}', "rocprof"),
         ("1_results.db", "rocpd_kernel_dispatch_1", "rocprof"),
         ("dump.csv", b"ID,Event,Event Type,Name,Timestamp(ns),Process Id\n", "msMemScope.*profile_memory"),
+        ("memory.json", b'{"segments": [{"device": 0, "blocks": []}]}', "snapshot.*_dump_snapshot"),
         ("dump.db", "memscope_dump", "msMemScope"),
     ],
 )
@@ -74,3 +75,10 @@ def test_a_report_names_the_older_export_beside_it(tmp_path, name):
     (report := tmp_path / "run.nsys-rep").write_bytes(b"\0")
     with pytest.raises(ProfileError, match=f"{name} beside it is older"):
         open_profile(report)
+
+
+@pytest.mark.parametrize(("name", "content"), [("job.zip", b"\x9c\0" * 300), ("job.tar", b"job/".ljust(512, b"\0"))])
+def test_the_last_part_of_a_split_zip_and_an_old_tar_are_to_be_unpacked(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ProfileError, match=r"split archive, or a tar from before POSIX\. Unpack it"):
+        open_profile(tmp_path / name)

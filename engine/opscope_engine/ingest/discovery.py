@@ -266,6 +266,8 @@ def _why_spoilt(file: ProfileFile) -> str | None:
 def _why_not(files: list[ProfileFile], root: Path) -> str:
     if files and files[0].path == root:
         head = files[0].head()
+        if root.name.lower().endswith(ARCHIVE_SUFFIXES) and "\0" in head:
+            return "It may be a part of a split archive, or a tar from before POSIX. Unpack it, and give the folder."
         if head.startswith(_EXPORT_START):
             return "It is a table, but not one of tasks with the columns that `opscope export` writes."
         if "\0" in head:

@@ -66,6 +66,11 @@ FORMATS = (
         r'|"Domain","Function","Process_Id"|"Name","Calls","TotalDurationNs")',
     ),
     Unsupported(
+        "a memory snapshot that was saved as JSON",
+        "Save it with `torch.cuda.memory._dump_snapshot(path)`, or pickle what `json.load` gives, and give that file.",
+        r'\A\s*\{\s*"segments"\s*:\s*\[\s*\{\s*"(?:device|address)"',
+    ),
+    Unsupported(
         "a memory dump from msMemScope",
         "Capture with torch_npu.profiler and `profile_memory=True`, or save a snapshot with "
         "`torch_npu.npu.memory._record_memory_history()` and then `_dump_snapshot(path)`.",
