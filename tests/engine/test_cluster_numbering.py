@@ -6,7 +6,8 @@ from opscope_engine.advice.job import job_notes
 from opscope_engine.analysis.cluster.lanes import rank_lanes
 from opscope_engine.analysis.cluster.matching import match_collectives
 from opscope_engine.analysis.cluster.numbering import step_shifts
-from opscope_engine.output.report import build_report, lined_up_with
+from opscope_engine.output.report import build_report
+from opscope_tui.request import Request
 from tests.support.staged import capture, staged_job, task
 
 MS = 10**6
@@ -31,7 +32,10 @@ def test_a_capture_that_began_a_step_later_is_told_from_a_clock_that_is_a_step_a
 
 def test_a_rank_whose_own_numbers_end_sooner_is_in_the_last_step_too():
     profile = staged_job(unmarked(0), unmarked(1, missed=1))
-    assert [one.step for one in lined_up_with(profile.select(step=5), profile.selections)] == [5, 4]
+    chosen = Request(step=5).select_all(profile)
+    assert [one.step for one in chosen] == [5, 4]
+    steps = profile.sql("SELECT rank, min(step), min(start_ns) FROM tasks GROUP BY ALL ORDER BY ALL", chosen)
+    assert [tuple(row.values()) for row in steps.records(2)] == [(0, 5, 262 * MS), (1, 4, 262 * MS)]
 
 
 def test_ranks_are_lined_up_though_the_first_has_only_totals():

@@ -97,7 +97,8 @@ def _write_diff(pair: Pair, path: Path, replace: bool) -> str:
 
 def _write_report(selection: Selection, path: Path, replace: bool) -> str:
     """The report covers the whole job, with the device on screen in depth. That of a range has its device alone."""
-    from opscope_engine.output.report import build_report, lined_up_with
+    from opscope_engine.analysis.cluster.members import lined_up_with
+    from opscope_engine.output.report import build_report
     from opscope_tui.present.html.page import document_html
     from opscope_tui.present.report import report_blocks
 

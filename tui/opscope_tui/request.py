@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,5 +27,11 @@ class Request(Struct, frozen=True):
     def select(self, profile: Profile) -> Selection:
         return profile.select(self.rank, self.device, self.step)
 
-    def select_all(self, profile: Profile) -> list[Selection]:
-        return profile.select_all(self.rank, self.device, self.step)
+    def select_all(self, profile: Profile) -> Sequence[Selection]:
+        """A step is the first device's. Each of the others is in the step that ran with it, whatever its number."""
+        first, *_ = chosen = profile.select_all(self.rank, self.device, self.step)
+        if self.step is None:
+            return chosen
+        from opscope_engine.analysis.cluster.members import lined_up_with
+
+        return lined_up_with(first, profile.matching(self.rank, self.device))

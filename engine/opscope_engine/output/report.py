@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from opscope_engine.advice.advisor import advise
 from opscope_engine.advice.finding import Advice
 from opscope_engine.analysis.bounds import bound_classes
-from opscope_engine.analysis.cluster.members import cluster_of
+from opscope_engine.analysis.cluster.members import lined_up_with
 from opscope_engine.analysis.communication import CommunicationSummary, communication_summary
 from opscope_engine.analysis.completeness import run_notes
 from opscope_engine.analysis.idle import IdleSummary, LaunchDelay, gap_table, idle_summary, launch_delay
@@ -144,14 +144,6 @@ def build_report(selections: Sequence[Selection]) -> Report:
         explaining = pool.submit(job.run, partial(_operators_and_causes, focus))
         advice, (table, causes) = advising.result(), explaining.result()
     return Report(tuple(selections), focus, table, causes, advice, tuple(run_notes(focus.profile)))
-
-
-def lined_up_with(focus: Selection, devices: Sequence[Selection]) -> Sequence[Selection]:
-    """Where `focus` is of a step, each of the devices in the step that ran with it."""
-    if focus.step is None:
-        return devices
-    cluster = cluster_of(focus.profile)
-    return cluster.lined_up(devices, cluster.step_of(focus))
 
 
 def _operators_and_causes(focus: Selection) -> tuple[Table | Unavailable, Causes]:

@@ -176,10 +176,10 @@ class Profile:
         return QueryTable(columns=tuple(columns), result=result, size=size)
 
     def sql(self, query: str, only: Sequence[Selection] | None = None) -> Table:
-        """Run one query of the user's over the tables of every rank, or `only` of some devices and their step."""
+        """Run one query of the user's over the tables of every rank, or `only` of some devices, each in its step."""
 
         def stored(table: str) -> str:
-            wanted = narrowing_sql(table, (s.device for s in only), only[0].step) if only else "true"
+            wanted = narrowing_sql(table, ((s.device, s.step) for s in only)) if only else "true"
             if not any(members := [entry.member for entry in self.entries]):
                 return f"FROM {self.across_ranks(table)} WHERE {wanted}"
             member = f"[{', '.join(map(literal, members))}][capture_index + 1] AS member"

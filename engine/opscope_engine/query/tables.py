@@ -41,16 +41,15 @@ def device_table_sql(
     return source
 
 
-def narrowing_sql(table: str, devices: Iterable[Device], step: int | None) -> str:
-    """A test that keeps the rows of these devices and this step, in a table of every rank."""
+def narrowing_sql(table: str, chosen: Iterable[tuple[Device, int | None]]) -> str:
+    """A test that keeps the rows of these devices, each in its step if it has one, in a table of every rank."""
     names = TABLES[table].names
-    ranks_by_device = defaultdict(list)
-    for device in devices:
-        ranks_by_device[device.device].append(device.rank)
-    tests = [
+    ranks_by_place = defaultdict(list)
+    for device, step in chosen:
+        ranks_by_place[device.device, step].append(device.rank)
+    return " OR ".join(
         f"coalesce(rank IN ({', '.join(map(literal, ranks))}), rank IS NULL AND {None in ranks})"
         + (f" AND (device IS NULL OR device = {literal(device)})" if "device" in names else "")
-        for device, ranks in ranks_by_device.items()
-    ]
-    in_step = f"step = {step}" if step is not None and "step" in names and table != "host_spans" else "true"
-    return f"({' OR '.join(tests)}) AND {in_step}"
+        + (f" AND step = {step}" if step is not None and "step" in names and table != "host_spans" else "")
+        for (device, step), ranks in ranks_by_place.items()
+    )

@@ -14,10 +14,10 @@ def report(request: Request, form: str) -> None:
 
 
 def print_report(request: Request, form: str) -> None:
-    first, *_ = request.select_all(profile := open_newest(request))
-    from opscope_engine.output.report import build_report, lined_up_with
+    selections = request.select_all(open_newest(request))
+    from opscope_engine.output.report import build_report
 
-    result = build_report(lined_up_with(first, profile.matching(request.rank, request.device)))
+    result = build_report(selections)
     if form == "json":
         print_json(result.as_json())
         return

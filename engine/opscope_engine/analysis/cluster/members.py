@@ -149,6 +149,14 @@ def cluster_of(profile: Profile) -> Cluster:
     return Cluster(profile, profile.selections)
 
 
+def lined_up_with(focus: Selection, devices: Sequence[Selection]) -> Sequence[Selection]:
+    """Where `focus` is of a step, each of the devices in the step that ran with it."""
+    if focus.step is None:
+        return devices
+    cluster = cluster_of(focus.profile)
+    return cluster.lined_up(devices, cluster.step_of(focus))
+
+
 @once_per_profile
 def absent_ranks(profile: Profile) -> list[int]:
     """The missing ranks that the job's recorded size implies, or that a link leads to."""
