@@ -11,6 +11,8 @@ from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 Ints = NDArray[np.int64]
+Indices = NDArray[np.int32]
+"""For a column that is kept for every task."""
 
 _BLOCK = 32
 _GATHER_COST = 4

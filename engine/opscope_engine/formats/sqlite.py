@@ -17,6 +17,7 @@ from opscope_engine.core.jobs import current_job
 from opscope_engine.core.sql import identifier, literal
 from opscope_engine.domain.captures import ProfileFile
 from opscope_engine.formats.sqlite_batches import Batches, Column
+from opscope_engine.store.spool import Spool
 from opscope_engine.store.staging import Staging
 
 MAX_UNPACKED_BYTES = 1 << 30
@@ -142,20 +143,24 @@ class Tables:
         `STRING` is text that the file stores as an id. `where` is a condition for SQLite, and `"TYPE =expression"`
         a column that SQLite works out. What they name must be there.
         """
-        copy, strings = f"sqlite_{next(_serial)}", [name for name in columns if columns[name].startswith("STRING")]
+        strings = [name for name in columns if columns[name].startswith("STRING")]
         columns |= {name: columns[name].replace("STRING", "BIGINT", 1) for name in strings}
-        types = ", ".join(f"{identifier(name)} {spec.split()[0]}" for name, spec in columns.items())
-        self._staging.execute(f"CREATE TABLE {copy} ({types})")
+        copy = f"(SELECT * EXCLUDE (rowid) FROM {self.spool(table, where, **columns).rows})"
+        return self.with_strings(copy, strings) if strings else copy
+
+    def spool(self, table: str, where: str = "true", **columns: str) -> Spool:
+        """A copy that numbers its rows and can be dropped, as `copy` takes it but for `STRING`."""
+        spool = Spool(self._staging, {name: spec.split()[0] for name, spec in columns.items()})
         with self.batches(table, where, **columns) as batches:
             for rows in batches:
-                self._staging.execute(f"INSERT INTO {copy} {rows}")
-        return self.with_strings(copy, strings) if strings else copy
+                spool.append(rows)
+        return spool
 
     def with_strings(self, table: str, columns: Sequence[str]) -> str:
         """What to select a staged table from, with text for the ids in these columns."""
         texts = ", ".join(f"{name}_string.text AS {name}" for name in columns)
-        joins = (f"LEFT JOIN {self.strings} {name}_string ON {name}_string.id = {table}.{name}" for name in columns)
-        return f"(SELECT {table}.* REPLACE ({texts}) FROM {table} {' '.join(joins)})"
+        joins = (f"LEFT JOIN {self.strings} {name}_string ON {name}_string.id = own.{name}" for name in columns)
+        return f"(SELECT own.* REPLACE ({texts}) FROM {table} own {' '.join(joins)})"
 
     @contextmanager
     def batches(self, table: str, where: str = "true", **columns: str) -> Iterator[Iterator[str]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Indices, Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.sequence import segments
 from opscope_engine.sequence.cores import Cores, find_cores
@@ -42,7 +42,7 @@ class Tape(NamedTuple):
     """A device's tasks, in the order in which they were asked for."""
 
     letters: Letters
-    kernels: Ints
+    kernels: Indices
     """Equal for tasks that run the same kernel."""
     backward: Flags
     """Whether a task's name says that it computes gradients."""
@@ -59,7 +59,7 @@ class Blocks(NamedTuple):
     feeds_forward: Flags
     part: Codes
     """For each task."""
-    block: Ints
+    block: Indices
     """For each task; NONE outside the blocks."""
 
 
@@ -67,7 +67,7 @@ def find_blocks(tape: Tape) -> Blocks:
     cores = find_cores(tape.letters, tape.backward)
     count = len(cores.starts)
     if not count:
-        nowhere = np.full(len(tape.letters), NONE)
+        nowhere = np.full(len(tape.letters), NONE, np.int32)
         return Blocks(cores, cores.backward, cores.backward, np.full(len(nowhere), Part.OTHER, np.int8), nowhere)
     letters = _with_norms(tape, cores)
     # A convolution's gradient ends a pass as a look-up's does, and is no part of the next one's stem.
@@ -81,7 +81,7 @@ def find_blocks(tape: Tape) -> Blocks:
     inside[cores.ends] -= 1
     labels = np.full(len(tape.letters), ord(segments.ATTENTION), np.uint8)
     labels[inside[:-1].cumsum(dtype=np.int8) == 0] = np.frombuffer(b"".join([r.labels for r in read]), np.uint8)
-    block = np.repeat(np.arange(-1, count), np.diff(cores.starts, prepend=0, append=len(labels)))
+    block = np.repeat(np.arange(-1, count, dtype=np.int32), np.diff(cores.starts, prepend=0, append=len(labels)))
     block += labels < ord("a")
     block[labels < ord("A")] = NONE
     part = _PARTS.take(labels)

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Indices, Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.sequence.blocks import Blocks, Part, Tape
 from opscope_engine.sequence.letters import Flags
@@ -67,6 +68,11 @@ class Layers(NamedTuple):
     recomputed: Flags
 
 
+def of_each(owners: Indices, values: Ints) -> Indices:
+    """For each task the value of its block or visit, and NONE for one that has none."""
+    return np.append(values, NONE).astype(np.int32).take(owners)
+
+
 def find_layers(tape: Tape, blocks: Blocks) -> Layers | None:
     """None where the blocks do not make layers, as when attention is measured alone."""
     # One softmax between matmuls is no proof of a transformer, unless it repeats.
@@ -81,7 +87,7 @@ def find_layers(tape: Tape, blocks: Blocks) -> Layers | None:
     if forward is runs and len({tape.steps[run.start] for run in runs} - {NONE}) > 1:
         return None
     stacks, passes = _stacks(forward, runs)
-    _find_cut_layers(tape, np.append(visit, NONE)[blocks.block], runs)
+    _find_cut_layers(tape, of_each(blocks.block, visit), runs)
 
     count = int(visit[-1]) + 1
     places = np.zeros((count, 2), np.int64)
@@ -193,7 +199,7 @@ def _longer_twin(run: LayerRun, others: list[LayerRun], runs: list[LayerRun]) ->
     return next((other for other in alike if len(other.visits) > len(run.visits)), None)
 
 
-def _find_cut_layers(tape: Tape, visit: Ints, runs: list[LayerRun]) -> None:
+def _find_cut_layers(tape: Tape, visit: Indices, runs: list[LayerRun]) -> None:
     """A forward run with no longer twin is cut too, if the capture's edge is a piece of the layers beside it.
 
     The piece must differ from a layer in its matmuls. At the end, one matmul more may be the head.
@@ -228,13 +234,14 @@ def _backward_passes(
 ) -> list[Pass]:
     """Number the backward visits: they retrace the latest forward pass from its end."""
 
-    def route(members: list[tuple[LayerRun, int]]) -> Ints:
-        return np.array([(stack, layer) for _, stack in members for layer in range(stacks[stack].layers)][::-1])
+    @cache
+    def route(*passed: int) -> Ints:
+        return np.array([(stack, layer) for stack in passed for layer in range(stacks[stack].layers)][::-1])
 
     if not any(run.backward for run in runs):
         return []
-    starting = {members[0][0]: members for members in forward}
-    way = route(forward[0])
+    starting = {members[0][0]: route(*(stack for _, stack in members)) for members in forward}
+    way = starting[forward[0][0][0]]
     # A capture can open inside a backward pass, whose end is then known and whose start is not.
     done = -sum(len(run.visits) for run in runs if run.backward and run.start < forward[0][0][0].start) % len(way)
     passes: list[Pass] = []
@@ -242,7 +249,7 @@ def _backward_passes(
     for run in runs:
         if not run.backward and not run.recomputed:
             if run in starting:
-                way, done, start, whole = route(starting[run]), 0, None, True
+                way, done, start, whole = starting[run], 0, None, True
             continue
         steps = way[(done + np.arange(len(run.visits))) % len(way)]
         places[run.visits] = steps if run.backward else steps[::-1]

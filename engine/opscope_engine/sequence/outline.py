@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Indices
 from opscope_engine.core.nesting import NONE
 from opscope_engine.sequence.blocks import Blocks, Codes, Part, Tape
-from opscope_engine.sequence.layers import Layers, find_layers
+from opscope_engine.sequence.layers import Layers, find_layers, of_each
 from opscope_engine.sequence.letters import among
 from opscope_engine.sequence.phases import Phase, fill_phases, named_phases, without_recomputation
 
@@ -17,7 +17,7 @@ _MOST_CASTS_IN_A_ROW = 3
 class Outline(NamedTuple):
     phase: Codes
     part: Codes
-    visit: Ints
+    visit: Indices
     """The task's index in the arrays of `layers`; NONE outside them."""
     layers: Layers | None
 
@@ -27,12 +27,12 @@ def outline(tape: Tape, blocks: Blocks, recorded: Codes | None = None) -> Outlin
     layers = find_layers(tape, blocks)
     shown = without_recomputation(named_phases(tape))
     if layers:
-        part, visit = blocks.part.copy(), np.append(layers.visit, NONE)[blocks.block]
+        part, visit = blocks.part.copy(), of_each(blocks.block, layers.visit)
         _clear_cut_edges(part, layers)
         shown[(shown == Phase.FORWARD) & (part == Part.OTHER)] = NONE
         shown = np.where(visit == NONE, shown, layers.backward.astype(np.int8)[visit])
     else:
-        part, visit = np.full(len(shown), Part.OTHER, np.int8), np.full(len(shown), NONE)
+        part, visit = np.full(len(shown), Part.OTHER, np.int8), np.full(len(shown), NONE, np.int32)
     if recorded is not None:
         if Phase.OPTIMIZER in recorded:
             shown[shown == Phase.OPTIMIZER] = NONE
@@ -55,7 +55,7 @@ def _clear_cut_edges(part: Codes, layers: Layers) -> None:
         part[last.end :] = Part.OTHER
 
 
-def _bound_heads(tape: Tape, part: Codes, visit: Ints, phase: Codes, layers: Layers) -> None:
+def _bound_heads(tape: Tape, part: Codes, visit: Indices, phase: Codes, layers: Layers) -> None:
     """A head ends with its step, and holds no transfer. Inside a pass, what no block claims is a norm's."""
     heads, owned = np.flatnonzero(part == Part.HEAD), np.flatnonzero(visit != NONE)
     following = np.searchsorted(owned, heads)

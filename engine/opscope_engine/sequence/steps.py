@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Indices, Ints
 from opscope_engine.sequence.blocks import Codes, Tape, find_blocks
 from opscope_engine.sequence.outline import Outline, outline, pass_starts
 from opscope_engine.sequence.phases import Phase
@@ -70,7 +70,7 @@ def _loop(tape: Tape) -> Ints:
         if varied and alike.sum() >= 2 and sizes[alike].sum() + sizes[usual] >= _LEAST_ALIKE * len(kernels):
             edges: Ints = np.append(starts, starts[-1] + sizes[usual]) - _lead_in(kernels, starts, usual)
             return edges[edges <= len(kernels)]
-    return kernels[:0]
+    return counts[:0]
 
 
 def _period(contents: Ints) -> int:
@@ -82,7 +82,7 @@ def _period(contents: Ints) -> int:
     return period if recurs else 1
 
 
-def _lead_in(kernels: Ints, starts: Ints, usual: int) -> int:
+def _lead_in(kernels: Indices, starts: Ints, usual: int) -> int:
     """How many tasks before its marker a step begins: as many as come before the first marker too."""
     most = min(int(starts[0]), int(starts[usual + 1] - starts[usual]) - 1)
     first, later = (kernels[start - most : start][::-1] for start in (starts[0], starts[usual + 1]))

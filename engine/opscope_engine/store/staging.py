@@ -87,10 +87,14 @@ class Staging(Session):
         del self._shared[name]
         self.connection.unregister(name)
 
-    def load(self, types: Mapping[str, str], rows: Iterable[Row]) -> str:
-        """Put the few rows of a small file in a table, and return its name."""
+    def new_table(self, types: Mapping[str, str]) -> str:
         table = f"rows_{next(_serial)}"
         self.execute(f"CREATE TABLE {table} ({', '.join(f'{identifier(name)} {types[name]}' for name in types)})")
+        return table
+
+    def load(self, types: Mapping[str, str], rows: Iterable[Row]) -> str:
+        """Put the few rows of a small file in a table, and return its name."""
+        table = self.new_table(types)
         with self.connection.appender(table) as appender:
             for row in rows:
                 appender.append_row(*map(row.get, types))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Indices, Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.core.sql import literal
 from opscope_engine.platforms.op_classes import OpClass
@@ -57,25 +57,31 @@ class TaskTape(NamedTuple):
 
 def load_tape(db: Queries, condition: str = "true", *, with_operators: bool = False) -> TaskTape:
     """The `tasks` that meet the condition, of which there must be some, all on one device."""
+    types = db.rows(f"""
+        SELECT hash(kind, op_type), sum(launched), kind, op_type FROM task_sums WHERE {condition}
+        GROUP BY ALL ORDER BY 1""")
+    is_launched = any(launched for _, launched, *_ in types)
+    launches = f", coalesce(launch_ns, {NO_LAUNCH}) AS launch_ns, hash(stream) AS stream" if is_launched else ""
     tasks = db.arrays(f"""
-        SELECT task_id, start_ns, dur_ns, coalesce(launch_ns, {NO_LAUNCH}) AS launch_ns,
-            coalesce(step, {NONE}) AS step, hash(kind, op_type) AS type, hash(stream) AS stream
+        SELECT task_id, start_ns, dur_ns, coalesce(step, {NONE}) AS step, hash(kind, op_type) AS type {launches}
         FROM tasks WHERE {condition}""")
-    types = db.rows(f"SELECT DISTINCT hash(kind, op_type), kind, op_type FROM task_sums WHERE {condition} ORDER BY 1")
-    kernels = [read_kernel(kind, op_type) for _, kind, op_type in types]
-    kernel = _indexes(types, tasks["type"])
+    kernels = [read_kernel(kind, op_type) for *_, kind, op_type in types]
+    kernel = _indexes(types, tasks.pop("type"))
     if unknown := [op_type for (*_, op_type), known in zip(types, kernels, strict=True) if _is_vague(op_type, known)]:
         vague = f"{condition} AND op_type IN ({', '.join(map(literal, unknown))})"
         _tell_apart(db, vague, with_operators, tasks["task_id"], kernel, kernels)
 
-    order = _in_order_asked(tasks["start_ns"], tasks["launch_ns"], tasks["stream"])
+    starts_ns = tasks["start_ns"]
+    order = slice(None) if (starts_ns[:-1] <= starts_ns[1:]).all() else np.argsort(starts_ns, kind="stable")
+    if is_launched:
+        order = _in_order_asked(order, tasks["launch_ns"][order], tasks.pop("stream")[order])
     kernel = kernel[order]
     letters = np.frombuffer("".join(known.letter for known in kernels).encode(), np.uint8)
     backward = np.array([known.backward for known in kernels])
     classes = np.array([CLASSES.index(known.op_class) for known in kernels], np.int8)
-    tape = Tape(with_whole_norms(letters.take(kernel)), kernel, backward.take(kernel), tasks["step"][order])
-    columns = (tasks[name][order] for name in ("task_id", "start_ns", "dur_ns", "launch_ns"))
-    task_id, start_ns, dur_ns, launch_ns = columns
+    tape = Tape(with_whole_norms(letters.take(kernel)), kernel, backward.take(kernel), tasks.pop("step")[order])
+    task_id, start_ns, dur_ns = (tasks.pop(name)[order] for name in ("task_id", "start_ns", "dur_ns"))
+    launch_ns = tasks["launch_ns"][order] if is_launched else np.broadcast_to(NO_LAUNCH, len(task_id))
     return TaskTape(tape, task_id, start_ns, dur_ns, launch_ns, classes.take(kernel))
 
 
@@ -84,13 +90,13 @@ def _is_vague(op_type: str | None, known: KernelKind) -> bool:
     return known.letter == "?" or (known.letter == "V" and not known.backward and "<" in (op_type or ""))
 
 
-def _indexes(rows: list[tuple[object, ...]], hashes: NDArray[np.uint64]) -> Ints:
+def _indexes(rows: list[tuple[object, ...]], hashes: NDArray[np.uint64]) -> Indices:
     """Which of the rows, sorted by their first value, each hash is of."""
-    return np.searchsorted(np.array([row[0] for row in rows], np.uint64), hashes)
+    return np.searchsorted(np.array([row[0] for row in rows], np.uint64), hashes).astype(np.int32)
 
 
 def _tell_apart(
-    db: Queries, condition: str, with_operators: bool, task_ids: Ints, kernel: Ints, kernels: list[KernelKind]
+    db: Queries, condition: str, with_operators: bool, task_ids: Ints, kernel: Indices, kernels: list[KernelKind]
 ) -> None:
     """Where a type says nothing, a GPU kernel's full name or its operator may. Adds to `kernels`, and sets `kernel`."""
     operators = "SELECT span_id AS op_span_id, name AS called FROM host_spans WHERE category = 'operator'"
@@ -105,12 +111,8 @@ def _tell_apart(
     kernels += [read_kernel(*known) for _, *known in names]
 
 
-def _in_order_asked(start_ns: Ints, launch_ns: Ints, streams: NDArray[np.uint64]) -> Ints | slice:
-    """In order of start, but a task on a side stream, such as a collective, goes where it was launched."""
-    order = slice(None) if (start_ns[:-1] <= start_ns[1:]).all() else np.argsort(start_ns, kind="stable")
-    if (launch_ns == NO_LAUNCH).all():
-        return order
-    launch_ns, streams = launch_ns[order], streams[order]
+def _in_order_asked(order: Ints | slice, launch_ns: Ints, streams: NDArray[np.uint64]) -> Ints | slice:
+    """The `order` of start, but a task on a side stream, such as a collective, goes where it was launched."""
     sampled, counts = np.unique(streams[:: len(streams) // 1000 + 1], return_counts=True)
     aside = (streams != sampled[counts.argmax()]) & (launch_ns != NO_LAUNCH)
     asked_ns = np.maximum.accumulate(np.where(aside, NO_LAUNCH, launch_ns))

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from opscope_engine.analysis.structure.evidence import KnownFrom
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Indices, Ints
 from opscope_engine.domain.tensors import Shape, parse_tensors
 from opscope_engine.platforms.op_classes import OpClass
 from opscope_engine.platforms.serving import Batch, phase_of_kernel
@@ -102,7 +102,7 @@ def _phase_of(kinds: set[str | None]) -> str | None:
     return "mixed" if len(kinds) > 1 else next(iter(kinds), None)
 
 
-def _phases_by_repetition(text: bytes, kernels: Ints, found: Outline, passes: list[Pass]) -> list[str | None]:
+def _phases_by_repetition(text: bytes, kernels: Indices, found: Outline, passes: list[Pass]) -> list[str | None]:
     """While text is generated, the same pass runs again and again, and each ends by choosing a token.
 
     A pass that runs other kernels than those do is a prefill. Where all are alike, nothing says which they are.

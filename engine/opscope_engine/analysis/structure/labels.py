@@ -12,13 +12,14 @@ from opscope_engine.analysis.structure.batches import TapeBatches, find_batches
 from opscope_engine.analysis.structure.evidence import KnownFrom
 from opscope_engine.analysis.structure.frames import by_frames, load_frames, with_framed_cores
 from opscope_engine.core.errors import ProfileError
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Indices
 from opscope_engine.core.nesting import NONE
 from opscope_engine.core.sql import literal
 from opscope_engine.core.units import Unit, percent
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection, remembered
 from opscope_engine.sequence.blocks import Codes, Part, find_blocks
+from opscope_engine.sequence.layers import of_each
 from opscope_engine.sequence.letters import Flags
 from opscope_engine.sequence.outline import Outline, outline
 from opscope_engine.sequence.phases import Phase
@@ -52,9 +53,9 @@ class Labels(Struct, frozen=True, eq=False):
     batches: TapeBatches
     phase: Codes
     """An index in PHASES."""
-    stack: Ints
+    stack: Indices
     """NONE outside the layers, as is `layer`."""
-    layer: Ints
+    layer: Indices
     layers_from: KnownFrom | None
     phases_from: KnownFrom
 
@@ -95,7 +96,9 @@ def _labels(selection: Selection) -> Labels:
 
     batches = find_batches(selection, tasks, found, trains=bool((found.phase == Phase.BACKWARD).any()))
     layers = found.layers
-    stack, layer = (np.append(getattr(layers, name, NONE), NONE)[found.visit] for name in ("stack", "layer"))
+    # With no layers, every visit is NONE.
+    stack = of_each(found.visit, layers.stack) if layers else found.visit
+    layer = of_each(found.visit, layers.layer) if layers else found.visit
     return Labels(
         tasks,
         found,

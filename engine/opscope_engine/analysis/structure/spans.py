@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from opscope_engine.analysis.structure.labels import PARTS, PHASES, Labels, task_labels
-from opscope_engine.core.intervals import Ints, Span
+from opscope_engine.core.intervals import Indices, Ints, Span
 from opscope_engine.core.nesting import NONE
 from opscope_engine.query.profile import Selection
 from opscope_engine.sequence.blocks import Codes
@@ -26,7 +26,7 @@ def stretches(labels: Labels, by: Literal["phase", "layer", "part"]) -> Stretche
     end_ns = tasks.start_ns + tasks.dur_ns
     # A collective that runs on beside later work would stretch its label over theirs.
     beside = tasks.communicates & (end_ns > np.append(tasks.start_ns[1:], end_ns[-1]))
-    keys: list[Ints | Codes] = [tasks.tape.steps, labels.phase, visit, labels.part]
+    keys: list[Ints | Indices | Codes] = [tasks.tape.steps, labels.phase, visit, labels.part]
     kept = np.flatnonzero(~beside)
     changes = np.zeros(len(kept), np.bool_)
     changes[0] = True

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from opscope_engine.analysis.structure.labels import PARTS, PHASES, Labels, no_model, task_labels
 from opscope_engine.analysis.structure.model import in_one_step
-from opscope_engine.core.intervals import Ints
+from opscope_engine.core.intervals import Indices, Ints
 from opscope_engine.core.nesting import NONE
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.domain.steps import MEDIAN_DEVIATIONS
@@ -76,7 +76,7 @@ def model_times(selection: Selection) -> ModelTimes | Unavailable:
     )
 
 
-def _sums(keys: Ints, dur_ns: Ints) -> dict[int, int]:
+def _sums(keys: Ints | Indices, dur_ns: Ints) -> dict[int, int]:
     totals = np.zeros(keys.max(initial=0) + 1, np.int64)
     np.add.at(totals, keys, dur_ns)
     return {int(key): int(totals[key]) for key in np.flatnonzero(np.bincount(keys))}

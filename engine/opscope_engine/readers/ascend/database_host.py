@@ -27,8 +27,8 @@ _FRAMEWORK, _CANN, _RANGES, _COLLECTIONS, _STEPS = range(5)
 
 def read_host_spans(db: Tables, staging: Staging) -> Callable[[], Nested]:
     """Returns what nests them. Afterwards `operator_keys` has each connection's launching operator."""
-    calls = db.copy("CANN_API", **_SPAN, name_id="BIGINT name", type="INTEGER", connection="BIGINT connectionId")
-    framework = db.copy(
+    calls = db.spool("CANN_API", **_SPAN, name_id="BIGINT name", type="INTEGER", connection="BIGINT connectionId")
+    framework = db.spool(
         "MINDSPORE_API" if "MINDSPORE_API" in db.names else "PYTORCH_API",
         **_SPAN,
         name_id="BIGINT name",
@@ -40,11 +40,11 @@ def read_host_spans(db: Tables, staging: Staging) -> Callable[[], Nested]:
         stack="BIGINT callchainId",
     )
     sources = {
-        _FRAMEWORK: _framework_spans_sql(framework, db, staging),
-        _CANN: f"SELECT rowid, * EXCLUDE (connection), {CALL_KEY} AS key FROM {calls}",
-        _RANGES: f"SELECT rowid, * FROM {db.copy('MSTX_EVENTS', **_SPAN, name_id='BIGINT message')}",
-        _COLLECTIONS: f"SELECT rowid, * FROM {db.copy('GC_RECORD', **_SPAN)}",
-        _STEPS: f"SELECT rowid, * FROM {db.copy('STEP_TIME', **_SPAN, step='INTEGER id')}",
+        _FRAMEWORK: _framework_spans_sql(framework.rows, db, staging),
+        _CANN: f"SELECT * EXCLUDE (connection), {CALL_KEY} AS key FROM {calls.rows}",
+        _RANGES: f"FROM {db.spool('MSTX_EVENTS', **_SPAN, name_id='BIGINT message').rows}",
+        _COLLECTIONS: f"FROM {db.spool('GC_RECORD', **_SPAN).rows}",
+        _STEPS: f"FROM {db.spool('STEP_TIME', **_SPAN, step='INTEGER id').rows}",
     }
     rows = " UNION ALL BY NAME ".join(
         f"""SELECT * EXCLUDE (rowid, end_ns), {source} AS source, {source << 48} + rowid AS rowid,
@@ -54,11 +54,13 @@ def read_host_spans(db: Tables, staging: Staging) -> Callable[[], Nested]:
     )
     shared = ("source", "process_and_thread", "name_id", "type", "step", "shapes_id", "dtypes_id", "stack_hash")
     spans = Labelled.by(staging, rows, shared)
-    size = staging.value(f"SELECT (SELECT count(*) FROM {calls}) + (SELECT count(*) FROM {framework})")
+    size = calls.size + framework.size
 
     def nested() -> Nested:
         tree = nest(staging, spans.described(staging, _labels_sql(spans.labels, db.strings)), size)
-        staging.execute(f"DROP TABLE {calls}; DROP TABLE {framework}; DROP TABLE forward_keys; DROP TABLE call_stacks")
+        calls.drop()
+        framework.drop()
+        staging.execute("DROP TABLE forward_keys; DROP TABLE call_stacks")
         return tree
 
     return nested
@@ -89,14 +91,15 @@ def _labels_sql(labels: str, strings: str) -> str:
 
 
 def _framework_spans_sql(calls: str, db: Tables, staging: Staging) -> str:
-    keyed = f"(SELECT rowid AS key, * FROM {calls})"
-    links = db.copy("CONNECTION_IDS", link="BIGINT id", connection="BIGINT connectionId")
+    keyed = f"(SELECT rowid AS key, * EXCLUDE (rowid) FROM {calls})"
+    links = db.spool("CONNECTION_IDS", link="BIGINT id", connection="BIGINT connectionId")
     frames = db.copy("PYTORCH_CALLCHAINS", stack="BIGINT id", frame="STRING stack", depth="BIGINT stackDepth")
     # A connection ties an operator to a task, or else ties two with one sequence number: forward, then backward.
     staging.execute(f"""
         CREATE TABLE operator_links AS
         WITH linked AS (
-            SELECT key, connection, sequence, start_ns FROM {keyed} JOIN {links} USING (link) WHERE type = {_OPERATOR})
+            SELECT key, connection, sequence, start_ns FROM {keyed} JOIN {links.rows} USING (link)
+            WHERE type = {_OPERATOR})
         SELECT key, connection, forward_key FROM linked LEFT JOIN (
             SELECT connection, sequence, arg_min(key, start_ns) AS forward_key FROM linked WHERE sequence >= 0
             GROUP BY ALL HAVING count(*) > 1) USING (connection, sequence);
@@ -108,10 +111,10 @@ def _framework_spans_sql(calls: str, db: Tables, staging: Staging) -> str:
         SELECT key, min(forward_key) AS forward_key FROM operator_links WHERE forward_key != key GROUP BY key;
 
         DROP TABLE operator_links;
-        DROP TABLE {links};
 
         CREATE TABLE call_stacks AS SELECT *, hash(call_stack) AS stack_hash
         FROM (SELECT stack, string_agg(frame, chr(10) ORDER BY depth) AS call_stack FROM {frames} GROUP BY stack)""")
+    links.drop()
     return f"""
         SELECT key AS rowid, * EXCLUDE (link, sequence, stack)
             REPLACE (if(link IS NOT NULL AND type = {_OPERATOR}, key, NULL) AS key)

@@ -3,6 +3,7 @@
 from opscope_engine.formats.sqlite import Tables
 from opscope_engine.readers.nsight.ids import CALLS, GRAPHS, ID_BITS, KERNELS, MEMCPYS, MEMSETS, NVTX
 from opscope_engine.store.labels import Labelled, label_sql
+from opscope_engine.store.spool import Spool
 from opscope_engine.store.staging import Staging
 
 WORK = Labelled("work_rows", "work_labels")
@@ -10,7 +11,7 @@ HOST = Labelled("host_rows", "host_labels")
 """A row's `number` is a call's correlation id, or an operator's sequence number. A call has no `event_type`."""
 
 _TIMES = {"start_ns": "BIGINT start", "end_ns": "BIGINT end"}
-_TIMED = "* EXCLUDE (end_ns), TRY(end_ns - start_ns) AS dur_ns"
+_TIMED = "* EXCLUDE (rowid, end_ns), TRY(end_ns - start_ns) AS dur_ns"
 _CORRELATION = "BIGINT correlationId"
 _ON_DEVICE = {
     "call_key": _CORRELATION,
@@ -68,20 +69,20 @@ def _unite(whole: Labelled, parts: list[Labelled], tables: Tables, staging: Stag
 
 
 def _read_work(tables: Tables, staging: Staging, table: str, details: dict[str, str]) -> Labelled:
-    copy = tables.copy(table, **_TIMES, **_ON_DEVICE, **details)
+    copy = tables.spool(table, **_TIMES, **_ON_DEVICE, **details).rows
     rows = f"SELECT * REPLACE (process >> {ID_BITS} AS process), '{table}' AS source FROM (SELECT {_TIMED} FROM {copy})"
     return Labelled.by(staging, rows, [name for name in ("source", *_ON_DEVICE, *details) if name not in _OF_TASK])
 
 
 def _read_calls(tables: Tables, staging: Staging) -> Labelled:
-    copy = tables.copy(CALLS, **_TIMES, number=_CORRELATION, global_tid="BIGINT globalTid", name_id="BIGINT nameId")
-    return Labelled.by(staging, f"SELECT {_TIMED}, rowid * 2 AS place FROM {copy}", ["global_tid", "name_id"])
+    copy = tables.spool(CALLS, **_TIMES, number=_CORRELATION, global_tid="BIGINT globalTid", name_id="BIGINT nameId")
+    return Labelled.by(staging, f"SELECT {_TIMED}, rowid * 2 AS place FROM {copy.rows}", ["global_tid", "name_id"])
 
 
 def _read_ranges(tables: Tables, staging: Staging) -> Labelled:
     """Each operator's text is unique, so it is parsed a batch at a time."""
+    ranges = Spool(staging, dict.fromkeys(("label", "start_ns", "end_ns", "number"), "BIGINT"))
     staging.execute("""
-        CREATE TABLE ranges (label BIGINT, start_ns BIGINT, end_ns BIGINT, number BIGINT);
         CREATE TABLE range_labels (
             label BIGINT, global_tid BIGINT, event_type INTEGER, text VARCHAR, sizes VARCHAR,
             is_emitted BOOLEAN, is_numbered BOOLEAN)""")
@@ -93,6 +94,7 @@ def _read_ranges(tables: Tables, staging: Staging) -> Labelled:
             staging.execute(f"""
                 CREATE OR REPLACE TABLE batch AS
                 SELECT {label_sql(_OF_RANGE)} AS label, * FROM ({_PARSED.format(rows)});
-                INSERT INTO ranges SELECT label, start_ns, end_ns, number FROM batch;
                 INSERT INTO range_labels SELECT DISTINCT ON (label) label, {", ".join(_OF_RANGE)} FROM batch""")
-    return Labelled(f"(SELECT {_TIMED}, rowid * 2 + 1 AS place FROM ranges)", "(SELECT DISTINCT * FROM range_labels)")
+            ranges.append("SELECT label, start_ns, end_ns, number FROM batch")
+    timed = f"(SELECT {_TIMED}, rowid * 2 + 1 AS place FROM {ranges.rows})"
+    return Labelled(timed, "(SELECT DISTINCT * FROM range_labels)")
