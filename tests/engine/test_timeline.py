@@ -131,7 +131,7 @@ def test_the_lanes_of_a_device(lanes):
 
 
 def test_streams_are_the_same_when_read_in_batches(lanes, monkeypatch):
-    monkeypatch.setattr("opscope_engine.analysis.filters.BATCH_TASKS", 2)
+    monkeypatch.setattr("opscope_engine.store.batches.BATCH_ROWS", 2)
     streams = device_lanes(busy_profile().select()).streams
     assert names_by_lane(streams, 1) == names_by_lane(lanes.streams, 1)
     assert names_by_lane(streams, 1)[1:] == [["allReduce_1"], ["Index_1"]]

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from opscope_engine.advice.case import Case
 from opscope_engine.advice.finding import MOST_NAMED, Evidence, short
-from opscope_engine.analysis.filters import TaskFilter, task_batches
+from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.core.intervals import Intervals, Ints, pairs
 from opscope_engine.core.sql import literal
 from opscope_engine.platforms.op_classes import OpClass, op_class
+from opscope_engine.store.batches import long_arrays
 from opscope_engine.store.database import Row
 
 UNCLAIMED = -1
@@ -131,13 +132,9 @@ def scan_tasks(case: Case, tests: Sequence[Test]) -> Scan:
         SELECT (task_id - {selection.first_id})::INTEGER AS task_offset, start_ns, start_ns + dur_ns AS end_ns,
             {_TYPE_HASH} AS type_hash, unit IS NOT DISTINCT FROM 'AI_CPU' AS on_aicpu, rule,
             (CASE rule WHEN {UNCLAIMED} THEN 0 {savings} END)::FLOAT AS saving
-        FROM (SELECT *, (CASE WHEN false THEN 0 {rules} ELSE {UNCLAIMED} END)::TINYINT AS rule
-            FROM selected WHERE kind = 'compute' AND dur_ns > 0 AND """
-    batches = [selection.arrays(f"{query} {within})") for within in task_batches(selection)]
-    # One column at a time, so that no more than that is held twice.
-    columns = batches[0]
-    for name in list(columns) if batches[1:] else ():
-        columns[name] = np.concatenate([batch.pop(name) for batch in batches])
+        FROM (SELECT *, (CASE WHEN false THEN 0 {rules} ELSE {UNCLAIMED} END)::TINYINT AS rule FROM selected)
+        WHERE kind = 'compute' AND dur_ns > 0"""
+    columns = long_arrays(selection, query, selection.task_ids)
     if (columns["start_ns"][1:] < columns["start_ns"][:-1]).any():
         order = np.argsort(columns["start_ns"], kind="stable")
         for name in columns:

@@ -5,10 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from opscope_engine.core.sql import identifier, literal
-from opscope_engine.query.profile import Selection
 from opscope_engine.store.table import QueryTable
-
-BATCH_TASKS = 1 << 20
 
 
 class TaskFilter(Struct, frozen=True):
@@ -32,9 +29,3 @@ class TaskFilter(Struct, frozen=True):
 
 
 ALL_TASKS = TaskFilter()
-
-
-def task_batches(selection: Selection) -> list[str]:
-    """Conditions that split the tasks into batches. DuckDB holds a whole result while numpy copies it."""
-    firsts = range(selection.first_id, selection.first_id + selection.summary.row_counts["tasks"], BATCH_TASKS)
-    return [f"task_id >= {first} AND task_id < {first + BATCH_TASKS}" for first in firsts]

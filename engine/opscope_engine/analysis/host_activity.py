@@ -12,6 +12,7 @@ from opscope_engine.core.intervals import Intervals, Ints, pairs
 from opscope_engine.core.nesting import NONE
 from opscope_engine.core.sql import literal
 from opscope_engine.query.profile import Selection, remembered
+from opscope_engine.store.batches import long_arrays
 from opscope_engine.store.database import Arrays
 
 
@@ -106,10 +107,11 @@ def _start_with_copies(selection: Selection, starts: Ints, parents: Ints) -> Non
 @remembered
 def linked_tasks(selection: Selection) -> Arrays:
     """The tasks that have a launch record. Where only its call or its operator is linked, that stands for both."""
-    return selection.arrays("""
+    query = """
         SELECT start_ns, dur_ns > 0 AS takes_time, launch_ns, coalesce(call_span_id, op_span_id) AS call_id,
             coalesce(op_span_id, call_span_id) AS operator_id
-        FROM tasks WHERE launch_ns IS NOT NULL""")
+        FROM tasks WHERE launch_ns IS NOT NULL"""
+    return long_arrays(selection, query, selection.task_ids)
 
 
 @remembered

@@ -96,7 +96,7 @@ def _lacks_steps(summary: Summary) -> bool:
 
 
 def _with_found_steps(summary: Summary, entry: EntryWriter, staging: Staging) -> Summary:
-    if not (found := find_steps(staging, "host_spans" in summary.row_counts)):
+    if not (found := find_steps(staging, summary.row_counts["tasks"], "host_spans" in summary.row_counts)):
         return summary
     entry.set_steps(found.step, staging)
     staging.execute(

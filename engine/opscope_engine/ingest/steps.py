@@ -26,12 +26,11 @@ class FoundSteps(NamedTuple):
     """For each task, by its id; NONE where it has none."""
 
 
-def find_steps(db: Queries, has_spans: bool) -> FoundSteps | None:
-    """From a serving engine's ranges, else from the user's numbered ones, else from repetition in the tasks."""
+def find_steps(db: Queries, count: int, has_spans: bool) -> FoundSteps | None:
+    """For `count` tasks: from a serving engine's ranges, else from the user's numbered ones, else from repetition."""
     devices = db.rows("SELECT DISTINCT device FROM task_sums")
     conditions = [f"device IS NOT DISTINCT FROM {literal(device)}" for (device,) in devices]
-    tapes = [load_tape(db, condition) for condition in conditions]
-    count = sum(len(tasks.task_id) for tasks in tapes)
+    tapes = [load_tape(db, range(count), condition) for condition in conditions]
 
     def gathered(steps: list[Ints]) -> Ints:
         step = np.empty(count, np.int64)

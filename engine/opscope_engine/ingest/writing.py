@@ -152,7 +152,7 @@ class EntryWriter:
 
     def _sum_tasks(self, staging: Staging) -> None:
         self.create_view("tasks", staging)
-        with staging.meanwhile(partial(save_activities, self.folder)):
+        with staging.meanwhile(partial(save_activities, self.folder, self.row_counts["tasks"])):
             staging.execute(f"CREATE OR REPLACE TABLE task_sums AS {capture_sums_sql()}")
 
     def _drop_tasks(self, task_ids: str, staging: Staging) -> None:

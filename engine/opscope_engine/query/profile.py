@@ -239,6 +239,11 @@ class Selection(Queries, Struct, frozen=True):
         return (self.profile.first_index + self.capture_index) * IDS_PER_CAPTURE
 
     @property
+    def task_ids(self) -> range:
+        """Those of the whole capture, on every device."""
+        return range(self.first_id, self.first_id + self.summary.row_counts.get("tasks", 0))
+
+    @property
     def whole(self) -> Selection:
         return replace(self, step=None, span=None)
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from opscope_engine.core.intervals import Intervals, Ints
 from opscope_engine.domain.activity import CORE_UNITS, Activity
+from opscope_engine.store.batches import long_arrays
 from opscope_engine.store.database import Queries
 
 _LANES = Activity.__struct_fields__
@@ -16,14 +17,15 @@ _COMPUTE = _CORE | _AICPU | _OTHER_COMPUTE
 _NO_DEVICE = -(2**31) + 1
 
 
-def save_activities(folder: Path, db: Queries) -> None:
-    """One for each device in `tasks`."""
-    tasks = db.arrays(f"""
+def save_activities(folder: Path, count: int, db: Queries) -> None:
+    """One for each device in `tasks`, which has `count` rows."""
+    query = f"""
         SELECT coalesce(device, {_NO_DEVICE})::INTEGER AS device, start_ns, start_ns + dur_ns AS end_ns, CASE
             WHEN kind = 'communication' THEN {_COMMUNICATION} WHEN kind = 'copy' THEN {_COPY}
             WHEN unit IN {CORE_UNITS} THEN {_CORE} WHEN unit = 'AI_CPU' THEN {_AICPU}
             ELSE {_OTHER_COMPUTE} END::TINYINT AS lane
-        FROM tasks""")
+        FROM tasks WHERE true"""
+    tasks = long_arrays(db, query, range(count))
     device = tasks.pop("device")
     devices = set(device[np.flatnonzero(np.diff(device))].tolist() + device[-1:].tolist())
     for own in devices:

@@ -13,6 +13,7 @@ from opscope_engine.platforms.serving import RANGE_PREFIXES, Batch, batch_of_ran
 from opscope_engine.sequence.blocks import Codes, Tape
 from opscope_engine.sequence.letters import Flags, KernelKind, among, read_kernel, with_whole_norms
 from opscope_engine.sequence.phases import Phase
+from opscope_engine.store.batches import long_arrays
 from opscope_engine.store.database import Queries
 
 CLASSES = tuple(OpClass)
@@ -55,16 +56,17 @@ class TaskTape(NamedTuple):
         return found
 
 
-def load_tape(db: Queries, condition: str = "true", *, with_operators: bool = False) -> TaskTape:
-    """The `tasks` that meet the condition, of which there must be some, all on one device."""
+def load_tape(db: Queries, ids: range, condition: str = "true", *, with_operators: bool = False) -> TaskTape:
+    """The `tasks` that meet the condition, of which there must be some, all on one device. `ids` are all tasks'."""
     types = db.rows(f"""
         SELECT hash(kind, op_type), sum(launched), kind, op_type FROM task_sums WHERE {condition}
         GROUP BY ALL ORDER BY 1""")
     is_launched = any(launched for _, launched, *_ in types)
     launches = f", coalesce(launch_ns, {NO_LAUNCH}) AS launch_ns, hash(stream) AS stream" if is_launched else ""
-    tasks = db.arrays(f"""
+    query = f"""
         SELECT task_id, start_ns, dur_ns, coalesce(step, {NONE}) AS step, hash(kind, op_type) AS type {launches}
-        FROM tasks WHERE {condition}""")
+        FROM tasks WHERE {condition}"""
+    tasks = long_arrays(db, query, ids)
     kernels = [read_kernel(kind, op_type) for *_, kind, op_type in types]
     kernel = _indexes(types, tasks.pop("type"))
     if unknown := [op_type for (*_, op_type), known in zip(types, kernels, strict=True) if _is_vague(op_type, known)]:

@@ -86,7 +86,7 @@ def task_labels(selection: Selection) -> Labels:
 @remembered
 def _labels(selection: Selection) -> Labels:
     has_operators = selection.has("launches") and "op_span_id" not in selection.summary.empty_columns["tasks"]
-    tasks = load_tape(selection, with_operators=has_operators)
+    tasks = load_tape(selection, selection.task_ids, with_operators=has_operators)
     if frames := load_frames(selection, tasks):
         tasks = tasks._replace(tape=with_framed_cores(tasks.tape, frames))
     blocks = find_blocks(tasks.tape)

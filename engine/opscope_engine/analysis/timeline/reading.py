@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from opscope_engine.analysis.filters import task_batches
 from opscope_engine.analysis.timeline.tracks import ROLES, STORED_ROLES, Name, NamedTrack, Names
 from opscope_engine.core.sql import literal
 from opscope_engine.query.profile import Selection
+from opscope_engine.store.batches import id_batches
 from opscope_engine.store.database import Arrays
 
 Stored = Literal["task", "span"]
@@ -58,7 +58,7 @@ def read_tasks_by(selection: Selection, code_sql: str, counts: Sequence[int]) ->
     names, bounds = stored_names(selection, "task"), np.cumsum([0, *counts])
     tasks = read_track(selection, "task", names, "false")[0].mapped(lambda empty: np.empty(bounds[-1], empty.dtype))
     filled = bounds[:-1].copy()
-    for within in task_batches(selection):
+    for within in id_batches(selection.task_ids):
         batch, extras = read_track(selection, "task", names, within, code=code_sql)
         for code, part in batch.split(extras["code"]).items():
             for column, values in zip(tasks.columns, part.columns, strict=True):
