@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from opscope_engine.analysis.host_activity import IdleCause, host_activity, linked_tasks, on_driving_threads
 from opscope_engine.analysis.operators import no_tasks
-from opscope_engine.core.intervals import Intervals, Ints, Span, pairs
+from opscope_engine.core.intervals import Indices, Intervals, Ints, Span, pairs
 from opscope_engine.core.nesting import NONE
 from opscope_engine.domain.missing import Unavailable
 from opscope_engine.query.profile import Selection, remembered
+from opscope_engine.store.database import Arrays
 
 CAUSES = tuple(IdleCause)
 
@@ -131,25 +132,33 @@ def _blame_launches(selection: Selection, gaps: Gaps) -> tuple[Ints, int]:
     Returns when that launch began, or else the gap's end, and the fixed lag of the device behind the host.
     """
     tasks = linked_tasks(selection)
-    gap = np.minimum(np.searchsorted(gaps.end_ns, tasks["start_ns"]), len(gaps) - 1)
-    ending = np.flatnonzero((gaps.end_ns[gap] == tasks["start_ns"]) & tasks["takes_time"])
-    next_task = np.full(len(gaps), NONE)
-    # Of tasks that start together, the last one written wins, and that is to be the first.
-    next_task[gap[ending[::-1]]] = ending[::-1]
-    ended = np.flatnonzero(next_task != NONE)
-    task, start_ns, end_ns = next_task[ended], gaps.start_ns[ended], gaps.end_ns[ended]
-    call_ns = selection.arrays("SELECT dur_ns FROM host_spans")["dur_ns"][tasks["call_id"][task] - selection.first_id]
-    returned_ns = tasks["launch_ns"][task] + call_ns
+    ended, task = _next_tasks(gaps, tasks)
+    returned_ns = selection.arrays("SELECT dur_ns FROM host_spans")["dur_ns"][
+        tasks["call_id"][task] - selection.first_id
+    ]
+    launch_ns = gaps.end_ns.copy()
+    launch_ns[ended] = tasks["launch_ns"][task]
+    returned_ns += launch_ns[ended]
+    start_ns, end_ns = gaps.start_ns[ended], gaps.end_ns[ended]
     lag_ns = _fixed_lag_ns(end_ns - returned_ns, end_ns - start_ns)
     returned_ns += lag_ns
     queued = (returned_ns <= start_ns) | (end_ns - returned_ns > np.maximum(returned_ns - start_ns, LAUNCH_LATENCY_NS))
-    slow = ~queued & (tasks["launch_ns"][task] - start_ns <= LONGEST_LAUNCH_NS)
+    slow = ~queued & (launch_ns[ended] - start_ns <= LONGEST_LAUNCH_NS)
     gaps.queued[ended] = queued
     gaps.cause[ended[slow]] = CAUSES.index(IdleCause.LAUNCHING)
     gaps.span_id[ended[slow]] = tasks["operator_id"][task[slow]]
-    launch_ns = gaps.end_ns.copy()
-    launch_ns[ended] = tasks["launch_ns"][task]
     return launch_ns, lag_ns
+
+
+def _next_tasks(gaps: Gaps, tasks: Arrays) -> tuple[Ints, Indices]:
+    """The gaps that one of the tasks ends, and the place of that task."""
+    gap = np.searchsorted(gaps.end_ns[:-1], tasks["start_ns"])
+    ending = np.flatnonzero((gaps.end_ns[gap] == tasks["start_ns"]) & tasks["takes_time"])
+    next_task = np.full(len(gaps), NONE, np.int32)
+    # Of tasks that start together, the last one written wins, and that is to be the first.
+    next_task[gap[ending[::-1]]] = ending[::-1]
+    ended = np.flatnonzero(next_task != NONE)
+    return ended, next_task[ended]
 
 
 def _fixed_lag_ns(delay_ns: Ints, length_ns: Ints) -> int:

@@ -22,7 +22,7 @@ from opscope_engine.store.call_tree import Nested
 from opscope_engine.store.database import Arrays
 from opscope_engine.store.parquet import Entry, parquet_path, stored_rows_sql, write_parquet
 from opscope_engine.store.staging import Staging
-from opscope_engine.store.step_runs import as_runs
+from opscope_engine.store.step_runs import StepRuns, as_runs
 from opscope_engine.store.sums import capture_sums_sql, recounted_sql
 
 _SOUND = "kind IN ('compute', 'communication', 'copy') AND name IS NOT NULL AND min_ns >= 0 AND start_ns IS NOT NULL"
@@ -37,7 +37,7 @@ class EntryWriter:
         self.row_counts: dict[str, int] = {}
         self.counters: tuple[str, ...] = ()
         self.empty_columns: dict[str, dict[str, str]] = {}
-        self.step_runs: tuple[tuple[int, int], ...] = ()
+        self.step_runs: StepRuns = ()
 
     @staticmethod
     def copy_of(entry: Entry, folder: Path) -> "EntryWriter":

@@ -3,14 +3,14 @@
 Writing a million wide rows again, to add one column, made a cold report 40% slower.
 """
 
-from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from opscope_engine.core.intervals import Ints
 from opscope_engine.core.nesting import NONE
 
-StepRuns = Sequence[tuple[int, int]]
+StepRuns = tuple[tuple[int, int], ...]
 """The first task id and the step of each run of tasks, from task 0 on. The step of a run that has none is NONE."""
 
 _MOST_BLOCKS, _TASKS_A_FURTHER_BLOCK = 10_000, 1000
@@ -18,7 +18,7 @@ _MOST_BLOCKS, _TASKS_A_FURTHER_BLOCK = 10_000, 1000
 _MOST_COPIED_BLOCKS = 4000
 
 
-def as_runs(steps: Ints) -> tuple[tuple[int, int], ...] | None:
+def as_runs(steps: Ints) -> StepRuns | None:
     """The runs in a step for each task. None if they are too many or too ragged to be part of every query."""
     firsts = np.flatnonzero(np.diff(steps, prepend=NONE - 1))
     if firsts[-1] // _block_size(firsts) > _MOST_BLOCKS + len(steps) // _TASKS_A_FURTHER_BLOCK:
@@ -31,6 +31,7 @@ def _block_size(firsts: Ints) -> int:
     return int(np.diff(firsts[1:]).min(initial=max(firsts[-1], 1)))
 
 
+@lru_cache(maxsize=16)
 def step_sql(runs: StepRuns, task_id: str) -> str:
     """SQL for the step of a task. Its block of ids gives the run that it is in, or the one before."""
     firsts, steps = np.array(runs).T
