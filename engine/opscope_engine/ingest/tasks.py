@@ -24,6 +24,7 @@ class StoredTasks(NamedTuple):
     query: str
     is_linked: bool
     """Whether the query reads `keyed_spans`."""
+    counters: tuple[str, ...]
     left_out: dict[str, str]
     """The types of the columns that nothing fills. Even an empty one would cost half as much to write as a full one."""
 
@@ -42,7 +43,7 @@ def operator_tasks(operators: OperatorTasks, staging: Staging) -> Tasks:
 
 def stored_tasks(tasks: Tasks, staging: Staging, has_spans: bool) -> StoredTasks:
     query, given = typed_sql("tasks", tasks.rows, TASK_INPUT | dict.fromkeys(tasks.counters, "DOUBLE"), staging)
-    counters = [identifier(name) for name in tasks.counters]
+    counters = tuple(tasks.counters) if tasks.stores_counters else ()
     linked = has_spans and any(key in given for key in KEY_COLUMNS)
     filled = {*given, "op_type", "wait_ns", *(_BOUND_COLUMNS if pipe_columns(tasks.counters) else ())}
     if linked:
@@ -57,7 +58,7 @@ def stored_tasks(tasks: Tasks, staging: Staging, has_spans: bool) -> StoredTasks
     stored["has_counters"] = "has_counters"
     if "wait_ns" not in given:
         stored["wait_ns"] = WAIT_SQL
-    columns = ", ".join([f"{sql} AS {name}" for name, sql in stored.items()] + counters)
+    columns = ", ".join([*(f"{sql} AS {name}" for name, sql in stored.items()), *map(identifier, counters)])
     left_out = {name: kind for name, kind in _STORED.items() if name not in filled}
     query = with_bounds(without_garbage(query, tasks.counters), tasks.counters)
-    return StoredTasks(tasks, f"SELECT {columns} FROM ({query})", linked, left_out)
+    return StoredTasks(tasks, f"SELECT {columns} FROM ({query})", linked, counters, left_out)

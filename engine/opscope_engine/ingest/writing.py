@@ -70,7 +70,7 @@ class EntryWriter:
 
     def write_tasks(self, tasks: StoredTasks, staging: Staging) -> None:
         """Afterwards `tasks` is a view of them, and `task_sums` has their totals."""
-        self.counters, self.empty_columns["tasks"] = tuple(tasks.given.counters), tasks.left_out
+        self.counters, self.empty_columns["tasks"] = tasks.counters, tasks.left_out
         with staging.dispensable() as losses:
             streaming(tasks.given.streamed, partial(self.write_table, "tasks", tasks.query, staging))
         self._sum_tasks(staging)

@@ -41,6 +41,8 @@ class Tasks(NamedTuple):
     """The files that the query reads as it runs. It runs again, with more care, if they have faults."""
     review: Callable[[Staging], "Tasks | str | None"] | None = None
     """A second look at the stored `tasks`. It may return others in their place, or a query of the ids to leave out."""
+    stores_counters: bool = True
+    """If not, they only give each task its bound, which is all that a first look shows of them."""
 
 
 class OperatorTasks(NamedTuple):

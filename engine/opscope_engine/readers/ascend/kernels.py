@@ -27,6 +27,8 @@ from opscope_engine.readers.ascend.vocabulary import (
 )
 from opscope_engine.store.staging import Staging
 
+_AFTER_FIRST_LOOK = ("vendor_task_id", "block_dim", "mix_block_dim")
+
 
 def counter_columns(header: Header) -> dict[str, CsvColumn]:
     return {counter: number(name) for name in header.names if (counter := counter_for(name))}
@@ -61,10 +63,10 @@ def _tasks_sql(table: DelimitedFile, timed: bool, stage: Stage) -> str:
     # A row with no name may be housekeeping, which is no fault.
     layout["name"] = replace(layout["name"], needed=False)
     counters = counter_columns(header)
-    if stage is Stage.DEVICE:
-        layout = {name: column for name, column in layout.items() if not column.detail}
-        counters = {name: counters[name] for names in pipe_columns(counters).values() for name in names}
     level_0 = "block_dim" in layout and not header.cells(KERNELS["op_type"])
+    if stage is Stage.DEVICE:
+        layout = {name: column for name, column in layout.items() if not (column.detail or name in _AFTER_FIRST_LOOK)}
+        counters = {name: counters[name] for names in pipe_columns(counters).values() for name in names}
     cleaned = details_sql() | {
         "stream": "stream::VARCHAR",
         "device": f"coalesce(device, {literal(device_of(table.file))})",
