@@ -94,7 +94,7 @@ def compilation(case: Case) -> Answer:
         return found
     # torch 2.14.1, _dynamo/convert_frame.py: a region is named `frame/version`, and versions count from 0.
     versions = case.selection.value(r"""
-        SELECT 1 + max(TRY_CAST(regexp_extract(name, '/(\d+)$', 1) AS INTEGER)) FROM host_spans
+        SELECT 1 + max(TRY_CAST(regexp_extract(name, '/(\d+)$', 1) AS INTEGER)) FROM span_sums
         WHERE prefix(name, 'Torch-Compiled Region')""")
     if (versions or 0) < 2:
         return found

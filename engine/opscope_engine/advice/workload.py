@@ -47,7 +47,7 @@ def workload(whole: Selection) -> frozenset[str]:
     facts = whole.facts
     signs = {facts.runtime, facts.accelerator, *_seen(whole, _IN_OPERATORS, "op_type", "op_totals")}
     if whole.has("host_spans"):
-        signs |= _seen(whole, _IN_HOST_CALLS, "name", "host_spans")
+        signs |= _seen(whole, _IN_HOST_CALLS, "name", "span_sums")
     also = {
         "serving": signs & {"vllm", "sglang"},
         "graphs": whole.has("step_phases") or "data-sink" in signs,

@@ -182,17 +182,18 @@ def _name_long_gaps(selection: Selection, gaps: Gaps) -> None:
     if not len(long):
         return
     spans = selection.arrays(f"""
-        SELECT span_id, start_ns, start_ns + dur_ns AS end_ns FROM host_spans
-        WHERE dur_ns >= {_LONG_GAP_NS // 2} AND category != 'step' AND {on_driving_threads(selection)}
-        ORDER BY dur_ns, depth DESC, span_id""")
+        SELECT span_id, start_ns, start_ns + dur_ns AS end_ns, depth FROM host_spans
+        WHERE dur_ns >= {_LONG_GAP_NS // 2} AND category != 'step' AND {on_driving_threads(selection)}""")
     # Such a call holds the gap's middle.
     middles = (gaps.start_ns + gaps.lengths // 2)[long]
     call, gap = pairs(np.searchsorted(middles, spans["start_ns"]), np.searchsorted(middles, spans["end_ns"], "right"))
     start_ns, end_ns = gaps.start_ns[long[gap]], gaps.end_ns[long[gap]]
     covered_ns = np.minimum(spans["end_ns"][call], end_ns) - np.maximum(spans["start_ns"][call], start_ns)
-    covering = np.flatnonzero(2 * covered_ns >= end_ns - start_ns)[::-1]
-    # The last one written wins, and that is the shortest.
-    gaps.span_id[long[gap[covering]]] = spans["span_id"][call[covering]]
+    covering = np.flatnonzero(2 * covered_ns >= end_ns - start_ns)
+    call, gap = call[covering], gap[covering]
+    # The last one written wins, and that is the shortest, then the deepest, then the first.
+    order = np.lexsort((-call, spans["depth"][call], spans["start_ns"][call] - spans["end_ns"][call]))
+    gaps.span_id[long[gap[order]]] = spans["span_id"][call[order]]
 
 
 def _name_callers(selection: Selection, gaps: Gaps, bare_launch: str) -> None:

@@ -77,20 +77,20 @@ class Calls(Struct, frozen=True, eq=False, dict=True):
 @remembered
 def host_activity(selection: Selection) -> dict[IdleCause, Calls]:
     """Each activity's calls on the threads that drive the device. The garbage collector counts on any thread."""
-    cases = " ".join(f"WHEN regexp_matches(name, {literal(pattern)}) THEN '{c}'" for c, pattern in _NAMES.items())
+    codes = {cause: code for code, cause in enumerate(_NAMES)}
+    matches = " ".join(f"WHEN regexp_matches(name, {literal(_NAMES[cause])}) THEN {codes[cause]}" for cause in codes)
     shortest = " ".join(f"WHEN prefix(name, '{name}') THEN {ns}" for name, ns in _SHORTEST_NS.items())
     # Each name is matched once, and a list of those that match lets the scan skip all others.
-    names = selection.arrays("SELECT DISTINCT name FROM host_spans")["name"].astype(object)
-    known = selection.rows(f"FROM names WHERE CASE {cases} END IS NOT NULL", using={"names": {"name": names}})
+    known = dict(selection.rows(f"SELECT DISTINCT name, CASE {matches} END AS code FROM span_sums WHERE code NOTNULL"))
+    names = ", ".join(map(literal, known)) or "NULL"
     spans = selection.arrays(f"""
         SELECT span_id, start_ns, start_ns + dur_ns AS end_ns, coalesce(parent_id, {NONE}) AS parent_id,
-            CASE {cases} END AS cause
-        FROM host_spans WHERE name IN ({", ".join(literal(name) for (name,) in known) or "NULL"})
-            AND dur_ns >= CASE {shortest} ELSE 0 END
-            AND (cause = '{IdleCause.GARBAGE_COLLECTION}' OR {on_driving_threads(selection)})""")
-    causes, parents = spans.pop("cause"), spans.pop("parent_id")
-    _start_with_copies(selection, spans["start_ns"], np.where(causes == IdleCause.SYNCHRONISING, parents, NONE))
-    return {cause: Calls.outermost(*(column[causes == cause] for column in spans.values())) for cause in _NAMES}
+            ({list(known.values())}::TINYINT[])[list_position([{names}], name)] AS code
+        FROM host_spans WHERE name IN ({names}) AND dur_ns >= CASE {shortest} ELSE 0 END
+            AND (code = {codes[IdleCause.GARBAGE_COLLECTION]} OR {on_driving_threads(selection)})""")
+    code, parents = spans.pop("code"), spans.pop("parent_id")
+    _start_with_copies(selection, spans["start_ns"], np.where(code == codes[IdleCause.SYNCHRONISING], parents, NONE))
+    return {cause: Calls.outermost(*(column[code == codes[cause]] for column in spans.values())) for cause in codes}
 
 
 def _start_with_copies(selection: Selection, starts: Ints, parents: Ints) -> None:
@@ -121,7 +121,7 @@ def on_driving_threads(selection: Selection) -> str:
     if not len(tasks["call_id"]):
         return "true"
     threads = selection.arrays("""
-        SELECT count(*) AS spans, bool_or(category IS NOT DISTINCT FROM 'step') AS marks_steps FROM host_spans
+        SELECT sum(spans)::BIGINT AS spans, bool_or(category IS NOT DISTINCT FROM 'step') AS marks_steps FROM span_sums
         GROUP BY thread ORDER BY thread""")
     # A thread's spans have consecutive ids.
     bounds = selection.first_id + np.append(0, np.cumsum(threads["spans"]))

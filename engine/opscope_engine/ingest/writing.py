@@ -9,7 +9,7 @@ import numpy as np
 
 from opscope_engine.core.intervals import Ints, Span
 from opscope_engine.core.nesting import NONE
-from opscope_engine.core.sql import file_literal, literal
+from opscope_engine.core.sql import literal
 from opscope_engine.domain.summary import Device, Facts, Summary
 from opscope_engine.formats.delimited import streaming
 from opscope_engine.ingest.impossible_times import Mending
@@ -20,7 +20,7 @@ from opscope_engine.readers.contract import BrokenContract, Tasks
 from opscope_engine.store.activity import save_activities
 from opscope_engine.store.call_tree import Nested
 from opscope_engine.store.database import Arrays
-from opscope_engine.store.parquet import Entry, parquet_path, stored_rows_sql, write_parquet
+from opscope_engine.store.parquet import Entry, parquet_path, stored_rows_sql, stored_sql, write_parquet
 from opscope_engine.store.staging import Staging
 from opscope_engine.store.step_runs import StepRuns, as_runs
 from opscope_engine.store.sums import capture_sums_sql, recounted_sql
@@ -52,9 +52,9 @@ class EntryWriter:
         for table in ("tasks", "host_spans"):
             self.create_view(table, staging)
         for table in ("task_sums", *tables):
-            path = parquet_path(self.folder, table)
-            stored = f"FROM read_parquet({file_literal(path)}, hive_partitioning = false)"
-            staging.execute(f"CREATE TABLE {table} AS {stored if path.exists() else table_sql(table, None, staging)}")
+            is_stored = parquet_path(self.folder, table).exists()
+            rows = stored_sql(self.folder, table) if is_stored else table_sql(table, None, staging)
+            staging.execute(f"CREATE TABLE {table} AS {rows}")
 
     def summary(self, facts: Facts, devices: tuple[Device, ...], span: Span | None, notes: tuple[str, ...]) -> Summary:
         row_counts = {table: count for table, count in sorted(self.row_counts.items()) if count}
@@ -65,7 +65,7 @@ class EntryWriter:
 
     def write_spans(self, tree: Nested | None, staging: Staging) -> None:
         if tree is not None:
-            self.empty_columns["host_spans"] = tree.write(staging, parquet_path(self.folder, "host_spans"))
+            self.empty_columns["host_spans"] = tree.write(staging, self.folder)
             self.row_counts["host_spans"] = len(tree)
 
     def write_tasks(self, tasks: StoredTasks, staging: Staging) -> None:

@@ -8,11 +8,18 @@ from opscope_engine.core.intervals import Span
 from opscope_engine.core.sql import literal
 from opscope_engine.domain.schema import TABLES
 from opscope_engine.domain.summary import Device
-from opscope_engine.store.parquet import IDS_PER_CAPTURE, Entry, table_sql, task_details_sql, task_sums_sql
+from opscope_engine.store.parquet import (
+    IDS_PER_CAPTURE,
+    Entry,
+    span_sums_sql,
+    table_sql,
+    task_details_sql,
+    task_sums_sql,
+)
 from opscope_engine.store.step_runs import within_step_sql
 
 _OF_TASKS = {"tasks": task_details_sql, "selected": task_details_sql, "task_sums": task_sums_sql}
-DEVICE_TABLES = frozenset(TABLES | _OF_TASKS)
+DEVICE_TABLES = frozenset([*TABLES, *_OF_TASKS, "span_sums"])
 
 
 def words_in(sql: str) -> set[str]:
@@ -24,6 +31,8 @@ def device_table_sql(
     table: str, capture_index: int, entry: Entry, device: Device, step: int | None, span: Span | None
 ) -> str:
     """One device's rows of `table`. Only `selected` is limited to the step, or clipped to the span."""
+    if table == "span_sums":
+        return span_sums_sql(entry)
     of_tasks = table in _OF_TASKS
     source = _OF_TASKS[table](capture_index, entry) if of_tasks else table_sql(table, {capture_index: entry})
     if len(entry.summary.devices) > 1 and (of_tasks or "device" in TABLES[table].names):

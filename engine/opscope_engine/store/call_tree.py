@@ -14,7 +14,7 @@ from opscope_engine.domain.schema import TABLES
 from opscope_engine.domain.steps import StepWindows
 from opscope_engine.store.database import Arrays, Queries
 from opscope_engine.store.labels import Labelled, cast_sql
-from opscope_engine.store.parquet import write_parquet
+from opscope_engine.store.parquet import parquet_path, write_parquet
 from opscope_engine.store.staging import Staging
 
 BATCH_SPANS = 1 << 16
@@ -62,8 +62,8 @@ class Nested(ABC):
         """A table of `NestedColumns.keyed_columns`."""
 
     @abstractmethod
-    def write(self, db: Queries, path: Path) -> dict[str, str]:
-        """Write the spans, and let go of the tree. Returns the types of the columns left out."""
+    def write(self, db: Queries, folder: Path) -> dict[str, str]:
+        """Write the spans and their sums, and let go of the tree. Returns the types of the columns left out."""
 
 
 def label_spans(db: Queries, spans: Labelled | str, keys: str) -> str:
@@ -188,13 +188,13 @@ class CallTree(NestedColumns, Nested):
     def keyed_table(self, db: Staging) -> str:
         return db.share("keyed_columns", self.keyed_columns(self.step_windows(db)))
 
-    def write(self, db: Queries, path: Path) -> dict[str, str]:
+    def write(self, db: Queries, folder: Path) -> dict[str, str]:
         known: Arrays = {"key": self.keys, "span_id": self.keyed}
         spans = self.stored_columns() | {
             "forward": forward_ids(db, len(self), self.backward, "known", {"known": known})
         }
         del self.tree
-        return write_spans(db, "spans", path, {"spans": spans})
+        return write_spans(db, "spans", folder, {"spans": spans})
 
 
 def marked_steps(db: Queries, spans: str, using: Mapping[str, Arrays] | None = None) -> StepWindows:
@@ -215,12 +215,18 @@ def forward_ids(db: Queries, size: int, backward: Arrays, keyed: str, using: Map
     return forward
 
 
-def write_spans(db: Queries, spans: str, path: Path, using: Mapping[str, Arrays] | None = None) -> dict[str, str]:
+def write_spans(db: Queries, spans: str, folder: Path, using: Mapping[str, Arrays] | None = None) -> dict[str, str]:
     [filled] = db.records(f"SELECT count(COLUMNS(*)) FROM {LABELLED.labels}")
     empty = {name: kind for name, kind in _OF_LABEL.items() if not filled[name]}
     stored = (field.name for field in _FIELDS if field.name not in empty)
     values = ", ".join(f"{_OF_SPAN.get(name, f'label.{name}')} AS {name}" for name in stored)
-    write_parquet(db, f"SELECT {values} FROM (SELECT *, {LABELLED.looked_up()} AS label FROM {spans})", path, using)
+    rows = f"SELECT {values} FROM (SELECT *, {LABELLED.looked_up()} AS label FROM {spans})"
+    write_parquet(db, rows, parquet_path(folder, "host_spans"), using)
+    sums = f"""
+        SELECT thread, category, name, sum(spans)::BIGINT AS spans
+        FROM (SELECT label_id, count(*) AS spans FROM {spans} GROUP BY ALL) JOIN {LABELLED.labels} USING (label_id)
+        GROUP BY ALL ORDER BY ALL"""
+    write_parquet(db, sums, parquet_path(folder, "span_sums"), using)
     return empty
 
 

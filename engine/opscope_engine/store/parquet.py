@@ -40,6 +40,10 @@ def _file_of(table: str) -> str:
     return "tasks" if table in TASK_TABLES else table
 
 
+def stored_sql(folder: Path, table: str) -> str:
+    return f"FROM read_parquet({file_literal(parquet_path(folder, table))}, hive_partitioning = false)"
+
+
 def stored_columns(table: str) -> str:
     """The rank is in the summary, since a reader may learn it last."""
     return ", ".join(f'"{field.name}"::{field.type} AS "{field.name}"' for field in TABLES[table].fields[1:])
@@ -101,8 +105,7 @@ def _found_steps_sql(entries: Sequence[Entry]) -> str:
 def stored_rows_sql(folder: Path, table: str, empty_columns: Mapping[str, str], runs: StepRuns = ()) -> str:
     """The rows of `tasks` or `host_spans` in one entry, with their ids and the columns that are not stored."""
     query = f"""
-        SELECT file_row_number AS {_ROW_NUMBERS[table]}, * {nulls_sql(empty_columns)}
-        FROM read_parquet({file_literal(parquet_path(folder, table))}, hive_partitioning = false)"""
+        SELECT file_row_number AS {_ROW_NUMBERS[table]}, * {nulls_sql(empty_columns)} {stored_sql(folder, table)}"""
     return f"SELECT * REPLACE ({step_sql(runs, 'task_id')} AS step) FROM ({query})" if runs else query
 
 
@@ -120,7 +123,14 @@ def task_details_sql(capture_index: int, entry: Entry) -> str:
 def task_sums_sql(capture_index: int, entry: Entry) -> str:
     return f"""
         SELECT * REPLACE (longest_task_id + {capture_index * IDS_PER_CAPTURE} AS longest_task_id)
-        FROM read_parquet({file_literal(parquet_path(entry.folder, "task_sums"))}, hive_partitioning = false)"""
+        {stored_sql(entry.folder, "task_sums")}"""
+
+
+def span_sums_sql(entry: Entry) -> str:
+    """How many `spans` each `thread`, `category` and `name` has, which saves many a pass over them."""
+    if "host_spans" in entry.summary.row_counts:
+        return stored_sql(entry.folder, "span_sums")
+    return f"SELECT thread, category, name, 0 AS spans FROM ({table_sql('host_spans', {})})"
 
 
 def _per_file(values: Sequence[int | None]) -> str:

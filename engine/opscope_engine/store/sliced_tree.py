@@ -84,7 +84,7 @@ class SlicedTree(Nested):
     def keyed_table(self, db: Staging) -> str:
         return self._keyed
 
-    def write(self, db: Queries, path: Path) -> dict[str, str]:
+    def write(self, db: Queries, folder: Path) -> dict[str, str]:
         table, first_id = f"{self._keyed}_spans", 0
         for file in self._files:
             with np.load(file) as saved:
@@ -96,7 +96,7 @@ class SlicedTree(Nested):
                     spans["self_ns"][span_id - first_id] -= held_ns
             _append(db, table, spans | {"forward": forward_ids(db, size, backward, self._keyed, {})})
             first_id += size
-        empty = write_spans(db, table, path)
+        empty = write_spans(db, table, folder)
         db.execute(f"DROP TABLE {table}")
         return empty
 

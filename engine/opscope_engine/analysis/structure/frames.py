@@ -39,7 +39,7 @@ class ModuleFrames(NamedTuple):
 def load_frames(selection: Selection, tasks: TaskTape) -> ModuleFrames | None:
     """None where no module or scope is named for attention."""
     in_modules = selection.has("host_spans") and selection.value(
-        "SELECT 1 FROM host_spans WHERE category = 'module' AND regexp_matches(name, ?) LIMIT 1", [_ATTENTION.pattern]
+        "SELECT 1 FROM span_sums WHERE category = 'module' AND regexp_matches(name, ?) LIMIT 1", [_ATTENTION.pattern]
     )
     in_scopes = "SELECT 1 FROM task_sums WHERE regexp_matches(scope, ?) LIMIT 1"
     if not in_modules and not selection.value(in_scopes, [_ATTENTION.pattern]):

@@ -148,7 +148,9 @@ def _tasks(forms: list[Form], sides: Sides, recording: Recording, staging: Stagi
         return checks.repeated_ops(staging)
 
     rows = tasks.in_order(recording.host_spans is not None)
-    return Tasks(rows, tasks.counters, primary.streamed, review, stores_counters=sides.capture.stage is not Stage.DEVICE)
+    return Tasks(
+        rows, tasks.counters, primary.streamed, review, stores_counters=sides.capture.stage is not Stage.DEVICE
+    )
 
 
 def _in_place_of_cut_table(forms: list[Form], columns: list[str], sides: Sides, staging: Staging) -> list[Form]:
