@@ -9,6 +9,7 @@ import pytest
 from opscope_engine.core.errors import Cancelled, ProfileError
 from opscope_engine.core.jobs import Job
 from opscope_engine.core.options import Options
+from opscope_engine.core.sql import literal
 from opscope_engine.domain.captures import ProfileFile
 from opscope_engine.formats import sqlite
 from opscope_engine.store.staging import Staging
@@ -109,3 +110,18 @@ def test_cancelling_stops_between_batches(tmp_path, staging, monkeypatch):
     with pytest.raises(Cancelled):
         job.run(read)
     assert seen == [(1,)]
+
+
+def test_rows_past_the_share_of_memory_wait_in_files_and_keep_their_order(tmp_path, staging, monkeypatch):
+    monkeypatch.setattr(sqlite, "_BATCH_ROWS", 3)
+    monkeypatch.setattr("opscope_engine.store.spool._VALUE_BYTES", staging.options.memory_limit_bytes // 32)
+    rows = [(-n, f"it's {n}") for n in range(14)]
+    values = ", ".join(f"({number}, {literal(text)})" for number, text in rows)
+    path = database(tmp_path, f"CREATE TABLE t (n INTEGER, text TEXT); INSERT INTO t VALUES {values}")
+    with sqlite.tables_of(ProfileFile.at(path), staging) as db:
+        spool = db.spool("t", n="BIGINT", text="VARCHAR")
+    assert (spool.size, len(list(staging.scratch.glob("*.parquet")))) == (14, 3)
+    assert staging.rows(f"SELECT n, text FROM {spool.rows} ORDER BY rowid") == rows
+    assert staging.rows(f"SELECT n, text FROM {spool.rows}") == rows
+    spool.drop()
+    assert not list(staging.scratch.glob("*.parquet"))

@@ -112,7 +112,7 @@ def test_on_ascend_the_kernel_table_is_the_device_stage(read, options, tmp_path)
     first, _, whole = open_in_stages(find_runs(job)[0], options, rank=1)
     early, final = first.select(), whole.select(rank=1)
     assert not early.has("host_spans") and not early.value("SELECT count(input_shapes) FROM tasks")
-    assert len(early.summary.counters) < len(final.summary.counters)
+    assert final.summary.counters and not early.summary.counters
     assert (early.device.bound_ns, early.time.compute_ns) == (final.device.bound_ns, final.time.compute_ns)
     assert early.first_id == final.first_id
     assert operators(early, by="shape").reason == "That part of the capture is not read yet."

@@ -7,6 +7,7 @@ import pytest
 from opscope_engine.analysis.filters import TaskFilter
 from opscope_engine.analysis.operators import operators
 from opscope_engine.core.intervals import Intervals
+from opscope_engine.store.batches import long_arrays
 from tests.support.staged import capture, span, staged_job, staged_profile, task
 
 
@@ -80,3 +81,26 @@ def test_ranks_with_different_empty_columns_are_one_table():
     assert rows("SELECT input_shapes, bytes FROM tasks ORDER BY rank") == [(None, None), ("2", None)]
     assert rows("SELECT level, scope FROM host_spans ORDER BY rank") == [(None, None), ("acl", None)]
     assert rows("SELECT rank, launch_ns FROM launches") == [(1, 2)]
+
+
+def test_the_sums_of_host_spans_equal_those_from_the_spans():
+    pick = random.Random(0)
+    spans = [
+        span(f"f{pick.randrange(5)}", 10 * n, 5, category=pick.choice(["operator", "range"]), thread=f"t{n % 3}")
+        for n in range(200)
+    ]
+    selection = staged_profile(random_tasks(0), host_spans=spans).select()
+    counted = "SELECT thread, category, name, count(*) FROM host_spans GROUP BY ALL ORDER BY ALL"
+    assert selection.rows("FROM span_sums ORDER BY ALL") == selection.rows(counted) != []
+    assert not staged_profile(random_tasks(0)).select().rows("FROM span_sums")
+
+
+@pytest.mark.parametrize("batch_rows", [1, 100, 299])
+def test_columns_fetched_in_batches_equal_those_fetched_at_once(monkeypatch, batch_rows):
+    monkeypatch.setattr("opscope_engine.store.batches.BATCH_ROWS", batch_rows)
+    selection = staged_job(*(capture(random_tasks(rank), facts={"rank": rank}) for rank in range(2))).select(1, 1)
+    query = "SELECT task_id, start_ns, dur_ns > 9 AS is_long FROM tasks WHERE kind = 'compute'"
+    batched, at_once = long_arrays(selection, query, selection.task_ids), selection.arrays(query)
+    assert len(at_once["task_id"]) > 50
+    for name, column in at_once.items():
+        assert (batched[name].dtype, batched[name].tolist()) == (column.dtype, column.tolist())

@@ -71,10 +71,14 @@ def store_recording(
     tables = recording.tables(staging) if callable(recording.tables) else recording.tables
     if capture and capture.having(GRAPH) and capture.stage is not Stage.DEVICE and entry.row_counts["launches"]:
         _describe_replays(capture, entry, staging)
+    # Nothing that an early stage answers reads the collectives.
+    is_early = capture is not None and capture.stage < Stage.HOST
     with staging.meanwhile(partial(_store_as_given, tables, entry)):
         for table in SUMMARISED:
-            staging.execute(f"CREATE OR REPLACE TABLE {table} AS {table_sql(table, tables.get(table), staging)}")
-        complete_collectives(staging)
+            rows = None if is_early and table == "collectives" else tables.get(table)
+            staging.execute(f"CREATE OR REPLACE TABLE {table} AS {table_sql(table, rows, staging)}")
+        if not is_early:
+            complete_collectives(staging)
         devices = _sum_up(recording, marked_steps, entry, staging)
     facts = replace(recording.facts, incomplete=recording.facts.incomplete or any(staging.notes.values()))
     span = recorded_span(staging, "host_spans" in entry.row_counts)

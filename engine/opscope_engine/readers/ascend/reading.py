@@ -78,7 +78,8 @@ def _tables(others: list[Form], sides: Sides, recording: Recording, staging: Sta
         sides.read("core_utilization", side_tables.core_utilization)
     device = _only(devices or _named_devices(others, sides, recording))
     tables = {table: sides.on_device(table, device) for table in TABLES.keys() & sides.tables.keys() - {"collectives"}}
-    if collectives := collectives_sql(sides, recording.facts, device, staging):
+    is_first_look = sides.capture.stage is Stage.DEVICE
+    if collectives := None if is_first_look else collectives_sql(sides, recording.facts, device, staging):
         tables["collectives"] = collectives
     if pairs := sides.query("pairs"):
         tables["links"] = links_sql(pairs, collectives, recording.facts, device, staging)
