@@ -6,6 +6,7 @@ from opscope_engine import build_report
 from opscope_engine.advice.advisor import advise
 from opscope_engine.core.intervals import Span
 from opscope_engine.domain.summary import Chip
+from opscope_tui.present.split import time_sentence
 from tests.support.advice import (
     MATMUL,
     MS,
@@ -97,6 +98,13 @@ def test_launched_work_that_waits_as_the_capture_opens_is_start_up():
     assert advice.verdict == "inconclusive"
     assert "behind kernels from before the capture" in advice.notes[0]
     assert [finding.rule for finding in found([*WORK, late, *WORK]).findings] == ["late-starts"]
+
+
+@pytest.mark.parametrize(("before", "doing"), [([MATMUL | {"dur_ns": 30 * US}], "idle or unrecorded"), (WORK, "idle")])
+def test_the_headline_doubts_idle_time_in_which_earlier_work_may_have_run(before, doing):
+    tasks, calls = launched(one_after_another([*before, MATMUL | {"gap_ns": 90 * MS}, *WORK]), ahead_ns=200 * MS)
+    selection = staged_profile(tasks, chip=SPLIT_CORES, host_spans=calls).select()
+    assert f": {doing} for " in time_sentence(selection, selection.time).plain
 
 
 def test_time_that_is_left_out_does_not_hide_communication_or_copies():

@@ -11,6 +11,7 @@ from opscope_engine.analysis.gaps import CAUSES, DISPATCH_NS, LONGEST_LAUNCH_NS,
 from opscope_engine.analysis.host_activity import IdleCause
 from opscope_engine.core.intervals import Intervals
 from opscope_engine.domain.steps import StepWindows
+from opscope_engine.query.profile import Selection
 
 Mask = NDArray[np.bool_]
 
@@ -134,6 +135,14 @@ def _outside_work(case: Case, gaps: Gaps, pause: Mask) -> Mask:
     suspects = np.flatnonzero(long & (gaps.queued | (pause & (gaps.lengths > busy.length_ns))))
     outside[suspects] = busy.covered_before(gaps.start_ns[suspects]) < _START_UP_SHARE * busy.length_ns / case.steps
     return outside
+
+
+def may_not_be_idle(selection: Selection) -> bool:
+    """Whether work that was not recorded may have run in most of the idle time."""
+    if (case := Case(selection, (), {})).window is None or selection.time is None:
+        return False
+    idle = idle_time(case)
+    return 2 * (idle.behind_unseen.time.length_ns + idle.unrecorded.time.length_ns) > selection.time.idle_ns
 
 
 def judged_ns(case: Case) -> int:

@@ -44,10 +44,10 @@ class Overview(NamedTuple):
         return {label: fact for label, fact in facts.items() if fact}
 
 
-def overview(selection: Selection) -> Overview:
+def overview(selection: Selection, *, explains_gaps: bool = True) -> Overview:
     time, window, bounds = selection.time, selection.window, bound_summary(selection)
     if time:
-        sentence = time_sentence(selection, time)
+        sentence = time_sentence(selection, time, explains_gaps=explains_gaps)
     else:
         held = "Only the scheduler's costs" if selection.summary.has_only_costs else "Only totals"
         held = "No tasks" if selection.facts.unrecorded else held

@@ -65,7 +65,8 @@ def _outside_steps(steps: Steps, window: Span) -> str:
     return f" and {which} ({percent(sum(shares[side] for side in named), 0)})"
 
 
-def time_sentence(selection: Selection, time: TimeSplit) -> Text:
+def time_sentence(selection: Selection, time: TimeSplit, *, explains_gaps: bool = True) -> Text:
+    """A first screen cannot wait until the gaps are explained."""
     steps = selection.device.steps
     length, whole = duration(time.window_ns), "it"
     if selection.span:
@@ -81,6 +82,10 @@ def time_sentence(selection: Selection, time: TimeSplit) -> Text:
     else:
         subject = f"Capture {length}"
     field, _, _, role, doing = max(TIME_PARTS, key=lambda part: getattr(time, part[0]))
+    if field == "idle_ns" and explains_gaps:
+        from opscope_engine.advice.idle_time import may_not_be_idle
+
+        doing = "idle or unrecorded" if may_not_be_idle(selection) else doing
     share = percent(time.share(getattr(time, field)), 0)
     return line((f"{subject}: ", "title"), (doing, role), (f" for {share} of {whole}", "title"))
 

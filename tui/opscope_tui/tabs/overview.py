@@ -17,7 +17,7 @@ from opscope_tui.page import Content, Page
 from opscope_tui.present.advice import other_device, top_finding_lines
 from opscope_tui.present.bounds import BOUND_CELLS
 from opscope_tui.present.out_of_memory import failure_paragraphs
-from opscope_tui.present.overview import capture_facts, overview
+from opscope_tui.present.overview import Overview, capture_facts, overview
 from opscope_tui.present.text import (
     LABEL_WIDTH,
     Draw,
@@ -40,12 +40,11 @@ _BARS_WIDTH, _GUTTER = 72, 8
 
 
 def summary_page(selection: Selection) -> Content:
-    summary = overview(selection)
     table = operators(selection, extras=False)
     skipped = selection.profile.notes
     failure = failure_paragraphs([selection, *selection.profile.selections])
 
-    def head(model: Part | None, advice: Advice | None, room: Room) -> list[Text]:
+    def head(summary: Overview, model: Part | None, advice: Advice | None, room: Room) -> list[Text]:
         tall = room.height >= _TALL_ROWS
         gap, facts = blank_if(tall), labelled_facts(summary.by_label(brief=not tall), room.width)
         if model:
@@ -74,9 +73,14 @@ def summary_page(selection: Selection) -> Content:
         nonlocal at_fault
         advice = advise_on_job(selection)
         at_fault = other_device(advice.culprit, selection)
-        return partial(head, model_line(selection), advice)
+        return partial(head, overview(selection), model_line(selection), advice)
 
-    page = Page("", partial(head, ("…", "muted") if selection.has("tasks") else None, None))
+    page = Page(
+        "",
+        partial(
+            head, overview(selection, explains_gaps=False), ("…", "muted") if selection.has("tasks") else None, None
+        ),
+    )
     if selection.profile.stage >= Stage.HOST:
         page = replace(page, fuller_head=fuller_head, at_fault=lambda _: at_fault)
     if isinstance(table, Unavailable):
