@@ -1,6 +1,6 @@
 """How tables are laid out in a cache entry, and the queries that read them back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -41,7 +41,12 @@ def _file_of(table: str) -> str:
 
 
 def stored_sql(folder: Path, table: str) -> str:
-    return f"FROM read_parquet({file_literal(parquet_path(folder, table))}, hive_partitioning = false)"
+    return f"FROM {files_sql([parquet_path(folder, table)])}"
+
+
+def files_sql(paths: Iterable[Path]) -> str:
+    """What can follow FROM, for Parquet files with the same columns."""
+    return f"read_parquet([{', '.join(map(file_literal, paths))}], hive_partitioning = false)"
 
 
 def stored_columns(table: str) -> str:

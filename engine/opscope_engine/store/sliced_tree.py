@@ -23,6 +23,7 @@ from opscope_engine.store.call_tree import (
 )
 from opscope_engine.store.database import Arrays, Queries
 from opscope_engine.store.labels import Labelled
+from opscope_engine.store.parquet import files_sql, write_parquet
 from opscope_engine.store.staging import Staging
 
 _SLICE_SHARE = 1 / 3
@@ -46,11 +47,11 @@ class SlicedTree(Nested):
 
     def __init__(self, db: Staging, spans: Labelled | str, slice_spans: int) -> None:
         name = f"sliced_{next(_serial)}"
-        flat, self._keyed = f"{name}_flat", f"{name}_keyed"
+        flat_file, self._keyed = db.scratch / f"{name}_flat.parquet", f"{name}_keyed"
         db.make_room(2 * slice_spans * SPAN_BYTES)
-        self._size: int = db.value(f"""
-            CREATE TABLE {flat} AS SELECT spans.*, thread_id
-            FROM ({label_spans(db, spans, "*")}) spans JOIN {LABELLED.labels} USING (label_id)""")
+        labelled = label_spans(db, spans, "*")
+        threaded = f"SELECT spans.*, thread_id FROM ({labelled}) spans JOIN {LABELLED.labels} USING (label_id)"
+        self._size, flat = write_parquet(db, threaded, flat_file), files_sql([flat_file])
         self._steps = marked_steps(db, flat)
         self._extent = Span(*db.rows(f"SELECT min(start_ns), max(start_ns + dur_ns) FROM {flat}")[0])
         self._files: list[Path] = []
@@ -59,8 +60,8 @@ class SlicedTree(Nested):
         for rows in _slices(db, flat, slice_spans):
             self._files.append(db.scratch / f"{name}_{len(self._files)}.npz")
             tree = self._add(db, NestedColumns(db, rows, tree))
+        flat_file.unlink()
         db.execute(f"""
-            DROP TABLE {flat};
             DELETE FROM {self._keyed} later USING (
                 SELECT key, min(span_id) AS span_id FROM {self._keyed} GROUP BY key HAVING count(*) > 1) first
             WHERE later.key = first.key AND later.span_id > first.span_id""")
@@ -85,8 +86,8 @@ class SlicedTree(Nested):
         return self._keyed
 
     def write(self, db: Queries, folder: Path) -> dict[str, str]:
-        table, first_id = f"{self._keyed}_spans", 0
-        for file in self._files:
+        parts, first_id = [file.with_suffix(".parquet") for file in self._files], 0
+        for file, part in zip(self._files, parts, strict=True):
             with np.load(file) as saved:
                 spans = dict(saved)
             file.unlink()
@@ -94,11 +95,10 @@ class SlicedTree(Nested):
             for span_id, held_ns in self._held_by_later_ns.items():
                 if 0 <= span_id - first_id < size:
                     spans["self_ns"][span_id - first_id] -= held_ns
-            _append(db, table, spans | {"forward": forward_ids(db, size, backward, self._keyed, {})})
+            spans["forward"] = forward_ids(db, size, backward, self._keyed, {})
+            write_parquet(db, "FROM spans", part, {"spans": spans})
             first_id += size
-        empty = write_spans(db, table, folder)
-        db.execute(f"DROP TABLE {table}")
-        return empty
+        return write_spans(db, files_sql(parts), folder)
 
 
 def _slices(db: Queries, flat: str, slice_spans: int) -> Iterator[str]:

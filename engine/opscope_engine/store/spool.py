@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from opscope_engine.core.sql import file_literal
-from opscope_engine.store.parquet import write_parquet
+from opscope_engine.store.parquet import files_sql, write_parquet
 from opscope_engine.store.staging import Staging
 
 _MEMORY_SHARE = 1 / 4
@@ -33,10 +32,8 @@ class Spool:
     @property
     def rows(self) -> str:
         """What can follow FROM. Its `rowid` rises in the order of the rows."""
-        files = ", ".join(map(file_literal, self._files))
-        later = f"""UNION ALL SELECT (file_index::BIGINT + 1 << 32) + file_row_number, *
-            FROM read_parquet([{files}], hive_partitioning = false)"""
-        return f"(SELECT rowid, * FROM {self._table} {later if files else ''})"
+        later = f"UNION ALL SELECT (file_index::BIGINT + 1 << 32) + file_row_number, * FROM {files_sql(self._files)}"
+        return f"(SELECT rowid, * FROM {self._table} {later if self._files else ''})"
 
     def drop(self) -> None:
         self._staging.execute(f"DROP TABLE {self._table}")

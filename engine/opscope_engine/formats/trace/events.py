@@ -37,7 +37,7 @@ from msgspec import Struct
 from opscope_engine.core.errors import ProfileError
 from opscope_engine.core.jobs import current_job
 from opscope_engine.core.options import MIB
-from opscope_engine.core.sql import file_literal, identifier, literal
+from opscope_engine.core.sql import identifier, literal
 from opscope_engine.core.units import size
 from opscope_engine.domain.captures import ProfileFile
 from opscope_engine.formats.trace.array_file import ArrayFile
@@ -47,6 +47,7 @@ from opscope_engine.formats.trace.times import AS_DECIMALS, Times, likely_times
 from opscope_engine.formats.trace.views import create_views
 from opscope_engine.store.database import Queries
 from opscope_engine.store.labels import label_sql
+from opscope_engine.store.parquet import files_sql
 from opscope_engine.store.staging import Staging
 
 _FIELDS = dict.fromkeys(("ph", "cat", "name", "id", "id2", "pid", "tid"), "VARCHAR")
@@ -202,7 +203,7 @@ class _Parser:
     def _store(self, array: ArrayFile, path: Path) -> None:
         with self.staging.beside() as db:
             self._write_rows(db, array, path)
-            rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
+            rows = files_sql([path])
             # A counter's label is never known, so that it shows in every chunk.
             are_counters = db.arrays(f"""
                 INSERT INTO described_labels SELECT DISTINCT ON (label) label, description FROM {rows}

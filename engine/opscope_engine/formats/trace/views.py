@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from opscope_engine.core.sql import file_literal, identifier
+from opscope_engine.core.sql import identifier
 from opscope_engine.store.labels import label_sql
+from opscope_engine.store.parquet import files_sql
 from opscope_engine.store.staging import Staging
 
 MAX_DURATION_NS = 7 * 24 * 3600 * 10**9
@@ -58,8 +59,7 @@ def create_views(staging: Staging, folder: Path, args: Sequence[str], base_ns: i
 
 
 def _read_parquet(folder: Path, suffix: str) -> str:
-    files = ", ".join(map(file_literal, sorted(folder.glob(f"*.{suffix}"))))
-    return f"read_parquet([{files}], hive_partitioning = false)"
+    return files_sql(sorted(folder.glob(f"*.{suffix}")))
 
 
 def _with_pairs(staging: Staging, rows: str, args: Sequence[str], source: str) -> str:
