@@ -22,14 +22,11 @@ def only_marked(marks: Sequence[bytes], block: bytes) -> bytes:
 
 def all_but(category: bytes, block: bytes) -> bytes:
     """Takes a block's events out if all are of a category whose events hold just one further object, their args."""
-    if category not in block[:_LEAST_BYTES] or not (cut := _whole_events(block, 0, len(block))):
-        return block
-    braces = cut.start + np.flatnonzero(np.frombuffer(block, np.uint8)[cut] == ord("{"))
-    # Like events have it at one distance from their start. Looking only there is five times as quick as counting it.
-    places = braces[::2] + (block.find(category, cut.start) - cut.start)
-    texts = np.ndarray(len(block) - len(category) + 1, f"S{len(category)}", block, strides=1)
-    are_all = len(braces) % 2 == 0 and (texts[places.clip(0, len(texts) - 1)] == category).all()
-    return block[: cut.start] + block[cut.stop :] if are_all else block
+    if category in block[:_LEAST_BYTES] and (cut := _whole_events(block, 0, len(block))):
+        objects = np.count_nonzero(np.frombuffer(block, np.uint8)[cut] == ord("{"))
+        if objects == 2 * block.count(category, cut.start, cut.stop):
+            return block[: cut.start] + block[cut.stop :]
+    return block
 
 
 def _without(mark: bytes, block: bytes, start: int, stop: int) -> Iterator[tuple[int, int]]:
