@@ -133,12 +133,9 @@ def _blame_launches(selection: Selection, gaps: Gaps) -> tuple[Ints, int]:
     """
     tasks = linked_tasks(selection)
     ended, task = _next_tasks(gaps, tasks)
-    returned_ns = selection.arrays("SELECT dur_ns FROM host_spans")["dur_ns"][
-        tasks["call_id"][task] - selection.first_id
-    ]
     launch_ns = gaps.end_ns.copy()
     launch_ns[ended] = tasks["launch_ns"][task]
-    returned_ns += launch_ns[ended]
+    returned_ns = launch_ns[ended] + _durations_ns(selection, tasks["call_id"][task])
     start_ns, end_ns = gaps.start_ns[ended], gaps.end_ns[ended]
     lag_ns = _fixed_lag_ns(end_ns - returned_ns, end_ns - start_ns)
     returned_ns += lag_ns
@@ -159,6 +156,10 @@ def _next_tasks(gaps: Gaps, tasks: Arrays) -> tuple[Ints, Indices]:
     next_task[gap[ending[::-1]]] = ending[::-1]
     ended = np.flatnonzero(next_task != NONE)
     return ended, next_task[ended]
+
+
+def _durations_ns(selection: Selection, span_ids: Ints) -> Ints:
+    return selection.arrays("SELECT dur_ns FROM host_spans")["dur_ns"].take(span_ids - selection.first_id)
 
 
 def _fixed_lag_ns(delay_ns: Ints, length_ns: Ints) -> int:

@@ -70,7 +70,7 @@ def _loop(tape: Tape) -> Ints:
         if varied and alike.sum() >= 2 and sizes[alike].sum() + sizes[usual] >= _LEAST_ALIKE * len(kernels):
             edges: Ints = np.append(starts, starts[-1] + sizes[usual]) - _lead_in(kernels, starts, usual)
             return edges[edges <= len(kernels)]
-    return counts[:0]
+    return np.empty(0, np.int64)
 
 
 def _period(contents: Ints) -> int:

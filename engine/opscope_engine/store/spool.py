@@ -13,7 +13,7 @@ _VALUE_BYTES = 8
 class Spool:
     """The first rows stay in a table, and the rest wait in scratch files.
 
-    A table that outgrew the memory limit would be spilled and read back by every query, which takes ten times as long.
+    A table that outgrew the memory limit would be read back and spilled again by every query of it.
     """
 
     def __init__(self, staging: Staging, types: Mapping[str, str]) -> None:

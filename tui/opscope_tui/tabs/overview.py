@@ -75,12 +75,8 @@ def summary_page(selection: Selection) -> Content:
         at_fault = other_device(advice.culprit, selection)
         return partial(head, overview(selection), model_line(selection), advice)
 
-    page = Page(
-        "",
-        partial(
-            head, overview(selection, explains_gaps=False), ("…", "muted") if selection.has("tasks") else None, None
-        ),
-    )
+    awaited_model = ("…", "muted") if selection.has("tasks") else None
+    page = Page("", partial(head, overview(selection, explains_gaps=False), awaited_model, None))
     if selection.profile.stage >= Stage.HOST:
         page = replace(page, fuller_head=fuller_head, at_fault=lambda _: at_fault)
     if isinstance(table, Unavailable):

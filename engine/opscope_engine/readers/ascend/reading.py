@@ -78,8 +78,9 @@ def _tables(others: list[Form], sides: Sides, recording: Recording, staging: Sta
         sides.read("core_utilization", side_tables.core_utilization)
     device = _only(devices or _named_devices(others, sides, recording))
     tables = {table: sides.on_device(table, device) for table in TABLES.keys() & sides.tables.keys() - {"collectives"}}
-    is_first_look = sides.capture.stage is Stage.DEVICE
-    if collectives := None if is_first_look else collectives_sql(sides, recording.facts, device, staging):
+    if sides.capture.stage is Stage.DEVICE:
+        return tables
+    if collectives := collectives_sql(sides, recording.facts, device, staging):
         tables["collectives"] = collectives
     if pairs := sides.query("pairs"):
         tables["links"] = links_sql(pairs, collectives, recording.facts, device, staging)
@@ -149,9 +150,7 @@ def _tasks(forms: list[Form], sides: Sides, recording: Recording, staging: Stagi
         return checks.repeated_ops(staging)
 
     rows = tasks.in_order(recording.host_spans is not None)
-    return Tasks(
-        rows, tasks.counters, primary.streamed, review, stores_counters=sides.capture.stage is not Stage.DEVICE
-    )
+    return Tasks(rows, tasks.counters, primary.streamed, review, stores_counters=sides.capture.stage > Stage.DEVICE)
 
 
 def _in_place_of_cut_table(forms: list[Form], columns: list[str], sides: Sides, staging: Staging) -> list[Form]:
