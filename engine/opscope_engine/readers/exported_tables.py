@@ -30,7 +30,7 @@ from opscope_engine.formats.delimited_columns import (
 from opscope_engine.platforms.counters.pipes import counter_name
 from opscope_engine.readers.ascend.vocabulary import is_counter
 from opscope_engine.readers.contract import TASK_INPUT, Recording, Tasks
-from opscope_engine.store.parquet import IDS_PER_CAPTURE, nulls_sql
+from opscope_engine.store.parquet import IDS_PER_CAPTURE, files_sql, nulls_sql
 from opscope_engine.store.staging import Staging
 
 _TYPES = {field.name: field.type for field in TABLES["tasks"].fields}
@@ -127,7 +127,7 @@ def _header(file: ProfileFile) -> Header | None:
 
 def _load_parquet(file: ProfileFile, staging: Staging) -> list[str]:
     """Create the view `exported`, and return its columns."""
-    rows = f"FROM read_parquet({file_literal(staging.readable(file.path))}, hive_partitioning = false)"
+    rows = f"FROM {files_sql([staging.readable(file.path)])}"
     columns = [name for name in staging.columns(rows) if _is_ours(name)]
     values = {name: f"TRY_CAST({identifier(name)} AS {_TYPES.get(name, 'DOUBLE')})" for name in columns}
     typed = (f"{_TIDIED.get(name, '{}').format(value)} AS {identifier(name)}" for name, value in values.items())
