@@ -58,13 +58,13 @@ def test_thinning_keeps_every_wanted_event_wherever_a_block_is_cut(seed, monkeyp
         ("kernel", "cpu_op"): partial(skipping.all_but, b'"python_function"'),
     }
     for wanted, thinning in thinnings.items():
-        kept = json.loads(b"".join(thinning(text[start:stop]) for start, stop in pairwise(cuts)))
+        kept = json.loads(b"".join(thinning(memoryview(text)[start:stop]) for start, stop in pairwise(cuts)))
         assert [event for event in kept if event["cat"] in wanted] == [e for e in events if e["cat"] in wanted]
         assert all(event in events for event in kept)
 
 
 def test_thinning_takes_out_nearly_all_of_a_run_of_unwanted_events():
-    frames = json.dumps([chrome.span("f", n, 1, "python_function") for n in range(2000)]).encode()
+    frames = memoryview(json.dumps([chrome.span("f", n, 1, "python_function") for n in range(2000)]).encode())
     assert len(json.loads(skipping.only_marked([b'"correlation"'], frames))) == 2
     assert len(json.loads(skipping.all_but(b'"python_function"', frames))) == 2
 

@@ -32,7 +32,7 @@ EVENT_START = rb'\{\s*(?="\w)(?:[^{}"]++|"(?!ph")|%b)*+"ph"\s*:' % _OBJECT
 """An object with a `ph` key of its own. No JSON string can hold a bare quote before a letter, so none matches."""
 BETWEEN_EVENTS = re.compile(rb"(?<=\})\s*+,?\s*+(?=%b)" % EVENT_START)
 
-Thinning = Callable[[bytes], bytes]
+Thinning = Callable[[memoryview], bytes | memoryview]
 """Takes whole events out of any block of a trace."""
 
 
@@ -105,7 +105,7 @@ class Chunks:
         if self._read_bytes > max(self._packed_bytes * MAX_GZIP_RATIO, MAX_EVENT_BYTES):
             limit = f"{MAX_GZIP_RATIO} times its size"
             raise ProfileError(f"{self.file.path}: unpacks to more than {limit}. Unpack it yourself first.")
-        if self._thinning and len(kept := self._thinning(bytes(room[:size]))) < size:
+        if self._thinning and len(kept := self._thinning(room[:size])) < size:
             room[: len(kept)], size = kept, len(kept)
         return size
 

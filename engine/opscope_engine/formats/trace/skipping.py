@@ -8,25 +8,35 @@ from opscope_engine.formats.trace.chunks import BETWEEN_EVENTS, last_boundary
 
 # A shorter stretch costs more to cut out than to parse.
 _LEAST_BYTES = 1 << 15
+_OPENING_BYTES = 128
 
 
-def only_marked(marks: Sequence[bytes], block: bytes) -> bytes:
+def only_marked(marks: Sequence[bytes], block: memoryview) -> bytes:
     """Keeps at least the events whose text has one of the marks, of which the commonest should come first."""
-    gaps = [(0, len(block))]
+    text, gaps = bytes(block), [(0, len(block))]
     for mark in marks:
-        gaps = [inner for gap in gaps for inner in _without(mark, block, *gap)]
+        gaps = [inner for gap in gaps for inner in _without(mark, text, *gap)]
     cuts = filter(None, (_whole_events(block, *gap) for gap in gaps))
     edges = [0, *(edge for cut in cuts for edge in (cut.start, cut.stop)), len(block)]
     return b"".join(block[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True))
 
 
-def all_but(category: bytes, block: bytes) -> bytes:
-    """Takes a block's events out if all are of a category whose events hold just one further object, their args."""
-    if category in block[:_LEAST_BYTES] and (cut := _whole_events(block, 0, len(block))):
-        objects = np.count_nonzero(np.frombuffer(block, np.uint8)[cut] == ord("{"))
-        if objects == 2 * block.count(category, cut.start, cut.stop):
-            return block[: cut.start] + block[cut.stop :]
-    return block
+def all_but(category: bytes, block: memoryview) -> bytes | memoryview:
+    """Takes a block's events out if all are of a category whose events hold just one further object, their args.
+
+    They must all name it in the same place, as a profiler writes them. Looking only there saves a search.
+    """
+    if category not in bytes(block[:_LEAST_BYTES]) or not (cut := _whole_events(block, 0, len(block))):
+        return block
+    events = block[cut]
+    offset = bytes(events[:_OPENING_BYTES]).find(category)
+    objects = np.flatnonzero(np.frombuffer(events, np.uint8) == ord("{"))
+    if offset < 0 or len(objects) % 2 or objects[-2] + offset + len(category) > len(events):
+        return block
+    from_each_byte = np.ndarray(len(events) - len(category) + 1, f"S{len(category)}", events, strides=(1,))
+    if from_each_byte[objects[::2] + offset].tobytes() != category * (len(objects) // 2):
+        return block
+    return b"".join((block[: cut.start], block[cut.stop :]))
 
 
 def _without(mark: bytes, block: bytes, start: int, stop: int) -> Iterator[tuple[int, int]]:
@@ -49,6 +59,6 @@ def _may_hold(block: bytes, mark: bytes) -> bool:
     return any((words == np.frombuffer(mark, np.uint32, 1, offset)).any() for offset in range(4))
 
 
-def _whole_events(block: bytes, start: int, stop: int) -> slice | None:
-    first, last = BETWEEN_EVENTS.search(block, start, stop), last_boundary(memoryview(block)[:stop], start)
+def _whole_events(block: memoryview, start: int, stop: int) -> slice | None:
+    first, last = BETWEEN_EVENTS.search(block, start, stop), last_boundary(block[:stop], start)
     return slice(first.end(), last.end()) if first and last and first.end() < last.end() else None
