@@ -16,31 +16,25 @@ from opscope_engine.readers.ascend.vocabulary import (
 from opscope_engine.store.call_tree import Nested
 from opscope_engine.store.labels import Labelled
 from opscope_engine.store.sliced_tree import nest
+from opscope_engine.store.spool import Spool
 from opscope_engine.store.staging import Staging
 
 _SPAN = {"start_ns": "BIGINT startNs", "end_ns": "BIGINT endNs", "process_and_thread": "BIGINT globalTid"}
+# Handing these over as text would add 4% to the `database-cold` row. SQLite reads text that is no number as 0.
+_TEXT_TIMES = {"start_ns": "BIGINT =startNs + 0", "end_ns": "BIGINT =endNs + 0"}
 _DEVICE = "INTEGER deviceId"
 _LEVELS = {20000: "acl", 15000: "model", 10000: "node", 5500: "communication", 5000: "runtime"}
 _OPERATOR, _QUEUE, _PYTHON, _MSTX = 50001, 50002, 50003, 50004
-_FRAMEWORK, _CANN, _RANGES, _COLLECTIONS, _STEPS = range(5)
+_FRAMEWORK, _FRAMES, _CANN, _RANGES, _COLLECTIONS, _STEPS = range(6)
 
 
 def read_host_spans(db: Tables, staging: Staging) -> Callable[[], Nested]:
     """Returns what nests them. Afterwards `operator_keys` has each connection's launching operator."""
     calls = db.spool("CANN_API", **_SPAN, name_id="BIGINT name", type="INTEGER", connection="BIGINT connectionId")
-    framework = db.spool(
-        "MINDSPORE_API" if "MINDSPORE_API" in db.names else "PYTORCH_API",
-        **_SPAN,
-        name_id="BIGINT name",
-        type="INTEGER",
-        link="BIGINT connectionId",
-        sequence="BIGINT sequenceNumber",
-        shapes_id="BIGINT inputShapes",
-        dtypes_id="BIGINT inputDtypes",
-        stack="BIGINT callchainId",
-    )
+    framework, frames = _spool_framework(db)
     sources = {
         _FRAMEWORK: _framework_spans_sql(framework.rows, db, staging),
+        _FRAMES: f"FROM {frames.rows}",
         _CANN: f"SELECT * EXCLUDE (connection), {CALL_KEY} AS key FROM {calls.rows}",
         _RANGES: f"FROM {db.spool('MSTX_EVENTS', **_SPAN, name_id='BIGINT message').rows}",
         _COLLECTIONS: f"FROM {db.spool('GC_RECORD', **_SPAN).rows}",
@@ -49,21 +43,41 @@ def read_host_spans(db: Tables, staging: Staging) -> Callable[[], Nested]:
     rows = " UNION ALL BY NAME ".join(
         f"""SELECT * EXCLUDE (rowid, end_ns), {source} AS source, {source << 48} + rowid AS rowid,
             end_ns - start_ns AS dur_ns
-        FROM ({query}) WHERE {timed_sql()}"""
+        FROM ({query}) WHERE {timed_sql()} AND start_ns > 0"""
         for source, query in sources.items()
     )
     shared = ("source", "process_and_thread", "name_id", "type", "step", "shapes_id", "dtypes_id", "stack_hash")
-    spans = Labelled.by(staging, rows, shared)
-    size = calls.size + framework.size
 
     def nested() -> Nested:
-        tree = nest(staging, spans.described(staging, _labels_sql(spans.labels, db.strings)), size)
-        calls.drop()
-        framework.drop()
+        spans, long = Labelled.by(staging, rows, shared), (calls, frames, framework)
+        labels = _labels_sql(spans.labels, db.strings)
+        tree = nest(staging, spans.described(staging, labels), sum(spool.size for spool in long))
+        for spool in long:
+            spool.drop()
         staging.execute("DROP TABLE forward_keys; DROP TABLE call_stacks")
         return tree
 
     return nested
+
+
+def _spool_framework(db: Tables) -> tuple[Spool, Spool]:
+    """Its calls, and its Python frames. Those are often half of the rows, and have none of the further columns."""
+    table = "MINDSPORE_API" if "MINDSPORE_API" in db.names else "PYTORCH_API"
+    recorded = set(db.columns(table))
+    is_frame = f"type IS {_PYTHON}" if "type" in recorded else "false"
+    named = _SPAN | (_TEXT_TIMES if {"startNs", "endNs"} <= recorded else {}) | {"name_id": "BIGINT name"}
+    calls = db.spool(
+        table,
+        f"NOT {is_frame}",
+        **named,
+        type="INTEGER",
+        link="BIGINT connectionId",
+        sequence="BIGINT sequenceNumber",
+        shapes_id="BIGINT inputShapes",
+        dtypes_id="BIGINT inputDtypes",
+        stack="BIGINT callchainId",
+    )
+    return calls, db.spool(table, is_frame, **named)
 
 
 def _labels_sql(labels: str, strings: str) -> str:
@@ -82,7 +96,7 @@ def _labels_sql(labels: str, strings: str) -> str:
         SELECT label, name, call_stack, coalesce('Thread ' || (process_and_thread & 4294967295), 'Steps') AS thread,
             CASE source WHEN {_CANN} THEN 'runtime' WHEN {_RANGES} THEN 'range' WHEN {_COLLECTIONS} THEN 'gc'
                 WHEN {_STEPS} THEN 'step' ELSE CASE type WHEN {_QUEUE} THEN 'runtime' WHEN {_MSTX} THEN 'range'
-                ELSE {framework_category_sql("name", f"type = {_PYTHON}")} END END AS category,
+                ELSE {framework_category_sql("name", f"source = {_FRAMES}")} END END AS category,
             CASE source WHEN {_CANN} THEN CASE type {levels} END ELSE if(type = {_QUEUE}, 'queue', NULL) END AS level,
             if(source = {_FRAMEWORK}, {step_number_sql("name")}, step) AS step,
             {one_line_sql("shapes")} AS input_shapes, {one_line_sql("dtypes")} AS input_dtypes
