@@ -6,6 +6,10 @@ import sys
 import duckdb
 import pytest
 
+from opscope_engine import open_profile
+from opscope_engine.analysis.operators import MEDIAN
+from opscope_tui.present.grid import table_lines
+from opscope_tui.present.operators import Printout, operator_listing
 from tests.support.driving import opscope
 from tests.support.kernels import EPOCH_US, STEP, write_kernels, write_ranks
 
@@ -76,6 +80,18 @@ def test_ops_says_which_device_it_took(job):
     outcome = opscope("ops", job, "--by", "name", "--top", 2, "--format", "csv")
     assert [row["name"] for row in csv.DictReader(outcome.out.splitlines())] == ["mm_a", "hcom_allReduce__1_0_1"]
     assert "rank 0 of 2" in outcome.err and "--rank" in outcome.err
+
+
+@pytest.mark.parametrize("by", ["type", "name"])
+def test_ops_prints_the_same_whether_or_not_it_spares_the_second_pass(by, job):
+    with open_profile(job) as profile:
+        selection, shows_median = profile.select(), set()
+        for width in range(40, 110, 3):
+            table, cells = operator_listing(selection, by, None, Printout(width, 30))
+            whole, _ = operator_listing(selection, by, None, None)
+            assert table_lines(table, width, 30, cells) == table_lines(whole, width, 30, cells)
+            shows_median.add(MEDIAN in table.columns)
+    assert shows_median == {False, True}
 
 
 def test_sql_keeps_every_digit(job):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import wraps
+from importlib import import_module
 from pathlib import Path
+from threading import Timer
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Command = Callable[..., Any]
+
+_INDEXING_GOES_AHEAD_S = 0.06
+"""Until then it loads code too, and a second thread that did would only hold it up."""
 
 PATH = click.Path(path_type=Path)
 
@@ -88,6 +93,22 @@ def takes_request(command: Command) -> Command:
     for option in reversed(_OPTIONS):
         with_request = option(with_request)
     return with_request
+
+
+@contextmanager
+def importing_meanwhile(module: str, request: Request) -> Iterator[None]:
+    """For a block that opens a profile. Indexing soon leaves the interpreter idle: 5% of the `advisor` row."""
+    from opscope_engine.store.instances import start_ahead
+
+    timer = Timer(_INDEXING_GOES_AHEAD_S, import_module, [module])
+    if request.options.threads > 1:
+        start_ahead()
+        import_module("opscope_engine.query.opening")
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def open_newest(request: Request, *paths: Path) -> Profile:

@@ -4,8 +4,8 @@ import click
 
 from opscope_engine.core.options import parse_bytes
 from opscope_engine.domain.captures import Stage
-from opscope_tui.cli.common import available, format_option, open_one_device, takes_request
-from opscope_tui.cli.output import print_table, tell
+from opscope_tui.cli.common import available, format_option, importing_meanwhile, open_one_device, takes_request
+from opscope_tui.cli.output import output_width, print_table, tell
 from opscope_tui.request import Request
 
 _SCREENFUL = 30
@@ -30,14 +30,15 @@ _WITHOUT_PYTHON_FRAMES = ("type", "name", "shape")
 @format_option("table", "csv", "json")
 def ops(request: Request, by: Any, size: str | None, top: int | None, form: str) -> None:
     """Print the operator table."""
-    from opscope_tui.present.operators import operator_listing, with_rate_in_front
-
     size_bytes = parse_bytes(size) if size else None
     stage = Stage.OPERATORS if by in _WITHOUT_PYTHON_FRAMES else Stage.HOST
-    table, cells = available(operator_listing(open_one_device(request, stage), by, size_bytes))
-    if by == "shape" and form == "table":
-        table = with_rate_in_front(table)
-    most = top or (_SCREENFUL if form == "table" else None)
+    with importing_meanwhile("opscope_tui.present.operators", request):
+        selection = open_one_device(request, stage)
+    from opscope_tui.present.operators import Printout, operator_listing
+
+    printout = Printout(output_width(), top or _SCREENFUL) if form == "table" else None
+    table, cells = available(operator_listing(selection, by, size_bytes, printout))
+    most = printout.rows if printout else top
     print_table(table, form, request.ascii_only, most, cells)
     if not top and most and len(table) > most:
         tell(f"The first {most} of {len(table):,} rows. See more with --top.")

@@ -1,6 +1,6 @@
 import click
 
-from opscope_tui.cli.common import format_option, open_newest, takes_request
+from opscope_tui.cli.common import format_option, importing_meanwhile, open_newest, takes_request
 from opscope_tui.cli.output import print_document, print_json
 from opscope_tui.request import Request
 
@@ -14,7 +14,10 @@ def report(request: Request, form: str) -> None:
 
 
 def print_report(request: Request, form: str) -> None:
-    selections = request.select_all(open_newest(request))
+    with importing_meanwhile(
+        "opscope_engine.output.report" if form == "json" else "opscope_tui.present.report", request
+    ):
+        selections = request.select_all(open_newest(request))
     from opscope_engine.output.report import build_report
 
     result = build_report(selections)

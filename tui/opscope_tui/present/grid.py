@@ -119,5 +119,15 @@ def shown_columns(table: Table) -> list[Column]:
 def table_lines(table: Table, width: int, most: int | None = None, cells: Cells | None = None) -> list[Text]:
     """A header and the first `most` rows."""
     rows = table.page(0, len(table) if most is None else most)
-    grid = lay_out(shown_columns(table), rows[:: 1 + len(rows) // 2000], width, cells)
+    grid = lay_out(shown_columns(table), _sample(rows), width, cells)
     return [grid.header(), *map(grid.row, rows)]
+
+
+def has_room_for(further: Column, table: Table, width: int, most: int, cells: Cells) -> bool:
+    """Whether `table_lines` could show a further column, if its values were no wider than its title."""
+    sample = [row | {further.key: None} for row in _sample(table.page(0, most))]
+    return further in lay_out([*shown_columns(table), further], sample, width, cells).columns
+
+
+def _sample(rows: Sequence[Row]) -> Sequence[Row]:
+    return rows[:: 1 + len(rows) // 2000]
