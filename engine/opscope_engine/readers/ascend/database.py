@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from opscope_engine.domain.captures import Capture, Stage
 from opscope_engine.formats.sqlite import Tables, tables_of
-from opscope_engine.readers.ascend.database_counters import create_counters
+from opscope_engine.readers.ascend.database_counters import read_counters
 from opscope_engine.readers.ascend.database_host import memory_tables, read_host_spans
 from opscope_engine.readers.ascend.forms import DATABASE, Form
 from opscope_engine.readers.ascend.settings import name_chip, take_metadata
@@ -61,9 +61,8 @@ def read_database(capture: Capture, recording: Recording, staging: Staging) -> F
         # The text files of the same export are cheaper to read, and come first.
         if not capture.having("memory_record"):
             tables |= memory_tables(db)
-        # Widening the counters takes only one core, and so does nesting.
-        with staging.meanwhile(lambda beside: create_counters(db.through(beside), beside)):
-            nested = read_host_spans(db, staging)
+        nested = read_host_spans(db, staging)
+        # Nesting takes only one core.
         with staging.meanwhile(lambda beside: _create_work(db.through(beside), beside)):
             spans = nested()
     if lost := staging.value(f"DELETE FROM database_work WHERE {timed_sql()} IS NOT TRUE"):
@@ -121,13 +120,13 @@ def _create_work(db: Tables, staging: Staging) -> None:
     kernels = _kernels(db, tasks, staging)
     pieces = db.copy("COMMUNICATION_TASK_INFO", task=_TASK)
     sizes = db.copy("MEMCPY_INFO", task=_TASK, bytes="BIGINT size")
-    _, *counters = staging.columns("database_counters")
+    counters, counted = read_counters(db, staging)
     placed = "device, stream::VARCHAR AS stream, vendor_task_id, start_ns, end_ns, connection"
     # Old schemas give a communication op no device, but its pieces have one.
     staging.execute(f"""
         CREATE TABLE database_work AS
         SELECT {placed}, name, kind, unit, {", ".join(details_sql())} {database_counters_sql(counters)}
-        FROM ({kernels}) LEFT JOIN database_counters USING (task)
+        FROM ({kernels}) LEFT JOIN ({counted}) USING (task)
         UNION ALL BY NAME
         SELECT {placed}, text AS name, 'copy' AS kind, bytes
         FROM {tasks} JOIN {db.strings} ON id = host_type ANTI JOIN {pieces} USING (task) LEFT JOIN {sizes} USING (task)

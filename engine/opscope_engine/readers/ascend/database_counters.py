@@ -19,8 +19,8 @@ _FEW_ZEROS = f"""value IS NOT 0 OR name = (SELECT name FROM {_TABLE} LIMIT 1)
     OR globalTaskId = (SELECT globalTaskId FROM {_TABLE} LIMIT 1)"""
 
 
-def create_counters(db: Tables, staging: Staging) -> None:
-    """The view `database_counters` has a row for each `task`, and then a column for each counter."""
+def read_counters(db: Tables, staging: Staging) -> tuple[list[str], str]:
+    """The counters' names, and a query with a row for each `task`."""
     has_columns = {"globalTaskId", "name", "value"} <= set(db.columns(_TABLE))
     names, runs = _create_task_counters(db, _FEW_ZEROS if has_columns else "true", staging)
     # What was skipped can be taken for zeros only if every task has every counter.
@@ -35,7 +35,7 @@ def create_counters(db: Tables, staging: Staging) -> None:
         INSERT INTO task_counters SELECT * EXCLUDE (split) FROM split_counters""")
     values = {name: f"coalesce({name}, 0)" if is_full else name for name in names.values() if name}
     columns = (f", {sql} {'/ 1000' if name.endswith('time_us') else ''} AS {name}" for name, sql in values.items())
-    staging.execute(f"CREATE VIEW database_counters AS SELECT task {''.join(columns)} FROM task_counters")
+    return list(values), f"SELECT task {''.join(columns)} FROM task_counters"
 
 
 def _create_task_counters(db: Tables, where: str, staging: Staging) -> tuple[dict[int, str | None], int | None]:
