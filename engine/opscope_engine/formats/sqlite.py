@@ -23,7 +23,7 @@ from opscope_engine.store.staging import Staging
 MAX_UNPACKED_BYTES = 1 << 30
 # One of DuckDB's row groups.
 _BATCH_ROWS = 122_880
-_SAMPLED_ROWS = 200
+_SAMPLED_ROWS = 50
 _HIGHEST_ROWID = 2**63 - 1
 
 _HEADER = struct.Struct(">16sH6xII60xI")

@@ -93,12 +93,14 @@ class NestedColumns:
         db.make_room(len(columns["label_id"]) * SPAN_BYTES)
         self.of_label = _read_labels(db)
         self.label_id, self.start_ns, self.dur_ns = map(columns.pop, ("label_id", "start_ns", "dur_ns"))
-        order = self._order(columns.pop("rowid"))
-        # One column at a time, so that no more than that is held twice.
+        order = self._order(columns["rowid"])
         self.label_id = self.label_id.take(order)
-        self.start_ns = self.start_ns.take(order)
-        self.dur_ns = self.dur_ns.take(order)
-        key, forward_key = (columns.pop(name).take(order) if name in columns else order[:0].copy() for name in _KEYS)
+        _reorder(
+            [self.start_ns, self.dur_ns, *(columns[name] for name in _KEYS if name in columns)],
+            order,
+            columns.pop("rowid"),
+        )
+        key, forward_key = (columns.pop(name, np.empty(0, np.int64)) for name in _KEYS)
         del order
 
         self.keys, self.keyed = _first_of_each(key)
@@ -236,6 +238,12 @@ def _read_labels(db: Queries) -> Arrays:
     return db.arrays(f"""
         SELECT thread_id, CASE category::VARCHAR {ranks} ELSE {len(_OUTERMOST_FIRST)} END AS rank
         FROM {LABELLED.labels} ORDER BY label_id""")
+
+
+def _reorder(columns: list[Ints], order: Ints, spare: Ints) -> None:
+    """In place, since fresh pages cost more than a copy."""
+    for column in columns:
+        column[:] = column.take(order, out=spare, mode="clip")
 
 
 def _first_of_each(keys: Ints) -> tuple[Ints, NDArray[np.int32]]:
