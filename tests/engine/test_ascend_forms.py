@@ -284,7 +284,6 @@ def test_a_database_with_more_host_calls_than_fit_in_memory_gives_the_same_table
 )
 def test_a_counter_is_zero_only_where_the_database_says_so(tmp_path, monkeypatch, last_row, expected):
     monkeypatch.setattr(sqlite, "_BATCH_ROWS", 3)
-    monkeypatch.setattr("opscope_engine.readers.ascend.database_counters._BATCHES_AN_INSERT", 1)
     path = write_database(tmp_path / "msprof_1.db")
     with closing(sqlite3.connect(path)) as db, db:
         db.execute("INSERT INTO STRING_IDS VALUES (900, 'aic_mac_ratio'), (901, 'aiv_vec_ratio')")

@@ -21,8 +21,10 @@ from opscope_engine.store.spool import Spool
 from opscope_engine.store.staging import Staging
 
 MAX_UNPACKED_BYTES = 1 << 30
-# One of DuckDB's row groups.
-_BATCH_ROWS = 122_880
+# Two of DuckDB's row groups.
+_BATCH_ROWS = 245_760
+# One thread stores the batches, and cannot keep more busy.
+_MOST_THREADS = 8
 _SAMPLED_ROWS = 50
 _HIGHEST_ROWID = 2**63 - 1
 
@@ -151,7 +153,7 @@ class Tables:
     def spool(self, table: str, where: str = "true", **columns: str) -> Spool:
         """A copy that numbers its rows and can be dropped, as `copy` takes it but for `STRING`."""
         spool = Spool(self._staging, {name: spec.split()[0] for name, spec in columns.items()})
-        with self.batches(table, where, **columns) as batches:
+        with self._staging.appending(), self.batches(table, where, **columns) as batches:
             for rows in batches:
                 spool.append(rows)
         return spool
@@ -216,5 +218,6 @@ class Tables:
 @contextmanager
 def tables_of(file: ProfileFile, staging: Staging) -> Iterator[Tables]:
     address = _address(_settled(file, staging))
-    with _opened(file, address) as connection, ThreadPoolExecutor(staging.options.threads) as pool:
-        yield Tables(connection, Batches(address, _BATCH_ROWS, pool), staging)
+    threads = min(staging.options.threads, _MOST_THREADS)
+    with _opened(file, address) as connection, ThreadPoolExecutor(threads) as pool:
+        yield Tables(connection, Batches(address, _BATCH_ROWS, pool, threads), staging)

@@ -66,10 +66,10 @@ class _Batch(NamedTuple):
 
 
 class Batches:
-    """Reads a file that nothing writes to. SQLite's own work is most of the time, so it gets every thread."""
+    """Reads a file that nothing writes to. SQLite's own work is most of the time, so it gets several threads."""
 
-    def __init__(self, address: str, most_rows: int, pool: Executor) -> None:
-        self.address, self._most_rows, self._pool = address, most_rows, pool
+    def __init__(self, address: str, most_rows: int, pool: Executor, threads: int) -> None:
+        self.address, self._most_rows, self._pool, self._threads = address, most_rows, pool, threads
 
     def read(self, columns: Sequence[Column], parts: Iterable[str], staging: Staging) -> Generator[str]:
         """For each part, which is a FROM and a WHERE, a query that can run once before the next is asked for."""
@@ -77,7 +77,7 @@ class Batches:
         try:
             for rows_sql in parts:
                 ahead.append(self._pool.submit(self._fetch_unless_sole, columns, rows_sql))
-                if len(ahead) > staging.options.threads:
+                if len(ahead) > self._threads:
                     batch = ahead.popleft().result()
                     # After one wrong guess at a sole value, the next batches make none.
                     columns = columns if any(column.sole_value_sql for column in batch.columns) else batch.columns

@@ -115,7 +115,7 @@ def _with_found_steps(summary: Summary, entry: EntryWriter, staging: Staging) ->
 def _store_spans_and_tasks(recording: Recording, entry: EntryWriter, staging: Staging) -> list[int]:
     """Spans are nested first, since tasks name them. Returns the steps that the host marked."""
     tree, tasks = _call_tree(recording, staging), recording.tasks
-    marked_steps = [] if tree is None else tree.step_windows(staging).step.tolist()
+    marked_steps = [] if tree is None else tree.steps.step.tolist()
     if isinstance(tasks, OperatorTasks):
         if tree is None:
             raise BrokenContract("Operators can only be the tasks where there are host spans.")

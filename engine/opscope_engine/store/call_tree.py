@@ -45,6 +45,9 @@ _OUTERMOST_FIRST = ["step", "range", "module", "python", "communication", "opera
 class Nested(ABC):
     """Host spans with their ids, which count by thread and start, and the longest first."""
 
+    steps: StepWindows
+    """The host's step marks."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -52,10 +55,6 @@ class Nested(ABC):
     @abstractmethod
     def extent(self) -> Span:
         """From the first span's start to the last one's end, if there is any."""
-
-    @abstractmethod
-    def step_windows(self, db: Queries) -> StepWindows:
-        """The host's step marks."""
 
     @abstractmethod
     def keyed_table(self, db: Staging) -> str:
@@ -159,6 +158,9 @@ class CallTree(NestedColumns, Nested):
     def __init__(self, db: Staging, spans: Labelled | str, keys: str = "*") -> None:
         """`keys` are select items that give a `rowid` to order equal spans, and perhaps `key` and `forward_key`."""
         super().__init__(db, label_spans(db, spans, keys))
+        marks = np.flatnonzero(self.are("step"))
+        marked = {"label_id": self.label_id[marks], "start_ns": self.start_ns[marks], "dur_ns": self.dur_ns[marks]}
+        self.steps = marked_steps(db, "marked", {"marked": marked})
 
     def named_by(self, keys: Ints) -> NDArray[np.int32]:
         """The span that each key names, or NONE."""
@@ -182,13 +184,8 @@ class CallTree(NestedColumns, Nested):
     def extent(self) -> Span:
         return Span(int(self.start_ns.min()), int((self.start_ns + self.dur_ns).max()))
 
-    def step_windows(self, db: Queries) -> StepWindows:
-        marks = np.flatnonzero(self.are("step"))
-        marked = {"label_id": self.label_id[marks], "start_ns": self.start_ns[marks], "dur_ns": self.dur_ns[marks]}
-        return marked_steps(db, "marked", {"marked": marked})
-
     def keyed_table(self, db: Staging) -> str:
-        return db.share("keyed_columns", self.keyed_columns(self.step_windows(db)))
+        return db.share("keyed_columns", self.keyed_columns(self.steps))
 
     def write(self, db: Queries, folder: Path) -> dict[str, str]:
         known: Arrays = {"key": self.keys, "span_id": self.keyed}

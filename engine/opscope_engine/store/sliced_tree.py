@@ -9,7 +9,6 @@ import numpy as np
 
 from opscope_engine.core.intervals import Span
 from opscope_engine.core.nesting import Tree
-from opscope_engine.domain.steps import StepWindows
 from opscope_engine.store.call_tree import (
     LABELLED,
     SPAN_BYTES,
@@ -52,7 +51,7 @@ class SlicedTree(Nested):
         labelled = label_spans(db, spans, "*")
         threaded = f"SELECT spans.*, thread_id FROM ({labelled}) spans JOIN {LABELLED.labels} USING (label_id)"
         self._size, flat = write_parquet(db, threaded, flat_file), files_sql([flat_file])
-        self._steps = marked_steps(db, flat)
+        self.steps = marked_steps(db, flat)
         self._extent = Span(*db.rows(f"SELECT min(start_ns), max(start_ns + dur_ns) FROM {flat}")[0])
         self._files: list[Path] = []
         self._held_by_later_ns = Counter[int]()
@@ -67,7 +66,7 @@ class SlicedTree(Nested):
             WHERE later.key = first.key AND later.span_id > first.span_id""")
 
     def _add(self, db: Staging, spans: NestedColumns) -> Tree:
-        _append(db, self._keyed, spans.keyed_columns(self._steps))
+        _append(db, self._keyed, spans.keyed_columns(self.steps))
         np.savez(self._files[-1], allow_pickle=False, **spans.stored_columns(), **spans.backward)
         self._held_by_later_ns.update(spans.tree.held_by_earlier_ns)
         return spans.tree
@@ -78,9 +77,6 @@ class SlicedTree(Nested):
     @property
     def extent(self) -> Span:
         return self._extent
-
-    def step_windows(self, db: Queries) -> StepWindows:
-        return self._steps
 
     def keyed_table(self, db: Staging) -> str:
         return self._keyed

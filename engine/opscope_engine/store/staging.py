@@ -92,6 +92,17 @@ class Staging(Session):
         self.execute(f"CREATE TABLE {table} ({', '.join(f'{identifier(name)} {types[name]}' for name in types)})")
         return table
 
+    @contextmanager
+    def appending(self) -> Iterator[None]:
+        """For many inserts into a table. Outside one transaction, DuckDB would copy the rows of each again."""
+        self.connection.begin()
+        try:
+            yield
+        except BaseException:
+            self.connection.rollback()
+            raise
+        self.connection.commit()
+
     def load(self, types: Mapping[str, str], rows: Iterable[Row]) -> str:
         """Put the few rows of a small file in a table, and return its name."""
         table = self.new_table(types)

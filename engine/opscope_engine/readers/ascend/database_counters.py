@@ -1,7 +1,6 @@
 """A database's counters. It has a row for each value, which makes them its longest table by far."""
 
 import sqlite3
-from itertools import islice
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from opscope_engine.store.staging import Staging
 
 _TABLE = "TASK_PMU_INFO"
 _MOST_NAMES = 256
-_BATCHES_AN_INSERT = 4
 # Most values are the zeros of the core kind that a task does not use, and SQLite skips a row in a third of the time
 # that it takes to hand it over. The first task still shows every name, and the first name every task.
 _FEW_ZEROS = f"""value IS NOT 0 OR name = (SELECT name FROM {_TABLE} LIMIT 1)
@@ -43,13 +41,14 @@ def _create_task_counters(db: Tables, where: str, staging: Staging) -> tuple[dic
     staging.execute("CREATE OR REPLACE TABLE task_counters (task BIGINT)")
     names: dict[int, str | None] = {}
     first_rows, has_nulls = 0, False
-    with db.batches(_TABLE, where, task="BIGINT globalTaskId", id="BIGINT name", value="DOUBLE") as batches:
+    strings, columns = db.strings, {"task": "BIGINT globalTaskId", "id": "BIGINT name", "value": "DOUBLE"}
+    with staging.appending(), db.batches(_TABLE, where, **columns) as batches:
         known = "SELECT task, id, coalesce(value, 'nan') AS value FROM ({}) WHERE task IS NOT NULL AND id IS NOT NULL"
-        while parts := [staging.arrays(known.format(rows)) for rows in islice(batches, _BATCHES_AN_INSERT)]:
-            values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        for rows in batches:
+            values = staging.arrays(known.format(rows))
             tasks, by_id = _widened(values)
             for id in [id for id in by_id if id not in names]:
-                text = staging.value(f"SELECT min(text) FROM {db.strings} WHERE id = {id}")
+                text = staging.value(f"SELECT min(text) FROM {strings} WHERE id = {id}")
                 names[id] = text and counter_for(text, in_database=True)
                 if names[id]:
                     staging.execute(f"ALTER TABLE task_counters ADD COLUMN IF NOT EXISTS {names[id]} DOUBLE")

@@ -29,11 +29,11 @@ _FRAMEWORK, _FRAMES, _CANN, _RANGES, _COLLECTIONS, _STEPS = range(6)
 
 
 def read_host_spans(db: Tables, staging: Staging) -> Callable[[], Nested]:
-    """Returns what nests them. Afterwards `operator_keys` has each connection's launching operator."""
+    """Returns what nests them. After that, `operator_keys` has each connection's launching operator."""
     calls = db.spool("CANN_API", **_SPAN, name_id="BIGINT name", type="INTEGER", connection="BIGINT connectionId")
     framework, frames = _spool_framework(db)
     sources = {
-        _FRAMEWORK: _framework_spans_sql(framework.rows, db, staging),
+        _FRAMEWORK: _framework_spans_sql(framework.rows),
         _FRAMES: f"FROM {frames.rows}",
         _CANN: f"SELECT * EXCLUDE (connection), {CALL_KEY} AS key FROM {calls.rows}",
         _RANGES: f"FROM {db.spool('MSTX_EVENTS', **_SPAN, name_id='BIGINT message').rows}",
@@ -49,7 +49,9 @@ def read_host_spans(db: Tables, staging: Staging) -> Callable[[], Nested]:
     shared = ("source", "process_and_thread", "name_id", "type", "step", "shapes_id", "dtypes_id", "stack_hash")
 
     def nested() -> Nested:
+        _create_links_and_stacks(framework.rows, db, staging)
         spans, long = Labelled.by(staging, rows, shared), (calls, frames, framework)
+        spans = spans._replace(rows=f"(FROM {spans.rows} LEFT JOIN forward_keys USING (key))")
         labels = _labels_sql(spans.labels, db.strings)
         tree = nest(staging, spans.described(staging, labels), sum(spool.size for spool in long))
         for spool in long:
@@ -104,7 +106,13 @@ def _labels_sql(labels: str, strings: str) -> str:
             SELECT name FROM named WHERE source = {_FRAMEWORK} AND prefix(name, 'ProfilerStep')))"""
 
 
-def _framework_spans_sql(calls: str, db: Tables, staging: Staging) -> str:
+def _framework_spans_sql(calls: str) -> str:
+    return f"""
+        SELECT * EXCLUDE (link, sequence, stack), if(link IS NOT NULL AND type = {_OPERATOR}, rowid, NULL) AS key
+        FROM {calls} LEFT JOIN (SELECT stack, stack_hash FROM call_stacks) USING (stack)"""
+
+
+def _create_links_and_stacks(calls: str, db: Tables, staging: Staging) -> None:
     keyed = f"(SELECT rowid AS key, * EXCLUDE (rowid) FROM {calls})"
     links = db.spool("CONNECTION_IDS", link="BIGINT id", connection="BIGINT connectionId")
     frames = db.copy("PYTORCH_CALLCHAINS", stack="BIGINT id", frame="STRING stack", depth="BIGINT stackDepth")
@@ -129,12 +137,6 @@ def _framework_spans_sql(calls: str, db: Tables, staging: Staging) -> str:
         CREATE TABLE call_stacks AS SELECT *, hash(call_stack) AS stack_hash
         FROM (SELECT stack, string_agg(frame, chr(10) ORDER BY depth) AS call_stack FROM {frames} GROUP BY stack)""")
     links.drop()
-    return f"""
-        SELECT key AS rowid, * EXCLUDE (link, sequence, stack)
-            REPLACE (if(link IS NOT NULL AND type = {_OPERATOR}, key, NULL) AS key)
-        FROM {keyed}
-        LEFT JOIN forward_keys USING (key)
-        LEFT JOIN (SELECT stack, stack_hash FROM call_stacks) USING (stack)"""
 
 
 def memory_tables(db: Tables) -> dict[str, str]:

@@ -90,7 +90,7 @@ def _add_launches(staging: Staging, tasks: Arrays, spans: HostSpans) -> str:
     tasks["launch_ns"] = tree.start_ns[call]
     items = f""", nullif(call, {NONE}) AS call_span_id, nullif(operator, {NONE}) AS op_span_id,
         if(call = {NONE}, NULL, launch_ns) AS launch_ns"""
-    if len((steps := tree.step_windows(staging)).step):
+    if len((steps := tree.steps).step):
         tasks["step"], tasks["in_step"] = steps.at(tasks["launch_ns"])
         items += f", if(in_step AND call != {NONE}, step, NULL) AS step"
     if staging.value(f"SELECT count(input_shapes) FROM {spans.labels}"):
