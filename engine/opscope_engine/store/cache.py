@@ -43,8 +43,13 @@ _ENGINE = Path(__file__).parents[1]
 @cache
 def engine_version() -> str:
     """A digest of the code that makes entries: one made by any other code is stale."""
-    sources = sorted(source for layer in _LAYERS_THAT_MAKE_ENTRIES for source in (_ENGINE / layer).rglob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    digest = hashlib.sha256()
+    for layer in _LAYERS_THAT_MAKE_ENTRIES:
+        for source in _files_under(_ENGINE / layer):
+            if source.name.endswith(".py"):
+                with open(source, "rb", buffering=0) as file:  # noqa: PTH123
+                    digest.update(file.read())
+    return digest.hexdigest()
 
 
 def entry_name(capture: Capture, source: Source) -> str:
