@@ -129,6 +129,19 @@ def test_reals_in_a_database_keep_their_digits(tmp_path, monkeypatch, batch_rows
     ]
 
 
+def test_a_framework_call_whose_time_is_no_number_is_left_out(tmp_path):
+    path = write_database(tmp_path / "msprof_1.db")
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE PYTORCH_API SET startNs = 'N/A' WHERE rowid = 4")
+        db.execute("UPDATE PYTORCH_API SET endNs = '' WHERE rowid = 5")
+    kept = "WHERE category IN ('step', 'module', 'operator') OR prefix(name, 'Optimizer') ORDER BY start_ns"
+    assert rows_of(opened(path), "host_spans", "category, start_ns, dur_ns", kept) == [
+        ("step", EPOCH_NS, 2_000_000),
+        ("module", EPOCH_NS + 5000, 60_000),
+        ("operator", EPOCH_NS + 10_000, 50_000),
+    ]
+
+
 def test_a_level_0_table_takes_units_and_copies_from_task_time(tmp_path):
     write(
         tmp_path / "a.csv", [["Op Name", "Task Start Time(us)", "Task Duration(us)"], [ADD, at(0), 9], [ADD, at(20), 9]]

@@ -90,6 +90,14 @@ def test_damage_within_a_row_names_the_file(tmp_path, staging):
         copied(path, staging, v="VARCHAR")
 
 
+def test_the_session_can_be_shared_again_after_a_copy_has_failed(tmp_path, staging):
+    with pytest.raises(ProfileError):
+        copied(database(tmp_path, "CREATE TABLE t (v); INSERT INTO t VALUES (1)"), staging, where="absent", v="BIGINT")
+    table = staging.load({"v": "BIGINT"}, [{"v": 7}])
+    with staging.beside() as beside:
+        assert beside.rows(f"FROM {table}") == [(7,)]
+
+
 def test_a_last_page_that_is_cut_is_not_read_as_zeros(tmp_path, staging):
     path = database(tmp_path, "CREATE TABLE t (v); INSERT INTO t VALUES (1234567)")
     path.write_bytes(path.read_bytes()[:-1])
