@@ -244,3 +244,28 @@ async def test_reloading_restarts_a_stage_only_if_a_capture_has_changed(job, opt
         await until(app, lambda: loading.job.cancelled)
         gates.open()
         await until(app, lambda: app.app.workspace.selection.profile.stage is Stage.JOB)
+
+
+async def test_the_stages_go_on_after_a_rank_that_was_put_first_fails(job, options, monkeypatch):
+    gates = Gates(monkeypatch)
+    gates.failing |= {(1, Stage.DEVICE), (1, Stage.HOST)}
+    async with driving(job, settle=False, options=options) as app:
+        await until(app, lambda: STAGES[1] in gates.reached)
+        app.send("rj\r")
+        await until(app, lambda: (1, Stage.DEVICE) in gates.reached)
+        gates.open()
+        await until(app, lambda: app.app.workspace.selection.profile.stage is Stage.JOB)
+        assert "the disk fell off" in app.app.workspace.selection.profile.notes[0]
+
+
+async def test_a_first_look_is_not_left_on_screen_when_its_changed_files_fail(job, options, monkeypatch):
+    gates = Gates(monkeypatch)
+    async with driving(job, settle=False, options=options) as app:
+        await until(app, lambda: STAGES[1] in gates.reached)
+        loading = app.app.workspace._loading
+        for rank in (0, 1):
+            chrome.write_trace(job / f"rank{rank}.json", [], distributedInfo={"rank": rank, "world_size": 2})
+        app.send("R")
+        await until(app, lambda: loading.job.cancelled)
+        gates.open()
+        await until(app, lambda: app.app.return_code == 2)

@@ -39,6 +39,8 @@ MIN_COLUMNS, MIN_ROWS = 60, 18
 _ROOMY_COLUMNS = 120
 _POLL_S = 0.02
 
+Failed = Callable[[str], object]
+
 
 class _Visit(Struct, frozen=True):
     """A tab and selection that `esc` returns to."""
@@ -106,16 +108,16 @@ class Workspace(Screen[None]):
         title = clipped(selection_title(self.selection, width), width, pad=bool(reading))
         return [line(lead, title, line("  ", reading) if reading else "")]
 
-    def _open(self, stages: Stages, then: Callable[[Opened], None]) -> None:
+    def _open(self, stages: Stages, then: Callable[[Opened], None], failed: Failed | None = None) -> None:
         self._loading.job.cancel()
         self._loading, self._is_interrupted = Loading(stages), True
-        self._await_opening(then)
+        self._await_opening(then, failed)
 
-    def _await_opening(self, then: Callable[[Opened], None]) -> None:
+    def _await_opening(self, then: Callable[[Opened], None], failed: Failed | None = None) -> None:
         self._is_opening = True
-        self._await_stage(Progress("Opening", 0, 0), partial(self._opened, then), self._open_failed)
+        self._await_stage(Progress("Opening", 0, 0), partial(self._opened, then), failed or self._open_failed)
 
-    def _await_stage(self, activity: Progress, then: Callable[[Any], object], failed: Callable[[str], object]) -> None:
+    def _await_stage(self, activity: Progress, then: Callable[[Any], object], failed: Failed) -> None:
         """Keys wait for a run that is being opened, but not for its later stages."""
         loading, aside = self._loading, not self._is_opening
 
@@ -185,6 +187,7 @@ class Workspace(Screen[None]):
             self._pick_run(message)
         elif self.opened:
             self.notify(message, severity="error")
+            self._resume()
         else:
             self.app.exit(message, return_code=2)
 
@@ -203,14 +206,14 @@ class Workspace(Screen[None]):
     def _resume(self) -> None:
         """Take up the stages of the run that is shown, if they gave way to other work."""
         if self._is_interrupted and self.selection and self.selection.profile.stage is not Stage.JOB:
-            self._read_first(self.selection.device.rank)
+            self._read_first(self.selection.device.rank, self._stage_failed)
 
-    def _read_first(self, rank: int | None) -> None:
+    def _read_first(self, rank: int | None, failed: Failed | None = None) -> None:
         """Put a rank before the others, and show it once it can be."""
         assert self.selection
         profile, request = self.selection.profile, replace(self.request, rank=rank, device=None, step=None)
         follow = partial(self._follow, to_its_rank=rank != self.selection.device.rank)
-        self._open(open_chosen(request, profile.run, profile.other_runs), follow)
+        self._open(open_chosen(request, profile.run, profile.other_runs), follow, failed)
 
     async def visit(
         self, tab: int, selection: Selection | None = None, view: View | None = None, spot: Spot | None = None
