@@ -14,9 +14,8 @@ def report(request: Request, form: str) -> None:
 
 
 def print_report(request: Request, form: str) -> None:
-    with importing_meanwhile(
-        "opscope_engine.output.report" if form == "json" else "opscope_tui.present.report", request
-    ):
+    last_needed = "opscope_engine.output.report" if form == "json" else "opscope_tui.present.report"
+    with importing_meanwhile(last_needed, request):
         selections = request.select_all(open_newest(request))
     from opscope_engine.output.report import build_report
 

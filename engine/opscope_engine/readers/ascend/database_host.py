@@ -29,9 +29,10 @@ _FRAMEWORK, _FRAMES, _CANN, _RANGES, _COLLECTIONS, _STEPS = range(6)
 
 
 def read_host_spans(db: Tables, staging: Staging) -> Callable[[], Nested]:
-    """Returns what nests them. After that, `operator_keys` has each connection's launching operator."""
+    """Returns what nests them. Afterwards `operator_keys` has each connection's launching operator."""
     calls = db.spool("CANN_API", **_SPAN, name_id="BIGINT name", type="INTEGER", connection="BIGINT connectionId")
     framework, frames = _spool_framework(db)
+    _create_links_and_stacks(framework.rows, db, staging)
     sources = {
         _FRAMEWORK: _framework_spans_sql(framework.rows),
         _FRAMES: f"FROM {frames.rows}",
@@ -49,7 +50,6 @@ def read_host_spans(db: Tables, staging: Staging) -> Callable[[], Nested]:
     shared = ("source", "process_and_thread", "name_id", "type", "step", "shapes_id", "dtypes_id", "stack_hash")
 
     def nested() -> Nested:
-        _create_links_and_stacks(framework.rows, db, staging)
         spans, long = Labelled.by(staging, rows, shared), (calls, frames, framework)
         spans = spans._replace(rows=f"(FROM {spans.rows} LEFT JOIN forward_keys USING (key))")
         labels = _labels_sql(spans.labels, db.strings)
