@@ -97,12 +97,10 @@ def takes_request(command: Command) -> Command:
 
 @contextmanager
 def importing_meanwhile(module: str, request: Request) -> Iterator[None]:
-    """For a block that opens a profile. Indexing soon leaves the interpreter idle: 5% of the `advisor` row."""
-    from opscope_engine.store.instances import start_ahead
-
+    """For a block that opens a profile. Indexing soon leaves the interpreter idle: 4% of the `advisor` row."""
     timer = Timer(_INDEXING_GOES_AHEAD_S, import_module, [module])
     if request.options.threads > 1:
-        start_ahead()
+        # The delay counts from when the engine is loaded.
         import_module("opscope_engine.query.opening")
         timer.start()
     try:
