@@ -28,6 +28,10 @@ _NAMES = [str(command.name) for command in _COMMANDS]
 _APP = "app"
 
 
+class _Signalled(BaseException):
+    """It can come at any line, where an `Exception` may be taken for that line's own, as `Thread.start` would."""
+
+
 class _Commands(click.Group):
     """The commands, in the order of `_COMMANDS`. With none named, the app opens."""
 
@@ -95,7 +99,7 @@ def _run(args: list[str], opened: ExitStack) -> int:
     def stop(number: int, _: FrameType | None) -> None:
         received.append(number)
         job.cancel()
-        raise Cancelled
+        raise _Signalled
 
     # A signal that was ignored, as `nohup` ignores the hang-up, stays ignored.
     heeded = (n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN)
@@ -112,7 +116,7 @@ def _run(args: list[str], opened: ExitStack) -> int:
     except ProfileError as error:
         tell(f"opscope: {error}")
         return 2
-    except (Cancelled, click.Abort):
+    except (_Signalled, Cancelled, click.Abort):
         return 128 + received[-1]
     # Python's own status for a crash is 1, which here would read as a failed regression gate.
     except Exception as error:
